@@ -1,0 +1,1 @@
+"""Settings and the pool file, read into frozen values."""

@@ -1,0 +1,88 @@
+"""The directories that a pool is known by, and keeps its own files in."""
+
+from __future__ import annotations
+
+import binascii
+import contextlib
+import os
+import stat
+from pathlib import Path
+
+from resque_pool.errors import PoolError
+
+
+def typed_directory(*hints: str | None) -> str:
+    """
+    The working directory as the user spelled it, so that it follows a repointed symlink.
+
+    A shell leaves that spelling in PWD. Otherwise a typed path may run through it.
+    """
+    for hint in filter(None, (*hints, os.environ.get("PWD"))):
+        for path in (Path(hint), *Path(hint).parents):
+            if path.is_absolute() and _same(path, ".") and path != path.resolve():
+                return os.path.normpath(path)
+    return os.getcwd()
+
+
+def directory_of_running_pool() -> str:
+    """The working directory, as it was spelled to any pool that runs in it."""
+    for socket in control_sockets():
+        return os.readlink(socket.with_name("directory"))
+    return typed_directory()
+
+
+def control_sockets() -> list[Path]:
+    """Sockets of the pools whose directory is, by any spelling, the working directory."""
+    sockets = []
+    for uid in dict.fromkeys([os.geteuid(), os.stat(".").st_uid]):
+        with contextlib.suppress(OSError):
+            if _private(_base(uid), uid):
+                sockets += [
+                    entry / "control"
+                    for entry in _base(uid).iterdir()
+                    if _same(entry / "directory", ".") and (entry / "control").exists()
+                ]
+    return sockets
+
+
+def runtime_path(owner: str) -> Path:
+    """Where sockets and locks for a directory go: a short path that outlives any release."""
+    name = os.fsencode(owner)
+    digest = f"{binascii.crc32(name):08x}{binascii.crc32(name[::-1]):08x}"
+    return _base(os.geteuid()) / digest
+
+
+def make_runtime(owner: str) -> Path:
+    path = runtime_path(owner)
+    path.parent.mkdir(0o700, exist_ok=True)
+    if not _private(path.parent, os.geteuid()):
+        raise PoolError(f"{path.parent} should be a directory that only this user can enter")
+    path.mkdir(exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (path / "directory").symlink_to(owner)
+    return path
+
+
+def embedded_data(directory: str, pool_file: str) -> str:
+    """Beside the pool file; or beside a symlink like `current`, whose target gets deleted."""
+    if os.path.islink(directory):
+        parent, name = os.path.split(directory)
+        return os.path.join(os.path.realpath(parent), f".resque-pool-{name}")
+    return os.path.join(os.path.realpath(os.path.dirname(pool_file)), ".resque-pool")
+
+
+def _base(uid: int) -> Path:
+    # Not TMPDIR, which differs between the shell that starts a pool and one that asks for it.
+    return Path(f"/tmp/resque-pool-{uid}")
+
+
+def _private(path: Path, uid: int) -> bool:
+    info = path.lstat()
+    return stat.S_ISDIR(info.st_mode) and info.st_uid == uid and not info.st_mode & 0o077
+
+
+def _same(one: Path, other: str) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:
+        return False

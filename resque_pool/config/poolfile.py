@@ -1,0 +1,280 @@
+"""What a pool file means: its groups, in the chosen environment."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from resque_pool.config import document, layers, places, render, schedule, values
+from resque_pool.config.document import Mistake, Node
+from resque_pool.config.endpoint import Endpoint
+from resque_pool.config.layers import Given, Layer
+from resque_pool.config.schedule import Periodic
+from resque_pool.config.settings import EMBEDDED, SETTINGS, Settings
+from resque_pool.config.source import Source
+from resque_pool.config.values import MAX_WORKERS, Count
+from resque_pool.errors import ConfigError
+
+# A top-level key with nothing after it is an empty section or a forgotten count.
+# These names are sections. Any other is refused as ambiguous.
+_USUAL_SECTIONS = re.compile(
+    r"settings|workers|defaults|(pre)?prod(uction)?|dev(elopment)?|stag(e|ing)|test(ing)?"
+    r"|qa|uat|ci|demo|sandbox|local|integration|review|preview"
+)
+
+NO_JOBS = (
+    "no Python job is registered, so these workers take nothing. Set `app` to the modules "
+    "that define your jobs, or `command` to your PHP, Ruby or Node worker."
+)
+
+
+@dataclass(frozen=True)
+class GroupConfig:
+    name: str
+    queues: tuple[str, ...]
+    count: Count
+    settings: Settings
+    origins: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def built_in(self) -> bool:
+        return self.settings.command is None
+
+
+@dataclass(frozen=True)
+class PoolConfig:
+    path: str
+    environment: str | None
+    settings: Settings
+    groups: tuple[GroupConfig, ...]
+    schedule: tuple[Periodic, ...]
+    embedded: str | None  # the data directory, if any group uses the embedded Redis
+    warnings: tuple[str, ...]
+
+
+def load(source: Source) -> PoolConfig:
+    path = source.require()
+    with _naming(path):
+        return _PoolFile(source, path).config()
+
+
+def load_settings(source: Source) -> Settings:
+    """The pool's own settings, for a program that runs no worker. It needs no file."""
+    path = source.find()
+    with _naming(path):
+        file = _PoolFile(source, path)
+        return file.settings(file.pool_layer)
+
+
+def embedded_endpoint(data: str) -> Endpoint:
+    return Endpoint(path=str(places.runtime_path(data) / "redis"))
+
+
+@contextlib.contextmanager
+def _naming(path: str | None) -> Iterator[None]:
+    try:
+        yield
+    except Mistake as mistake:
+        raise ConfigError(f"{path}, line {mistake.line}: {mistake}") from None
+
+
+class _PoolFile:
+    def __init__(self, source: Source, path: str | None) -> None:
+        self._source = source
+        self._environ = source.environ
+        self._path = path or source.path("resque-pool.yml")
+        self._embedded: str | None = None
+        text = render.read(path, source.renderer, source.directory, self._environ) if path else ""
+
+        root: dict[str, Node] = {}
+        self._sections: dict[str, dict[str, Node]] = {}
+        for key, node in document.parse(text).items():
+            empty = node.empty and (key == source.environment or _USUAL_SECTIONS.fullmatch(key))
+            if key in ("settings", "workers") or not (empty or isinstance(node.value, dict)):
+                root[key] = node
+            else:
+                self._sections[key] = node.entries(key)
+                self._refuse_misspelling(key, node)
+        self._levels = [root, self._sections.get(source.environment or "", {})]
+
+        self._schedule: dict[str, Node] = {}
+        from_file = []
+        for level in self._levels:
+            entries = dict(_reserved(level, "settings"))
+            if "schedule" in entries:
+                self._schedule |= entries.pop("schedule").entries("schedule")
+            from_file.append(layers.from_file(entries, self._environ))
+        self.pool_layer = layers.stack(
+            layers.defaults(self._environ), *from_file, layers.overrides(source)
+        )
+
+    def config(self) -> PoolConfig:
+        own: dict[str, Layer] = {}
+        for level in self._levels:
+            for name, layer in self._group_layers(level).items():
+                own[name] = layers.stack(own.get(name, {}), layer)
+        if not own:
+            raise ConfigError(f"{self._path}: {self._why_empty()}")
+        groups = []
+        total = 0
+        for name, layer in own.items():
+            groups.append(self._group(name, layer))
+            total += groups[-1].count.high
+            if total > MAX_WORKERS:
+                cause = f"this takes the pool past the limit of {MAX_WORKERS:,} workers"
+                raise layer.get("count", layer["name"]).mistake(cause)
+        return PoolConfig(
+            path=self._path,
+            environment=self._source.environment,
+            settings=self.settings(self.pool_layer),
+            groups=tuple(groups),
+            schedule=tuple(
+                schedule.parse(name, node, self._environ) for name, node in self._schedule.items()
+            ),
+            embedded=self._embedded,
+            warnings=tuple(self._warnings(groups)),
+        )
+
+    def settings(self, layer: Layer) -> Settings:
+        found = Settings(**layers.resolve(layer))
+        redis = found.redis
+        if redis == EMBEDDED:
+            self._embedded = places.embedded_data(self._source.directory, self._path)
+            redis = embedded_endpoint(self._embedded)
+        return replace(
+            found,
+            redis=redis,
+            directory=self._source.path(found.directory),
+            socket=found.socket and self._source.path(found.socket),
+        )
+
+    def _group_layers(self, level: dict[str, Node]) -> dict[str, Layer]:
+        """The groups of the root or of one section, by name."""
+        described = _reserved(level, "workers").items()
+        counted = [
+            (key, node)
+            for key, node in level.items()
+            if key not in ("settings", "workers") or not _is_mapping(node)
+        ]
+        for key, node in counted:
+            if isinstance(node.value, dict):
+                raise Mistake(node.line, f"{key}: a group with settings goes under `workers:`")
+        found: dict[str, Layer] = {}
+        for key, node in [*counted, *described]:
+            name = ",".join(values.names(key)) if key.strip() else ""
+            if not name:
+                raise Mistake(node.line, "the key is empty: it should name a queue")
+            if isinstance(node.value, dict):
+                layer = layers.from_file(node.value, self._environ, group=True)
+            else:
+                layer = {"count": Given(self._count(key, node), f"line {node.line}", node.line)}
+            if "count" in layer and "count" in found.get(name, {}):
+                first = found[name]["count"].line
+                raise Mistake(node.line, f"the group {name!r} is repeated from line {first}")
+            layer["name"] = Given(name, f"line {node.line}", node.line)
+            found[name] = layers.stack(found.get(name, {}), layer)
+        return found
+
+    def _count(self, key: str, node: Node) -> Count:
+        if node.empty:
+            cause = "the count is empty: write a number, or {} for an empty section"
+            raise Mistake(node.line, f"{key}: {cause}")
+        if key in SETTINGS and not re.fullmatch(r"[\d. ]+", str(node.data(self._environ))):
+            raise Mistake(node.line, f"{key} is a setting: indent it under `settings:`")
+        return layers.read(node, f"the count of {key}", values.count, self._environ)
+
+    def _group(self, name: str, own: Layer) -> GroupConfig:
+        place = own["name"]
+        implied = {"count": Given(Count(1, 1), "default")}
+        if "queues" not in own:
+            try:
+                implied["queues"] = place._replace(value=values.queues(name))
+            except ValueError as error:
+                raise place.mistake(str(error)) from None
+        if "app" in own:
+            implied["command"] = own["app"]._replace(value=None)
+        layer = layers.stack(self.pool_layer, implied, own)
+        group = GroupConfig(
+            name,
+            layer["queues"].value,
+            layer["count"].value,
+            self.settings(layer),
+            {key: given.origin for key, given in layer.items() if key != "name"},
+        )
+        for key, cause in _problems(group, self._environ):
+            raise layer[key].mistake(f"{name}: {cause}")
+        return group
+
+    def _refuse_misspelling(self, key: str, node: Node) -> None:
+        if key != self._source.environment and re.fullmatch(r"(?i)set+ings?|workers?", key):
+            hint = layers.suggestion(key, ["settings", "workers"])
+            raise Mistake(node.line, f"{key!r} would be read as an environment{hint}")
+
+    def _why_empty(self) -> str:
+        if not self._sections:
+            return "the file names no queue: add a line like `mail: 1`"
+        chosen = self._source.environment
+        where = f"in the environment {chosen!r}" if chosen else "without an environment"
+        return (
+            f"no workers {where}. Choose one with --environment; "
+            f"the file has: {', '.join(self._sections)}"
+        )
+
+    def _warnings(self, groups: list[GroupConfig]) -> Iterator[str]:
+        if jobless := [group.name for group in groups if _has_no_app(group, self._environ)]:
+            yield f"{'; '.join(jobless)}: {NO_JOBS}"
+        for group in groups:
+            if group.name in SETTINGS and group.queues == (group.name,):
+                yield f"{group.name} is read as a queue. As a setting it goes under `settings:`."
+        chosen = self._source.environment
+        if chosen and chosen not in self._sections:
+            if hint := layers.suggestion(chosen, self._sections):
+                yield f"the file has no section {chosen!r}{hint}"
+
+
+def _is_mapping(node: Node) -> bool:
+    return node.empty or isinstance(node.value, dict)
+
+
+def _reserved(level: dict[str, Node], key: str) -> dict[str, Node]:
+    """What is under `settings:` or `workers:`. With a count, either is just a queue."""
+    return level[key].entries(key) if key in level and _is_mapping(level[key]) else {}
+
+
+def _has_no_app(group: GroupConfig, environ: Mapping[str, str]) -> bool:
+    django = "DJANGO_SETTINGS_MODULE" in {**environ, **(group.settings.env or {})}
+    return group.built_in and not group.settings.app and not django
+
+
+def _problems(group: GroupConfig, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """What would keep a group from running, with the setting to blame."""
+    settings = group.settings
+    if not os.path.isdir(settings.directory):
+        yield "directory", f"the directory {settings.directory} does not exist"
+    if not group.queues and group.count.low != group.count.high:
+        yield "count", "a range follows a backlog, so it needs queues"
+    if settings.command is None:
+        if not group.queues:
+            yield "queues", "a group with no queues needs a `command`"
+        if settings.preload and sys.platform != "linux":
+            yield "preload", "preload needs Linux, where a process can adopt another's children"
+        return
+    program = settings.command[0]
+    if not find_program(program, settings.directory, {**environ, **(settings.env or {})}):
+        yield "command", f"the command {program!r} does not exist, or is not executable"
+    patterns = [name for name in group.queues if name != "*" and re.search(r"^!|[*?[]", name)]
+    if patterns and re.fullmatch(r"php[\d.]*", os.path.basename(program)):
+        yield "queues", f"php-resque would take {patterns[0]!r} for a name: list the queues"
+
+
+def find_program(name: str, directory: str, environ: Mapping[str, str]) -> str | None:
+    """As a shell in that directory would find it."""
+    if "/" in name:
+        return shutil.which(os.path.join(directory, name))
+    folders = (os.path.join(directory, each) for each in os.get_exec_path(environ))
+    return shutil.which(name, path=os.pathsep.join(folders))

@@ -1,0 +1,120 @@
+"""Each setting, declared once. Its key, flag, variable, check and docs come from here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from signal import Signals
+from typing import Any, NamedTuple
+
+from resque_pool.config import endpoint, values
+from resque_pool.config.endpoint import Endpoint, Place
+from resque_pool.config.values import optional
+
+EMBEDDED = Endpoint(hosts=(), path="embedded")
+
+
+class Setting(NamedTuple):
+    name: str
+    parse: Callable[[Any], Any]
+    default: str  # as it would be typed
+    help: str
+    per_group: bool
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return "RESQUE_POOL_" + self.name.upper()
+
+    def doc_row(self) -> str:
+        scope = "group" if self.per_group else "pool"
+        return f"| `{self.name}` | `{self.default}` | {scope} | {self.help} |"
+
+
+def _setting(parse: Callable[[Any], Any], default: str, help: str, *, pool: bool = False) -> Any:
+    return field(metadata={"declared": (parse, default, help, not pool)})
+
+
+def _redis(raw: Any) -> Endpoint:
+    url = values.text(raw)
+    return EMBEDDED if url == "embedded" else endpoint.parse(url)
+
+
+@dataclass(frozen=True)
+class Settings:
+    app: tuple[str, ...] | None = _setting(
+        optional(values.modules), "none", "Python modules that define the jobs."
+    )
+    command: tuple[str, ...] | None = _setting(
+        optional(values.argv), "none", "A worker to run in place of the built-in one."
+    )
+    env: Mapping[str, str] | None = _setting(
+        optional(values.variables), "none", "Variables to add to the workers' environment."
+    )
+    directory: str = _setting(values.text, ".", "The workers' working directory.")
+    redis: Endpoint = _setting(_redis, "localhost:6379", "A Redis URL, host:port, or embedded.")
+    namespace: str = _setting(values.namespace, "resque", "The prefix of every Redis key.")
+    jobs_per_fork: int | None = _setting(
+        values.quota, "1", "Jobs that one child runs: a number, or unlimited."
+    )
+    preload: bool = _setting(
+        values.boolean, "false", "Import the app once, and fork workers from it (Linux)."
+    )
+    job_timeout: float | None = _setting(
+        optional(values.time_limit), "none", "End and fail a job that runs this long."
+    )
+    max_memory: int | None = _setting(
+        optional(values.size),
+        "none",
+        "Replace a worker over this size after its job. At twice the size, end the job.",
+    )
+    on_interrupt: str = _setting(
+        values.choice("fail", "requeue"),
+        "fail",
+        "What becomes of a job cut off by a stop, a crash or a lost host: fail or requeue.",
+    )
+    unknown_job_grace: float | None = _setting(
+        optional(values.seconds), "none", "How long a job that no worker knows waits to fail."
+    )
+    start_timeout: float = _setting(
+        values.time_limit, "60s", "How long a reload waits for a worker to load the app."
+    )
+    stop_timeout: float | None = _setting(
+        optional(values.seconds), "none", "How long the pool's graceful stop waits for jobs."
+    )
+    graceful_signal: Signals = _setting(
+        values.signal_name, "QUIT", "Tells a command to finish its job and exit."
+    )
+    immediate_signal: Signals = _setting(values.signal_name, "INT", "Tells a command to stop now.")
+    reload_surge: int = _setting(
+        values.whole, "4", "Extra workers that a reload may start, in all.", pool=True
+    )
+    scheduler: bool | None = _setting(
+        optional(values.boolean),
+        "none",
+        "Queue delayed and periodic jobs. Unset: on with Python workers or a schedule.",
+        pool=True,
+    )
+    socket: str | None = _setting(
+        optional(values.text),
+        "none",
+        "The control socket. Unset: derived from the pool's directory.",
+        pool=True,
+    )
+    http: tuple[str, int] | None = _setting(
+        optional(values.listen_address),
+        "none",
+        "Serve /metrics and /healthz at PORT (loopback) or ADDRESS:PORT.",
+        pool=True,
+    )
+    log_format: str = _setting(values.choice("text", "json"), "text", "text or json.", pool=True)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.redis, self.namespace)
+
+
+SETTINGS = {each.name: Setting(each.name, *each.metadata["declared"]) for each in fields(Settings)}

@@ -1,0 +1,57 @@
+"""The log: one line for each event, in one shape, from every process of the pool."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import time
+from collections.abc import Mapping
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out whatever could break a line or drive a terminal."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def write(fd: int, data: bytes | memoryview) -> None:
+    """Write what can be written: a full disk or a closed pipe must not stop the work."""
+    with contextlib.suppress(OSError):
+        while data:
+            data = data[os.write(fd, data) :]
+
+
+def redirect(files: Mapping[int, str]) -> None:
+    """Point descriptors at their log files, which may have been rotated."""
+    for fd, path in files.items():
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        opened = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        os.dup2(opened, fd)
+        os.close(opened)
+
+
+class Log:
+    def __init__(self, role: str, appname: str, format: str, group: str | None = None) -> None:
+        self.role = role
+        self.appname = appname
+        self.format = format
+        self.group = group
+
+    def event(self, level: str, message: str, group: str | None = None) -> None:
+        now = time.time()
+        stamp = (
+            time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1000):03}Z"
+        )
+        group = group or self.group
+        if self.format == "json":
+            fields = {"time": stamp, "level": level, "role": self.role, "pid": os.getpid()}
+            line = json.dumps({**fields, "group": group, "message": message})
+        else:
+            # The PHP and Ruby pools use this prefix too, and log monitors match on it.
+            prefix = f"resque-pool-{self.role}[{self.appname}][{os.getpid()}]:"
+            about = f" [{group}]" if group else ""
+            line = printable(f"{stamp} {prefix} {level.upper()}{about} {message}")
+        write(1, line.encode() + b"\n")
