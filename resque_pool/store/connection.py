@@ -1,0 +1,261 @@
+"""
+A blocking Redis connection: hiredis on a socket.
+
+redis-py would cost each worker 18 MB, double the price of its forks and halve its speed.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import socket
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import hiredis
+from hiredis import ProtocolError, PushNotification, Reader, ReplyError
+
+from resque_pool.config.endpoint import Endpoint
+from resque_pool.errors import RedisError
+
+# Silence for this long counts as a lost connection.
+TIMEOUT = 4.0
+SENTINEL_TIMEOUT = 0.5
+
+Argument = str | bytes | int | float
+Command = tuple[Argument, ...]
+
+pack: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
+
+_NOTHING = object()
+_CAUSES = {
+    "WRONGPASS": "wrong user name or password",
+    "NOAUTH": "it needs a password, and the URL has none",
+    "CLUSTERDOWN": "it is a Redis Cluster, which Resque's keys can't be used on",
+}
+
+
+class Refusal(RedisError):
+    """Redis answered with an error."""
+
+    code = ""
+
+
+class Script:
+    def __init__(self, *names: str) -> None:
+        self._names = names
+        self.sha = b""  # asked of Redis, to keep hashlib out of the workers
+        self.source = "".join(map(self._read, names))
+
+    @staticmethod
+    def _read(name: str) -> str:
+        with open(os.path.join(os.path.dirname(__file__), "lua", f"{name}.lua")) as file:
+            return file.read()
+
+
+class Connection:
+    """Connects when first used, and again after any loss. It never repeats a command."""
+
+    def __init__(self, endpoint: Endpoint, timeout: float = TIMEOUT, track: bool = False) -> None:
+        self.endpoint = endpoint
+        self.tracking = False  # whether Redis tells us when keys that we have read change
+        self.changed: set[bytes | None] = set()  # those keys; None stands for all
+        self._timeout = timeout
+        self._wants_tracking = track
+        self._socket: socket.socket | None = None
+        self._sentinel: Connection | None = None
+
+    @property
+    def connected(self) -> bool:
+        return self._socket is not None
+
+    def descriptors(self) -> list[int]:
+        """What becomes readable when there is news for `receive_news`."""
+        own = [self._socket.fileno()] if self._socket else []
+        return own + (self._sentinel.descriptors() if self._sentinel else [])
+
+    def call(self, *command: Argument) -> Any:
+        return self.exchange(pack(command), 1)[0]
+
+    def pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        return self.exchange(b"".join(map(pack, commands)), len(commands))
+
+    def run(self, script: Script, *arguments: Argument, keys: Sequence[bytes] = ()) -> Any:
+        if script.sha:
+            try:
+                command = pack(("EVALSHA", script.sha, len(keys), *keys, *arguments))
+                return self.exchange(command, 1)[0]
+            except Refusal as refusal:
+                if refusal.code != "NOSCRIPT":
+                    raise
+        script.sha = self.call("SCRIPT", "LOAD", script.source)
+        return self.call("EVALSHA", script.sha, len(keys), *keys, *arguments)
+
+    def exchange(self, data: bytes, count: int) -> list[Any]:
+        """Send packed commands, and return their replies."""
+        try:
+            if self._sentinel and _readable(self._sentinel.descriptors()):
+                self.close()  # a failover: the old master may still be answering
+            sock = self._socket or self._open()
+            sent = sock.send(data)
+            while sent < len(data):
+                sent += sock.send(memoryview(data)[sent:])
+            replies: list[Any] = []
+            while len(replies) < count:
+                reply = self._reader.gets()
+                if reply is _NOTHING:
+                    self._fill(sock)
+                elif type(reply) is PushNotification:
+                    self._note(reply)
+                else:
+                    replies.append(reply)
+        except BaseException as error:
+            self.close()  # a reply may still come, and would be taken for the next command's
+            if isinstance(error, OSError | ProtocolError):
+                raise RedisError(f"Redis at {self.endpoint}: {_reason(error)}") from None
+            raise
+        for reply in replies:
+            if type(reply) is ReplyError:
+                raise self._refusal(str(reply))
+        return replies
+
+    def receive_news(self) -> None:
+        """Take in what Redis sent unasked, and let go of a connection that it has closed."""
+        sock = self._socket
+        if sock is None:
+            return
+        try:
+            if self._sentinel and _readable(self._sentinel.descriptors()):
+                raise ConnectionResetError
+            if self._poll.poll(0):
+                self._fill(sock)
+            while (reply := self._reader.gets()) is not _NOTHING:
+                if type(reply) is not PushNotification:
+                    raise ConnectionResetError
+                self._note(reply)
+        except (OSError, ProtocolError):
+            self.close()
+
+    def close(self) -> None:
+        sock, sentinel = self._socket, self._sentinel
+        self._socket = self._sentinel = None
+        self.changed.add(None)
+        if sentinel:
+            sentinel.close()
+        if sock:
+            sock.close()
+
+    def _fill(self, sock: socket.socket) -> None:
+        data = sock.recv(65536)
+        if not data:
+            raise ConnectionResetError("the connection was closed")
+        self._reader.feed(data)
+
+    def _note(self, push: list[Any]) -> None:
+        if push[0] == b"invalidate":
+            self.changed.update(push[1] or [None])
+
+    def _open(self) -> socket.socket:
+        endpoint = self.endpoint
+        if endpoint.path:
+            self._socket = sock = socket.socket(socket.AF_UNIX)
+            sock.settimeout(self._timeout)
+            sock.connect(endpoint.path)
+        else:
+            host, port = self._ask_sentinels() if endpoint.service else endpoint.hosts[0]
+            # As bytes, because text would import the IDNA codec.
+            address: Any = (host.encode(), port)
+            self._socket = sock = socket.create_connection(address, self._timeout)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if endpoint.tls:
+                from resque_pool.store import tls
+
+                self._socket = sock = tls.context(endpoint).wrap_socket(sock, server_hostname=host)
+        self._reader = Reader(notEnoughData=_NOTHING)
+        self._poll = select.poll()
+        self._poll.register(sock, select.POLLIN)
+        self._greet()
+        return sock
+
+    def _greet(self) -> None:
+        endpoint = self.endpoint
+        if endpoint.password:
+            try:
+                self.call("AUTH", endpoint.username or "default", endpoint.password)
+            except Refusal as refusal:
+                if not endpoint.username:
+                    raise
+                try:  # PHP and Heroku URLs carry a user name that means nothing
+                    self.call("AUTH", endpoint.password)
+                except Refusal:
+                    raise refusal from None
+        hello = self._try("HELLO", 3 if self._wants_tracking else 2) or []
+        about = (
+            hello if isinstance(hello, dict) else dict(zip(hello[::2], hello[1::2], strict=True))
+        )
+        if about.get(b"mode") == b"cluster":
+            raise self._refusal("CLUSTERDOWN")
+        self.tracking = about.get(b"proto") == 3 and bool(self._try("CLIENT", "TRACKING", "ON"))
+        if endpoint.db:
+            self.call("SELECT", endpoint.db)
+
+    def _try(self, *command: Argument) -> Any:
+        """For commands that hosted services may refuse."""
+        try:
+            return self.call(*command)
+        except Refusal as refusal:
+            if refusal.code not in ("ERR", "NOPERM", "NOPROTO"):
+                raise
+            return None
+
+    def _ask_sentinels(self) -> tuple[str, int]:
+        endpoint, options = self.endpoint, dict(self.endpoint.options)
+        causes = []
+        for address in endpoint.hosts:
+            sentinel = Connection(
+                endpoint._replace(
+                    hosts=(address,),
+                    service="",
+                    db=0,
+                    username=options.get("sentinel_username", ""),
+                    password=options.get("sentinel_password", ""),
+                ),
+                SENTINEL_TIMEOUT,
+            )
+            try:
+                master, _ = sentinel.pipeline(
+                    [
+                        ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", endpoint.service),
+                        ("SUBSCRIBE", "+switch-master"),
+                    ]
+                )
+            except RedisError as error:
+                causes.append(str(error))
+            else:
+                if master:
+                    self._sentinel = sentinel
+                    return master[0].decode(), int(master[1])
+                causes.append(f"{sentinel.endpoint} doesn't know that service")
+            sentinel.close()
+        raise RedisError(f"no Sentinel names a master for {endpoint.service}: {'; '.join(causes)}")
+
+    def _refusal(self, text: str) -> Refusal:
+        code = text.partition(" ")[0]
+        if self.endpoint.password and self.endpoint.password in text and "AUTH" in text:
+            text = "it does not accept AUTH"  # some errors quote the command
+        refusal = Refusal(f"Redis at {self.endpoint}: {_CAUSES.get(code, text)}")
+        refusal.code = code
+        if code == "READONLY":
+            self.close()  # its name may lead to a new master by now
+        return refusal
+
+
+def _readable(descriptors: list[int]) -> bool:
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(0))
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)

@@ -1,0 +1,45 @@
+"""The keys that Python reads or writes directly. Scripts name theirs in lua/keys.lua."""
+
+from __future__ import annotations
+
+import os
+
+
+class Keys:
+    def __init__(self, namespace: str) -> None:
+        self.prefix = prefix = os.fsencode(namespace) + b":"
+        self.queues = prefix + b"queues"  # set of names
+        self.workers = prefix + b"workers"  # set of worker ids
+        self.heartbeats = prefix + b"workers:heartbeat"  # hash: id -> ISO time
+        self.failed = prefix + b"failed"  # list of JSON entries
+        self.processed_count = prefix + b"stat:processed"
+        self.failed_count = prefix + b"stat:failed"
+        self.pause = prefix + b"pause-all-workers"  # "true" pauses
+        self.owners = prefix + b"pool:workers"  # hash: id -> Owner, for workers of any pool
+        self.ticks = prefix + b"pool:ticks"  # hash: schedule name -> its last tick
+        self.nothing = prefix + b"pool:nothing"  # never set: deleting it is a harmless write
+
+    def queue(self, name: str) -> bytes:
+        """A list of payloads: RPUSH in, LPOP out."""
+        return self.prefix + b"queue:" + encode(name)
+
+    def record(self, worker_id: str) -> bytes:
+        """JSON with the job that a worker is running."""
+        return self.prefix + b"worker:" + encode(worker_id)
+
+    def turn(self, tag: int) -> bytes:
+        """The number of the worker's last turn."""
+        return b"%bpool:turn:%d" % (self.prefix, tag)
+
+    def wake(self, tag: int) -> bytes:
+        """Set when an idle worker moves to the front of its line."""
+        return b"%bpool:wake:%d" % (self.prefix, tag)
+
+
+def encode(name: str) -> bytes:
+    """Names come from other programs, and must go back as the bytes that they were."""
+    return name.encode(errors="surrogateescape")
+
+
+def decode(name: bytes) -> str:
+    return name.decode(errors="surrogateescape")

@@ -1,0 +1,55 @@
+-- Moves due items to their queues. It stops after a small batch, so Redis is never held up.
+-- Returns the time, whether more may be due, and any item that it could not read.
+-- The caller reads that one, and passes it back as: item, key, value to push there.
+local ITEMS, BYTES = 500, 1024 * 1024
+local schedule, time = P .. 'delayed_queue_schedule', now()
+
+local function reply(more, unreadable)
+  return {string.format('%.6f', time), more, unreadable}
+end
+
+local function destination(item)
+  -- Ruby, PHP and we write the queue last. Their schedulers leave it out of the payload.
+  local tail, queue = string.match(string.sub(item, -300), '(,"queue":"([^"\\]+)"})$')
+  if queue then return queue, string.sub(item, 1, -#tail - 1) .. '}' end
+  local ok, fields = pcall(cjson.decode, item)
+  if ok and type(fields) == 'table' and type(fields.queue) == 'string' then
+    return fields.queue, item
+  end
+end
+
+local items, bytes, listed = 0, 0, {}
+while items < ITEMS and bytes < BYTES do
+  local second = call('ZRANGEBYSCORE', schedule, '-inf', math.floor(time), 'LIMIT', 0, 1)[1]
+  if not second then return reply(0) end
+  if items == 0 then
+    -- Ruby's scheduler puts the namespace in its lock's name, and its client adds it again.
+    local lock = 'resque_scheduler_master_lock'
+    if call('EXISTS', P .. P .. lock, P .. lock) > 0 then return reply(0) end
+    write_even_if_full()
+  end
+  local list = 'delayed:' .. second
+  repeat
+    local item = call('LINDEX', P .. list, 0)
+    items = items + 1
+    if not item then break end
+    local queue, payload = destination(item)
+    if item == ARGV[2] then
+      queue, payload = ARGV[3], ARGV[4]
+    elseif not queue or type(redis.pcall('LLEN', P .. 'queue:' .. queue)) ~= 'number' then
+      return reply(1, item)
+    end
+    if queue == '' then
+      call('RPUSH', P .. 'failed', payload)
+      redis.pcall('INCR', P .. 'stat:failed')
+    else
+      listed[queue] = listed[queue] or call('SADD', P .. 'queues', queue)
+      call('RPUSH', P .. 'queue:' .. queue, payload)
+    end
+    call('LPOP', P .. list)
+    call('SREM', P .. 'timestamps:' .. item, list)
+    bytes = bytes + #item
+  until items >= ITEMS or bytes >= BYTES
+  if call('EXISTS', P .. list) == 0 then call('ZREM', schedule, second) end
+end
+return reply(1)

@@ -1,0 +1,16 @@
+-- Lists a built-in worker. Returns 0 if its id is another worker's. Safe to repeat.
+local id, tag, owner, turn, started, heartbeat = unpack(ARGV, 2)
+
+write_even_if_full()
+local present = call('HGET', P .. 'pool:workers', id)
+if present then
+  if cjson.decode(present).tag ~= tag then return 0 end
+elseif call('SISMEMBER', P .. 'workers', id) == 1 or call('EXISTS', P .. 'worker:' .. id) == 1 then
+  return 0
+end
+call('HSET', P .. 'pool:workers', id, owner)
+call('HSET', P .. 'workers:heartbeat', id, heartbeat)
+call('SADD', P .. 'workers', id)
+call('SET', P .. 'worker:' .. id .. ':started', started, 'NX')
+call('SET', P .. 'pool:turn:' .. tag, turn, 'NX')
+return 1

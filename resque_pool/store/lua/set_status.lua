@@ -1,0 +1,1 @@
+set_status(ARGV[2], tonumber(ARGV[3]))

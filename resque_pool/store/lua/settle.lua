@@ -1,0 +1,76 @@
+local WEEK = 7 * 86400
+
+-- How often this payload has been requeued. The count is kept beside the job rather than in
+-- it, so that payloads stay byte for byte as their clients wrote them.
+local function claim_interruptions(payload)
+  local count = call('LPOP', P .. 'pool:requeued:' .. redis.sha1hex(payload))
+  if count and call('DECR', P .. 'pool:requeued') <= 0 then
+    call('DEL', P .. 'pool:requeued')
+  end
+  return tonumber(count)
+end
+
+local function requeue(plan, payload)
+  local count = plan.before
+  if plan.external then count = claim_interruptions(payload) or 0 end
+  count = count + plan.cost
+  if count > plan.limit then return false end
+  call('LPUSH', P .. 'queue:' .. plan.queue, payload)
+  call('SADD', P .. 'queues', plan.queue)
+  if count > 0 then
+    local marks = P .. 'pool:requeued:' .. redis.sha1hex(payload)
+    call('LPUSH', marks, count)
+    call('EXPIRE', marks, WEEK)
+    call('INCR', P .. 'pool:requeued')
+    call('EXPIRE', P .. 'pool:requeued', WEEK)
+  end
+  return true
+end
+
+-- Attempts are counted outside the payload too, since Ruby's scheduler drops unknown fields.
+-- Identical jobs share a tally, with a member for each: any of them may claim one that is due.
+local function retry(plan, item)
+  local tally, time = P .. 'pool:tries:' .. plan.tally, now()
+  local member = call('ZRANGEBYSCORE', tally, '-inf', time, 'LIMIT', 0, 1)[1]
+  local tries = member and tonumber(string.match(member, '^%d+')) or 0
+  if member then call('ZREM', tally, member) end
+  if item == '' or tries >= plan.limit then return false end
+  local delay = math.min(plan.delay * plan.growth ^ tries, math.max(plan.delay, 86400))
+  local due = postpone(item, time + delay)
+  call('ZADD', tally, due, string.format('%d:%.6f', tries + 1, time))
+  call('EXPIRE', tally, math.max(call('TTL', tally), math.ceil(delay) + WEEK))
+  return true
+end
+
+local function count(id, what)
+  -- A counter that someone has spoiled must not keep a job from being settled.
+  redis.pcall('INCR', P .. 'stat:' .. what)
+  redis.pcall('INCR', P .. 'stat:' .. what .. ':' .. id)
+end
+
+-- Carries out an Outcome (see outcome.py), and says where the job went.
+local function settle(id, json, entry, again, external)
+  if json == '{}' and entry == '' then
+    call('DEL', P .. 'worker:' .. id)
+    return count(id, 'processed')
+  end
+  write_even_if_full()
+  local plan, went, status = cjson.decode(json), 'done', 4
+  if plan.requeue then plan.requeue.external = external end
+  if plan.requeue and requeue(plan.requeue, again) then
+    went, status = 'requeued', 1
+  elseif plan.retry and retry(plan.retry, again) then
+    went, status = 'postponed', 1
+  else
+    if entry ~= '' then
+      call('RPUSH', P .. 'failed', entry)
+      count(id, 'failed')
+      went, status = 'failed', 3
+    end
+    count(id, 'processed')
+  end
+  call('DEL', P .. 'worker:' .. id)
+  set_status(plan.status, status)
+  return went
+end
+

@@ -1,0 +1,11 @@
+-- php-resque's job status: 1 waiting, 2 running, 3 failed, 4 complete.
+local function set_status(key, status)
+  local old = key and redis.pcall('GET', P .. key)
+  if type(old) ~= 'string' then return end
+  local updated = call('TIME')[1]
+  local started = string.match(old, '"started":%s*(%d+)') or updated
+  call('SET', P .. key, '{"status":' .. status .. ',"updated":' .. updated
+    .. ',"started":' .. started .. ',"result":null}')
+  if status > 2 then call('EXPIRE', P .. key, 86400) end
+end
+

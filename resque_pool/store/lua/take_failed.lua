@@ -1,0 +1,20 @@
+-- Takes entries off the failed list, and queues their payloads in the same step.
+-- ARGV: for each entry its index, its bytes, a queue ('' to only remove it) and a payload.
+-- Stops at the first entry that has moved, and returns how many it took.
+local failed, GONE = P .. 'failed', 'taken by resque-pool'
+local taken, trouble = 0, nil
+
+write_even_if_full()
+for i = 2, #ARGV, 4 do
+  local index, entry, queue, payload = unpack(ARGV, i, i + 3)
+  if call('LINDEX', failed, index) ~= entry then break end
+  if queue ~= '' then
+    local pushed = redis.pcall('RPUSH', P .. 'queue:' .. queue, payload)
+    if type(pushed) ~= 'number' then trouble = pushed break end
+    redis.pcall('SADD', P .. 'queues', queue)
+  end
+  call('LSET', failed, index, GONE)
+  taken = taken + 1
+end
+if taken > 0 then call('LREM', failed, taken, GONE) end
+return trouble or taken

@@ -1,0 +1,144 @@
+"""What becomes of a job, worked out here and carried out by lua/settle.lua in one step."""
+
+from __future__ import annotations
+
+import binascii
+import json
+import re
+import time
+from typing import Any, NamedTuple
+
+from resque_pool.errors import PayloadError
+from resque_pool.store import keys, payload
+from resque_pool.store.record import Job, iso_time
+
+MAX_REQUEUES = 3
+MAX_ERROR = 8000  # characters
+MAX_BACKTRACE = 100  # lines
+MAX_LINE = 500
+
+DIRTY_EXIT = "Resque::DirtyExit"
+PRUNED = "Resque::PruneDeadWorkerDirtyExit"
+JOB_TIMEOUT = "JobTimeout"
+MEMORY_LIMIT = "MemoryLimit"
+
+
+class Failure(NamedTuple):
+    exception: str
+    error: str
+    backtrace: tuple[str, ...] = ()
+    interrupted: bool = False  # cut off through no fault of its own: `on_interrupt` applies
+
+    def trimmed(self) -> Failure:
+        """Small enough, and valid enough as UTF-8, for any dashboard."""
+        lines = self.backtrace
+        if len(lines) > MAX_BACKTRACE:
+            lines = (*lines[: MAX_BACKTRACE // 2], "...", *lines[-MAX_BACKTRACE // 2 :])
+        return self._replace(
+            exception=_clip(self.exception, MAX_LINE),
+            error=_clip(self.error, MAX_ERROR),
+            backtrace=tuple(_clip(line, MAX_LINE) for line in lines),
+        )
+
+
+class Retry(NamedTuple):
+    """How a job's attempts are counted, and how many more it may have after this failure."""
+
+    tally: str  # the same for identical jobs
+    limit: int = 0
+    delay: float = 0
+    growth: float = 1
+
+
+class Verdict(NamedTuple):
+    failure: Failure | None = None
+    retry: Retry | None = None
+
+
+SUCCESS = Verdict()
+
+# The arguments of settle.lua: its plan as JSON, a failure entry, and what to queue again.
+Outcome = tuple[bytes, bytes, bytes]
+_PLAIN_SUCCESS: Outcome = (b"{}", b"", b"")
+
+
+def settle(job: Job, verdict: Verdict, worker_id: str, requeue: bool) -> Outcome:
+    status = status_key(job)
+    if verdict is SUCCESS and not status:
+        return _PLAIN_SUCCESS
+    failure, retry = verdict
+    plan: dict[str, Any] = {"status": status} if status else {}
+    again = b""
+    if retry:
+        plan["retry"] = retry._asdict()
+        again = payload.with_queue(job.payload, job.queue) if failure and retry.limit else b""
+    if failure and failure.interrupted and requeue and job.exact:
+        plan["requeue"] = _requeue(job, 1)
+        again = job.payload
+    entry = _entry(job, failure.trimmed(), worker_id) if failure else b""
+    return keys.encode(json.dumps(plan, ensure_ascii=False)), entry, again
+
+
+def give_back(job: Job) -> Outcome:
+    """For a job that was taken but never started."""
+    plan = json.dumps({"requeue": _requeue(job, 0)}, ensure_ascii=False)
+    return keys.encode(plan), b"", job.payload
+
+
+def status_key(job: Job) -> str | None:
+    """Where php-resque would track this job. Its id follows the arguments."""
+    if job.payload.endswith(b"]}") or b'"id"' not in job.payload:
+        return None
+    try:
+        fields = payload.decode(job.payload)
+    except PayloadError:
+        return None
+    name = f"{fields['prefix']}_" if fields.get("prefix") else ""
+    key = f"job:{name}{fields['id']}:status" if isinstance(fields.get("id"), str) else ""
+    return key if key.isprintable() and key else None
+
+
+def _requeue(job: Job, cost: int) -> dict[str, Any]:
+    return {
+        "queue": job.queue,
+        "before": job.interruptions,
+        "cost": cost,
+        "limit": MAX_REQUEUES,
+    }
+
+
+def _entry(job: Job, failure: Failure, worker_id: str) -> bytes:
+    rest: dict[str, Any] = {
+        "exception": failure.exception,
+        "error": failure.error,
+        "backtrace": failure.backtrace,
+        "worker": _clip(worker_id, MAX_ERROR),
+        "queue": _clip(job.queue, MAX_ERROR),
+    }
+    embedded = job.payload
+    if not _any_client_can_read(job.payload):
+        text = job.payload.decode(errors="backslashreplace")
+        embedded = json.dumps(text).encode()
+        if text.encode() != job.payload:
+            rest["payload_base64"] = binascii.b2a_base64(job.payload, newline=False).decode()
+    return b'{"failed_at":"%b","payload":%b,%b' % (
+        iso_time(time.time()).encode(),
+        embedded,
+        json.dumps(rest, ensure_ascii=False, separators=(",", ":"))[1:].encode(),
+    )
+
+
+def _any_client_can_read(raw: bytes) -> bool:
+    try:
+        fields = payload.decode(raw)
+        payload.check(fields, depth=0)
+        if re.search(rb"\\u[dD][89a-fA-F]", raw):
+            json.dumps(fields, ensure_ascii=False).encode()  # fails on half a surrogate pair
+    except ValueError:
+        return False
+    return True
+
+
+def _clip(text: str, limit: int) -> str:
+    more = f"... ({len(text) - limit:,} more characters)" if len(text) > limit + 50 else ""
+    return (text[:limit] + more if more else text).encode(errors="backslashreplace").decode()

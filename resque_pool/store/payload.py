@@ -1,0 +1,76 @@
+"""Resque's JSON payloads, written and read."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from resque_pool.errors import PayloadError
+
+MAX_BYTES = 16 * 1024 * 1024
+# Ruby's JSON stops at 100 levels, and a failure entry adds some of its own.
+MAX_DEPTH = 90
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+_SCALARS = frozenset([str, int, float, bool, type(None)])
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")
+).encode
+DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
+def encode(name: str, args: Sequence[Any], queue: str | None = None) -> bytes:
+    """A payload; with a queue, an item for resque-scheduler's delayed lists."""
+    if not isinstance(name, str) or not name:
+        raise PayloadError(f"a job's name should be text, not {name!r}")
+    if not isinstance(args, list | tuple):
+        raise PayloadError(f"{name}: arguments come in a list or a tuple, not {_kind(args)}")
+    try:
+        check(args)
+        tail = "}" if queue is None else f',"queue":{_encode(queue)}}}'
+        payload = f'{{"class":{_encode(name)},"args":{_encode(args)}{tail}'.encode()
+    except (TypeError, ValueError) as error:
+        raise PayloadError(f"{name}: the arguments must be JSON: {error}") from None
+    if len(payload) > MAX_BYTES:
+        raise PayloadError(f"{name}: the payload is {len(payload):,} bytes; the limit is 16 MB")
+    return payload
+
+
+def check(container: Any, depth: int = 1) -> None:
+    """Refuse what json would change without a word, and what Ruby could not read back."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"they are nested past the limit of {MAX_DEPTH} levels")
+    if isinstance(container, dict):
+        for key in container:
+            if not isinstance(key, str):
+                raise TypeError(f"the key {key!r} is {_kind(key)}, and would come back as text")
+        container = container.values()
+    for item in container:
+        if type(item) not in _SCALARS and isinstance(item, list | tuple | dict):
+            check(item, depth + 1)
+
+
+def decode(payload: bytes) -> dict[str, Any]:
+    try:
+        fields = DECODER.decode(payload.decode())
+    except (ValueError, RecursionError) as error:
+        raise PayloadError(f"the payload is not JSON: {error}") from None
+    if type(fields) is not dict:
+        raise PayloadError(f"the payload should be a JSON object, not {_kind(fields)}")
+    return fields
+
+
+def with_queue(payload: bytes, queue: str) -> bytes:
+    """A valid payload as a delayed item, its arguments untouched."""
+    if decode(payload).get("queue") == queue:
+        return payload
+    return b'%b,"queue":%b}' % (payload.rstrip()[:-1], json.dumps(queue).encode())
+
+
+def _kind(value: object) -> str:
+    return f"of type {type(value).__name__}"

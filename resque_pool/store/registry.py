@@ -1,0 +1,85 @@
+"""Who is listed as a worker, and how a dead one's job is recovered."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from resque_pool.store import keys, outcome, record, scripts
+from resque_pool.store.outcome import Failure, Verdict
+from resque_pool.store.store import Store
+
+
+class Owner(NamedTuple):
+    """What any pool needs to know about a worker that one of ours started."""
+
+    tag: int
+    pid: int
+    machine: str
+    lifeline: str  # a file that stays locked while any process of its pool lives
+    requeue: bool
+    line: str = ""  # where a built-in worker waits when idle
+
+    def encode(self) -> str:
+        # The tag goes as text, because Lua's numbers would round it.
+        return json.dumps({**self._asdict(), "tag": str(self.tag)})
+
+    @classmethod
+    def decode(cls, raw: bytes) -> Owner:
+        fields = json.loads(raw)
+        return cls._make(fields[name] for name in cls._fields)._replace(tag=int(fields["tag"]))
+
+
+class Listing(NamedTuple):
+    id: str
+    owner: Owner
+    heartbeat: bytes  # b"-" if it has none
+
+
+def worker_ids(store: Store) -> set[str]:
+    return set(map(keys.decode, store.redis.call("SMEMBERS", store.keys.workers)))
+
+
+def listings(store: Store) -> list[Listing]:
+    """The workers of every pool on this Redis. Those that no pool started are left out."""
+    owners, beats = store.redis.pipeline(
+        [("HGETALL", store.keys.owners), ("HGETALL", store.keys.heartbeats)]
+    )
+    heartbeats = dict(zip(beats[::2], beats[1::2], strict=True))
+    return [
+        Listing(keys.decode(worker_id), Owner.decode(owner), heartbeats.get(worker_id, b"-"))
+        for worker_id, owner in zip(owners[::2], owners[1::2], strict=True)
+    ]
+
+
+def adopt(store: Store, owners: Mapping[str, Owner]) -> None:
+    """Answer for workers that registered themselves, and give each a heartbeat."""
+    pairs = [part for id, owner in owners.items() for part in (keys.encode(id), owner.encode())]
+    store.run(scripts.ADOPT, record.iso_time(store.time()), *pairs)
+
+
+def dismiss(
+    store: Store, worker_id: str, owner: Owner, cause: Failure, heartbeat: bytes = b""
+) -> str:
+    """
+    Unlist a worker that has ended. Say where its job went: "failed" or "requeued".
+
+    The answer is "idle" if it had none, and "gone" if someone else got there first.
+    """
+    while True:
+        held = store.redis.call("GET", store.keys.record(worker_id)) or b""
+        plan = (
+            outcome.settle(record.parse(held), Verdict(cause), worker_id, owner.requeue)
+            if held
+            else ()
+        )
+        went: bytes = store.run(
+            scripts.DISMISS, keys.encode(worker_id), owner.tag, held, heartbeat, *plan
+        )
+        if went != b"changed":
+            return went.decode()
+
+
+def check_writable(store: Store) -> None:
+    store.redis.call("DEL", store.keys.nothing)

@@ -1,0 +1,35 @@
+"""Which queues a worker serves, and in what order."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+
+class Selection:
+    """A queue list as Ruby reads it: names, globs and !exclusions, in order of priority."""
+
+    def __init__(self, items: Sequence[str]) -> None:
+        self.wanted = [item for item in items if not item.startswith("!")]
+        self._unwanted = [item[1:] for item in items if item.startswith("!")]
+        self.follows_redis = any(map(_is_glob, self.wanted))
+
+    def expand(self, known: Iterable[str] = ()) -> list[str]:
+        known = sorted(known)
+        names: list[str] = []
+        for item in self.wanted:
+            names += _matching(item, known) if _is_glob(item) else [item]
+        unwanted = {name for item in self._unwanted for name in _matching(item, names)}
+        return [name for name in dict.fromkeys(names) if name not in unwanted]
+
+
+def _is_glob(item: str) -> bool:
+    return bool(re.search(r"[*?[]", item))
+
+
+def _matching(glob: str, names: list[str]) -> list[str]:
+    import fnmatch
+
+    # As in Ruby's File.fnmatch, no wildcard matches a leading dot, and [^a] negates.
+    visible = [name for name in names if glob.startswith(".") or not name.startswith(".")]
+    return fnmatch.filter(visible, glob.replace("[^", "[!"))

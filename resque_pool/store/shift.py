@@ -1,0 +1,210 @@
+"""A built-in worker's dealings with Redis. Each method is safe to repeat after an error."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable
+
+from resque_pool.config.endpoint import Place
+from resque_pool.errors import RedisError
+from resque_pool.store import keys, record, registry, scripts
+from resque_pool.store.connection import Command
+from resque_pool.store.outcome import DIRTY_EXIT, Failure, Outcome, status_key
+from resque_pool.store.record import Job
+from resque_pool.store.registry import Owner
+from resque_pool.store.selection import Selection
+from resque_pool.store.store import Store
+
+# Short, because a heartbeat is also how an idle worker finds out that Redis has gone silent.
+HEARTBEAT_INTERVAL = 10
+_CLOCK_LIFETIME = 600
+
+_WATCH, _REST, _UNREGISTERED, _NEW_QUEUES, _REPEATED = range(5)  # as in lua/turn.lua
+_PHP_RUNNING = 2
+
+
+class Shift:
+    def __init__(
+        self, place: Place, selection: Selection, owner: Owner, announce: Callable[[str], None]
+    ) -> None:
+        self._place = place
+        self._selection = selection
+        self._owner = owner
+        self._announce = announce  # told the id before Redis is, in case we die in between
+        self._name(os.uname().nodename)
+        self._started = record.iso_time(time.time())
+        self._clock_offset = self._clock_due = 0.0
+        self._stamp = (0, "")
+        self._known_queues: int | str = ""
+        self._registered = False
+        self._watching = True
+        self._in_line = True
+        self.reconnect()
+        self._queues = list(map(self._store.keys.queue, selection.expand()))
+
+        self.turns = 0  # the number of the last turn that Redis is known to have seen
+        self.in_doubt = False  # whether it may have seen one more
+        self.ever_registered = False
+        self.paused = False  # by Resque's pause-all-workers
+        self.beat_due = 0.0
+
+    def reconnect(self) -> None:
+        """Use a connection of our own, as a forked child must."""
+        self._store = Store(self._place, track=True)
+        self.redis = self._store.redis
+        self.redis.changed.add(None)
+
+    def turn(self, outcome: Outcome | None, take: bool) -> Job | None:
+        """Settle the last job and take the next, in one step."""
+        try:
+            while True:
+                if not (self._registered and self.redis.connected):
+                    self.register()
+                if self.redis.changed:
+                    self._catch_up()
+                self.in_doubt = True
+                reply = self.redis.run(
+                    scripts.TURN,
+                    self._store.keys.prefix,
+                    self._id_bytes,
+                    self._owner.tag,
+                    self._owner.line,
+                    self.turns + 1,
+                    self._current_stamp() if take else "",
+                    1 if self._in_line else 0,
+                    self._known_queues,
+                    *(outcome or ()),
+                    keys=self._queues,
+                )
+                if reply != _UNREGISTERED:
+                    break
+                self._registered = False
+        except RedisError:
+            self._registered = False
+            raise
+        self.in_doubt = False
+        self.turns += 1
+        if type(reply) is bytes:
+            self._in_line = False
+            return record.parse(reply)
+        self._in_line = True
+        self._watching = reply != _REST
+        if reply in (_NEW_QUEUES, _REPEATED):
+            self.redis.changed.add(None)  # so that `look` calls for another turn
+        return None
+
+    def mark_running(self, job: Job) -> None:
+        if key := status_key(job):
+            with contextlib.suppress(RedisError):  # the final status doesn't depend on this
+                self._store.run(scripts.SET_STATUS, key, _PHP_RUNNING)
+
+    def look(self) -> bool:
+        """
+        Is there a reason to take a turn?
+
+        If not, Redis will say when that changes, since it tracks the keys that we read.
+        """
+        store, everything = self._store, not self.redis.tracking
+        watched = self._queues if self._watching or everything else []
+        commands: list[Command] = [
+            ("EXISTS", store.keys.wake(self._owner.tag), *watched),
+            ("GET", store.keys.pause),
+        ]
+        if self._selection.follows_redis:
+            commands.append(("SCARD", store.keys.queues))
+        found, pause, *known = self.redis.pipeline(commands)
+        was_paused, self.paused = self.paused, (pause or b"").strip().lower() == b"true"
+        if known and known[0] != self._known_queues:
+            self.redis.changed.add(store.keys.queues)
+        if self.redis.changed & {None, store.keys.queues}:
+            return True
+        self.redis.changed.clear()
+        return not self.paused and (bool(found) or was_paused)
+
+    def beat(self, *, idle: bool = False) -> bool:
+        """Send a heartbeat. An idle worker also learns whether its queues have jobs."""
+        try:
+            if not (self._registered and self.redis.connected):
+                self.register()
+                return True
+            commands: list[Command] = [
+                ("HSET", self._store.keys.heartbeats, self._id_bytes, self._redis_time())
+            ]
+            if idle and self._queues:
+                commands.append(("EXISTS", *self._queues))
+            unlisted, *found = self.redis.pipeline(commands)
+            if unlisted:
+                self.register()
+        except RedisError:
+            self._registered = False
+            raise
+        self.beat_due = time.monotonic() + HEARTBEAT_INTERVAL
+        return bool(unlisted) or (any(found) and not self.paused)
+
+    def register(self) -> None:
+        self._clock_due = 0
+        heartbeat = self._redis_time()
+        self.ever_registered = True
+        while True:
+            self._announce(self.id)
+            arguments = (self._owner.tag, self._owner.encode(), self.turns, self._started)
+            if self._store.run(scripts.REGISTER, self._id_bytes, *arguments, heartbeat):
+                break
+            # Another container has our hostname and pid. It may be alive, so leave it be.
+            self._name(f"{os.uname().nodename}-{os.urandom(2).hex()}")
+        self._registered = self._in_line = True
+        self.beat_due = time.monotonic() + HEARTBEAT_INTERVAL
+
+    def take_over(self) -> Job | None:
+        """Catch up with the turns that a child took. Return any job that it left."""
+        if not (self._registered and self.redis.connected):
+            self.register()
+        turns, held = self.redis.call(
+            "MGET", self._store.keys.turn(self._owner.tag), self._store.keys.record(self.id)
+        )
+        self.turns = int(turns or self.turns)
+        self._in_line = True
+        self.redis.changed.add(None)
+        return record.parse(held) if held else None
+
+    def leave(self) -> None:
+        cause = Failure(DIRTY_EXIT, "its worker left without recording it", interrupted=True)
+        registry.dismiss(self._store, self.id, self._owner, cause)
+
+    def _name(self, host: str) -> None:
+        self._node_name = json.dumps(f"{host}:{self._owner.pid}")
+        self.id = f"{host}:{self._owner.pid}:{','.join(self._selection.wanted)}"
+        self._id_bytes = keys.encode(self.id)
+        self._stamp = (0, "")
+
+    def _catch_up(self) -> None:
+        changed, store = self.redis.changed, self._store
+        if self._selection.follows_redis and changed & {None, store.keys.queues}:
+            changed.clear()
+            try:
+                known = store.queue_names()
+            except RedisError:
+                changed.add(None)
+                raise
+            self._queues = list(map(store.keys.queue, self._selection.expand(known)))
+            self._known_queues = len(known)
+        else:
+            changed.clear()
+
+    def _current_stamp(self) -> str:
+        """The middle of a record. node-resque's API needs the `worker` field."""
+        second = int(time.time())
+        if second != self._stamp[0]:
+            stamp = f',"run_at":"{record.iso_time(second)}","worker":{self._node_name},'
+            self._stamp = (second, stamp)
+        return self._stamp[1]
+
+    def _redis_time(self) -> str:
+        """Heartbeats go by Redis's clock, so that hosts need not agree on the time."""
+        if time.monotonic() >= self._clock_due:
+            self._clock_offset = self._store.time() - time.monotonic()
+            self._clock_due = time.monotonic() + _CLOCK_LIFETIME
+        return record.iso_time(time.monotonic() + self._clock_offset)

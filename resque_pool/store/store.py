@@ -1,0 +1,42 @@
+"""One Redis and one namespace in it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from resque_pool.config.endpoint import Place
+from resque_pool.store import keys
+from resque_pool.store.connection import TIMEOUT, Argument, Connection, Refusal, Script
+
+
+class Store:
+    def __init__(self, place: Place, timeout: float = TIMEOUT, track: bool = False) -> None:
+        self.redis = Connection(place.endpoint, timeout, track)
+        self.keys = keys.Keys(place.namespace)
+
+    def run(self, script: Script, *arguments: Argument) -> Any:
+        return self.redis.run(script, self.keys.prefix, *arguments)
+
+    def time(self) -> float:
+        seconds, microseconds = self.redis.call("TIME")
+        return int(seconds) + int(microseconds) / 1e6
+
+    def queue_names(self) -> list[str]:
+        return list(map(keys.decode, self.redis.call("SMEMBERS", self.keys.queues)))
+
+    def eviction_warning(self) -> str | None:
+        """INFO says what CONFIG would, and managed servers allow it."""
+        try:
+            lines = self.redis.call("INFO", "memory").decode().split()
+        except Refusal as refusal:
+            if refusal.code not in ("ERR", "NOPERM"):
+                raise
+            return None
+        info = dict(line.split(":", 1) for line in lines if ":" in line)
+        policy = info.get("maxmemory_policy", "")
+        if not policy.startswith("allkeys"):
+            return None
+        return (
+            f"Redis at {self.redis.endpoint} has maxmemory-policy {policy}, "
+            "so it may evict jobs when it is full. Set it to noeviction."
+        )

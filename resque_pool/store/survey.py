@@ -1,0 +1,83 @@
+"""A look at what workers are doing and what waits for them. It changes nothing."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from resque_pool.store.connection import Command
+from resque_pool.store.selection import Selection
+from resque_pool.store.store import Store
+
+# A record may be megabytes long. What we show of it is near one end or the other.
+_END = 1024
+
+
+class Glimpse(NamedTuple):
+    ends: bytes  # the same for as long as it is the same job
+
+    @property
+    def name(self) -> str:
+        return self._field(b"job_class") or self._field(b"class")
+
+    @property
+    def queue(self) -> str:
+        return self._field(b"queue")
+
+    @property
+    def started(self) -> float | None:
+        text = self._field(b"run_at")
+        try:
+            if node := re.match(r"\w+ (.* GMT[+-]\d{4})", text):
+                return datetime.strptime(node[1], "%b %d %Y %H:%M:%S GMT%z").timestamp()
+        except ValueError:
+            return None
+        return parse_time(text)
+
+    def _field(self, name: bytes) -> str:
+        match = re.search(rb'"%b":\s*("(?:[^"\\]|\\.)*")' % name, self.ends)
+        try:
+            return str(json.loads(match[1])) if match else ""
+        except ValueError:
+            return ""
+
+
+class Survey(NamedTuple):
+    jobs: Mapping[str, Glimpse] = {}  # by worker id
+    depths: Mapping[str, Mapping[str, int]] = {}  # by group, then by queue
+    processed: int = 0
+    failed: int = 0
+
+
+def take(store: Store, worker_ids: Sequence[str], groups: Mapping[str, Sequence[str]]) -> Survey:
+    selections = {name: Selection(queues) for name, queues in groups.items()}
+    known = store.queue_names() if any(s.follows_redis for s in selections.values()) else []
+    served = {name: selection.expand(known) for name, selection in selections.items()}
+    queues = list(dict.fromkeys(queue for names in served.values() for queue in names))
+
+    keys = store.keys
+    commands: list[Command] = [("MGET", keys.processed_count, keys.failed_count)]
+    commands += [("LLEN", keys.queue(queue)) for queue in queues]
+    for key in map(keys.record, worker_ids):
+        commands += [("GETRANGE", key, 0, _END), ("GETRANGE", key, -_END, -1)]
+    replies = iter(store.redis.pipeline(commands))
+
+    processed, failed = (int(n) if n and n.isdigit() else 0 for n in next(replies))
+    depths = {queue: next(replies) for queue in queues}
+    ends = {worker_id: next(replies) + next(replies) for worker_id in worker_ids}
+    return Survey(
+        {worker_id: Glimpse(seen) for worker_id, seen in ends.items() if seen},
+        {name: {queue: depths[queue] for queue in names} for name, names in served.items()},
+        processed,
+        failed,
+    )
+
+
+def parse_time(text: str) -> float | None:
+    try:
+        return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
+    except ValueError:
+        return None
