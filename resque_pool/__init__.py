@@ -1,0 +1,22 @@
+"""Resque jobs in Python, and the pool that runs them."""
+
+from resque_pool._version import VERSION as __version__
+from resque_pool.client import Client
+from resque_pool.errors import ConfigError, PayloadError, PoolError, RedisError
+from resque_pool.worker.hooks import RunningJob, after_fork, around_job, on_worker_start
+from resque_pool.worker.jobs import JobFunction, job
+
+__all__ = [
+    "Client",
+    "ConfigError",
+    "JobFunction",
+    "PayloadError",
+    "PoolError",
+    "RedisError",
+    "RunningJob",
+    "__version__",
+    "after_fork",
+    "around_job",
+    "job",
+    "on_worker_start",
+]

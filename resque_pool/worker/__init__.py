@@ -1,0 +1,1 @@
+"""The built-in worker. Nothing here imports Twisted."""

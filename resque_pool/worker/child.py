@@ -1,0 +1,130 @@
+"""The job child. It runs the job that it was forked with and, if reused, fetches more."""
+
+from __future__ import annotations
+
+import os
+import resource
+import select
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from resque_pool import log, processes
+from resque_pool.store.outcome import Failure, Verdict, settle
+from resque_pool.store.record import Job
+from resque_pool.worker import hooks, titles
+from resque_pool.worker.brief import Brief
+from resque_pool.worker.feed import Feed
+from resque_pool.worker.perform import Performer
+from resque_pool.worker.slate import BEAT_DUE, BLOATED, LEAVE, Slate
+
+# What a reused child tells the worker, for its title.
+BUSY, IDLE, PAUSED = b"b", b"i", b"p"
+
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+_CLOSED = Failure("DescriptorsClosed", "the job closed file descriptors that were not its own")
+
+
+class Child:
+    """Made once in the worker, so that each fork has as little as possible to set up."""
+
+    def __init__(self, brief: Brief, slate: Slate, feed: Feed, performer: Performer, link: int):
+        self._brief = brief
+        self._slate = slate
+        self._feed = feed
+        self._performer = performer
+        self._link = link
+        self._link_inode = os.fstat(link).st_ino
+        self._worker_pid = os.getpid()
+        self._left = brief.jobs_per_fork or -1
+        self._told = BUSY
+
+    def run(self, job: Job) -> NoReturn:
+        status = 1
+        try:
+            signal.set_wakeup_fd(-1)
+            processes.die_with_parent()
+            if os.getppid() == self._worker_pid:
+                self._work(job)
+            hooks.run(hooks.CHILD_EXIT)
+            status = 0
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+        finally:
+            os._exit(status)
+
+    def _work(self, first: Job) -> None:
+        brief, slate, shift = self._brief, self._slate, self._feed.shift
+        pid = os.getpid()
+        job: Job | None = first
+        while job:
+            titles.show(f"Processing {job.queue} since {int(time.time())}")
+            verdict = self._performer.perform(job)
+            _flush()
+            if os.getpid() != pid:
+                return  # a fork of the job's own, which returned instead of exiting
+            intact = self._intact()
+            slate.finish(verdict if intact or verdict.failure else Verdict(_CLOSED))
+            self._left -= 1
+            if brief.max_memory and _peak_memory() > brief.max_memory:
+                slate.words[BLOATED] = 1
+                self._left = 0
+            if not intact or (job is first and self.leaving()):
+                return  # the worker records it
+
+            if job is first:
+                shift.reconnect()
+            job = self._feed.next_job(self, settle(job, verdict, shift.id, brief.requeue))
+            if job:
+                slate.start(shift.turns, time.monotonic(), brief.job_timeout)
+                self._tell(BUSY)
+
+    def _intact(self) -> bool:
+        """If the job closed our descriptors, their numbers may be its own files by now."""
+        try:
+            return os.fstat(self._link).st_ino == self._link_inode
+        except OSError:
+            return False
+
+    def hungry(self) -> bool:
+        return self._left != 0 and not self._slate.words[LEAVE]
+
+    def leaving(self) -> bool:
+        return not self.hungry()
+
+    def impatient(self) -> bool:
+        return os.getppid() != self._worker_pid
+
+    def wait(self, seconds: float, descriptors: Sequence[int] = ()) -> None:
+        self._slate.times[BEAT_DUE] = self._feed.shift.beat_due
+        poll = select.poll()
+        for descriptor in (self._link, *descriptors):
+            poll.register(descriptor, select.POLLIN)
+        for descriptor, _ in poll.poll(seconds * 1000):
+            if descriptor == self._link:
+                os.read(self._link, 4096)
+        if self.impatient():
+            self._left = 0
+
+    def show_idle(self) -> None:
+        titles.show("Idle")
+        self._tell(PAUSED if self._feed.shift.paused else IDLE)
+
+    def _tell(self, state: bytes) -> None:
+        if state != self._told:
+            self._told = state
+            log.write(self._link, state)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:  # noqa: SIM105 - contextlib.suppress costs as much as a small job
+            stream.flush()
+        except (OSError, ValueError, AttributeError):
+            pass
+
+
+def _peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
