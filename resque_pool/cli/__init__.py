@@ -1,0 +1,1 @@
+"""The resque-pool command."""

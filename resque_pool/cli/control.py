@@ -1,0 +1,128 @@
+"""The commands that talk to a running pool."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import select
+import time
+from typing import Any
+
+from resque_pool.cli import terminal, view
+from resque_pool.cli.remote import PoolGone, Remote
+
+_POLL = 0.25
+
+
+def status_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true")
+
+
+def status(args: argparse.Namespace) -> int:
+    report = Remote.find(args).ask("status")
+    print(json.dumps(report, indent=2) if args.json else view.as_text(report))
+    return 0 if report["healthy"] else 1
+
+
+def top(args: argparse.Namespace) -> None:
+    remote = Remote.find(args)
+    view.live(lambda: remote.ask("status"))
+
+
+def scale_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("group", metavar="NAME")
+    parser.add_argument("count", metavar="N", help="a number, or a range such as 1..8")
+
+
+def scale(args: argparse.Namespace) -> None:
+    Remote.find(args).ask("scale", group=args.group, count=args.count)
+    print(terminal.lines(f"{args.group}: scaling to {args.count}"))
+
+
+def pause_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("group", metavar="NAME", nargs="?", help="default: every group")
+
+
+resume_arguments = pause_arguments
+
+
+def pause(args: argparse.Namespace) -> None:
+    Remote.find(args).ask("pause", group=args.group)
+    print(terminal.lines(f"paused {args.group or 'the pool'}; running jobs will finish"))
+
+
+def resume(args: argparse.Namespace) -> None:
+    Remote.find(args).ask("resume", group=args.group)
+    print(terminal.lines(f"resumed {args.group or 'the pool'}"))
+
+
+def reopen_logs(args: argparse.Namespace) -> None:
+    Remote.find(args).ask("reopen-logs")
+    print("reopened the logs")
+
+
+def reload(args: argparse.Namespace) -> None:
+    remote = Remote.find(args)
+    watcher, progress = Remote(remote.path), _Progress()
+    before = {worker["pid"] for _, worker in _workers(watcher.ask("status"))}
+    remote.send("reload")
+    print("reloading", flush=True)
+    while not select.select([remote.socket], [], [], _POLL)[0]:
+        report = watcher.ask("status")
+        up = [w for _, w in _workers(report) if w["state"] in ("idle", "working", "paused")]
+        new = sum(worker["pid"] not in before for worker in up)
+        progress.show(
+            f"{new} of {sum(group['count'] for group in report['groups'])} workers are new"
+        )
+    remote.receive()
+    print("reloaded")
+    for line in _still_working(watcher.ask("status")):
+        print(terminal.lines(f"still finishing: {line}"))
+
+
+def stop(args: argparse.Namespace) -> None:
+    from resque_pool import processes
+
+    remote, progress = Remote.find(args), _Progress()
+    pid = remote.ask("status")["pid"]
+    try:
+        remote.ask("stop")
+        while True:
+            for line in _still_working(remote.ask("status")):
+                progress.show(f"waiting for {line}")
+            select.select([remote.socket], [], [], _POLL)
+    except PoolGone:
+        pass
+    # Its pidfile goes last. The wait is bounded, since the pid may be another container's.
+    deadline = time.monotonic() + 2
+    while pid != os.getpid() and processes.running(pid) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    print("stopped")
+
+
+def _workers(report: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    return [(group["name"], worker) for group in report["groups"] for worker in group["workers"]]
+
+
+def _still_working(report: dict[str, Any]) -> list[str]:
+    return [
+        f"worker {worker['pid']} of {name}"
+        + (
+            f", running {worker['job']['class']} from {worker['job']['queue']}"
+            if worker["job"]
+            else ""
+        )
+        for name, worker in _workers(report)
+        if worker["state"] == "stopping" and (worker["job"] or report["state"] == "stopping")
+    ]
+
+
+class _Progress:
+    def __init__(self) -> None:
+        self._shown: set[str] = set()
+
+    def show(self, line: str) -> None:
+        if line not in self._shown:
+            self._shown.add(line)
+            print(terminal.lines(line), flush=True)

@@ -1,0 +1,44 @@
+"""`resque-pool enqueue`."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from resque_pool import client
+from resque_pool.cli import flags, terminal
+from resque_pool.config import places, poolfile, values
+from resque_pool.errors import PayloadError, PoolError
+from resque_pool.store import payload
+
+
+def enqueue_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("queue", metavar="QUEUE")
+    parser.add_argument("name", metavar="CLASS")
+    parser.add_argument("arguments", metavar="ARG", nargs="*", help="JSON, or else plain text")
+    parser.add_argument("--in", dest="delay", metavar="TIME", help="wait first, as in 5m")
+
+
+def enqueue(args: argparse.Namespace) -> None:
+    arguments = [_argument(number, text) for number, text in enumerate(args.arguments, 1)]
+    try:
+        delay = None if args.delay is None else values.seconds(args.delay)
+    except ValueError as error:
+        raise PoolError(f"--in: {error}") from None
+    source = flags.source(args, places.directory_of_running_pool())
+    client.use(poolfile.load_settings(source).place)
+    if delay is None:
+        client.Client().enqueue(args.queue, args.name, *arguments)
+        print(terminal.lines(f"queued {args.name} on {args.queue}"))
+    else:
+        client.Client().enqueue_in(delay, args.queue, args.name, *arguments)
+        print(terminal.lines(f"{args.name} will be queued on {args.queue} in {args.delay}"))
+
+
+def _argument(number: int, text: str) -> Any:
+    try:
+        return payload.DECODER.decode(text)
+    except (ValueError, RecursionError) as error:
+        if text.lstrip().startswith(("{", "[", '"')):
+            raise PayloadError(f"argument {number} looks like JSON, but isn't: {error}") from None
+        return text

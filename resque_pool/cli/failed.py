@@ -1,0 +1,157 @@
+"""`resque-pool failed`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from resque_pool.cli import flags, terminal
+from resque_pool.config import places, poolfile
+from resque_pool.errors import PoolError
+from resque_pool.store import failed as entries
+from resque_pool.store.failed import Entry
+from resque_pool.store.store import Store
+
+_LISTED = 50  # without --all
+_FILTERS = ("job_class", "queue", "exception")
+
+
+def failed_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("action", choices=["list", "show", "retry", "remove"], nargs="?", default="list")
+    add("ids", metavar="ID", nargs="*", help="as `list` shows them")
+    add("--class", dest="job_class", metavar="NAME", help="only jobs of this class")
+    add("--queue", metavar="NAME", help="only jobs from this queue")
+    add("--exception", metavar="NAME", help="only this exception")
+    add(
+        "--all",
+        action="store_true",
+        help=f"every entry; `list` shows the last {_LISTED} without",
+    )
+    add("--json", action="store_true")
+    add("-y", "--yes", action="store_true", help="remove many without asking")
+
+
+def failed(args: argparse.Namespace) -> None:
+    chosen = args.ids or args.all or any(getattr(args, name) for name in _FILTERS)
+    if args.action != "list" and not chosen:
+        raise PoolError(f"say which entries to {args.action}: ids, a filter, or --all")
+    source = flags.source(args, places.directory_of_running_pool())
+    store = Store(poolfile.load_settings(source).place)
+    found = _select(store, args)
+    if args.action in ("retry", "remove"):
+        _take(store, found, args)
+    elif args.json:
+        print(json.dumps([{**entry.fields(), "id": entry.id} for entry in found]))
+    elif not found:
+        print("no failed job matches" if chosen and not args.all else "no failed jobs")
+    elif args.action == "show":
+        print("\n\n".join(map(_in_full, found)))
+    else:
+        shown = found if args.all else found[-_LISTED:]
+        header = ("ID", "FAILED AT", "QUEUE", "CLASS", "ERROR")
+        print(terminal.table([header, *map(_row, shown)]))
+        if len(shown) < len(found):
+            print(f"These are the last {len(shown)} of {len(found):,}. Use --all for the rest.")
+
+
+def _select(store: Store, args: argparse.Namespace) -> list[Entry]:
+    found = list(entries.read(store))
+    if args.ids:
+        wanted = set(args.ids)
+        found = [entry for entry in found if entry.id in wanted]
+        if missing := wanted - {entry.id for entry in found}:
+            raise PoolError(f"the failed list has no entry {', '.join(sorted(missing))}")
+    if any(getattr(args, name) for name in _FILTERS):
+        found = [entry for entry in found if _matches(entry.fields(), args)]
+    return found
+
+
+def _matches(fields: dict[str, Any], args: argparse.Namespace) -> bool:
+    exception = str(fields.get("exception"))
+    return (
+        args.job_class in (None, *_classes(fields))
+        and args.queue in (None, fields.get("queue"))
+        and args.exception in (None, exception, re.split(r"::|\\|\.", exception)[-1])
+    )
+
+
+def _classes(fields: dict[str, Any]) -> list[Any]:
+    """An ActiveJob's own class, and then the payload's."""
+    match fields.get("payload"):
+        case {"class": wrapper, "args": [{"job_class": name}]}:
+            return [name, wrapper]
+        case {"class": name}:
+            return [name]
+    return ["?"]
+
+
+def _row(entry: Entry) -> tuple[str, ...]:
+    fields = entry.fields()
+    error = f"{fields.get('exception')}: {fields.get('error')}"
+    error = f"(retried) {error}" if fields.get("retried_at") else error
+    cells = (fields.get("failed_at", ""), fields.get("queue", ""), _classes(fields)[0])
+    return entry.id, *(str(cell)[:40] for cell in cells), error[:100]
+
+
+def _in_full(entry: Entry) -> str:
+    fields = {"id": entry.id, **entry.fields()}
+    backtrace = fields.pop("backtrace", None) or []
+    fields["payload"] = json.dumps(fields.get("payload"), ensure_ascii=False)
+    lines = backtrace if isinstance(backtrace, list) else [backtrace]
+    parts = [terminal.table(fields.items()), terminal.table([[line] for line in lines], "  ")]
+    return "\n".join(filter(None, parts))
+
+
+def _take(store: Store, found: list[Entry], args: argparse.Namespace) -> None:
+    retry = args.action == "retry"
+    skipped = {"already retried": 0, "without a queue or payload": 0}
+    chosen = []
+    for entry in found:
+        if (
+            retry
+            and not args.ids
+            and b"retried_at" in entry.raw
+            and entry.fields().get("retried_at")
+        ):
+            skipped["already retried"] += 1
+        elif retry and not entry.job():
+            skipped["without a queue or payload"] += 1
+        else:
+            chosen.append(entry)
+    if not retry and len(chosen) > 1 and not args.yes:
+        _confirm(f"Remove {len(chosen):,} failed jobs for good? [y/N] ")
+    with _progress(args.action, len(chosen)) as advance:
+        taken = entries.take(store, chosen, retry=retry, progress=advance)
+
+    skipped["taken by someone else"] = len(chosen) - taken
+    verb = "retried" if retry else "removed"
+    if args.json:
+        print(json.dumps({verb: taken, "skipped": sum(skipped.values())}))
+    else:
+        notes = "".join(f"; skipped {count:,} {why}" for why, count in skipped.items() if count)
+        print(f"{verb} {terminal.plural(taken, 'job')}{notes}")
+
+
+def _confirm(question: str) -> None:
+    print(question, end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise PoolError("nothing was removed. Use --yes to skip the question.")
+
+
+@contextlib.contextmanager
+def _progress(action: str, total: int) -> Iterator[Callable[[int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(action, total=total)
+        yield lambda done: bar.advance(task, done)

@@ -1,0 +1,149 @@
+"""`twistd resque-pool`: the flags become a service, while errors can still reach the user."""
+
+from __future__ import annotations
+
+import argparse
+import fcntl
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from twisted.python import usage
+
+from resque_pool import log
+from resque_pool.cli import flags, run, terminal
+from resque_pool.config import places, poolfile
+from resque_pool.config.poolfile import PoolConfig
+from resque_pool.config.source import Source
+from resque_pool.errors import PoolError
+from resque_pool.manager import embedded, listeners, rivals
+from resque_pool.manager.launcher import Manner
+from resque_pool.manager.service import Conduct, PoolService
+
+
+class Options(usage.Options):
+    """The flags are argparse's, so that `resque-pool status` need not import Twisted."""
+
+    parent: Any
+
+    def __init__(self, args: argparse.Namespace | None = None, news: int | None = None) -> None:
+        super().__init__()
+        self.args = args
+        self.news = news  # a pipe to the terminal that is waiting for the daemon
+        self.service: PoolService | None = None
+
+    def parseOptions(self, options: Sequence[str] | None = None) -> None:
+        self.args = self.args or flags.Parser("twistd resque-pool").read(options or [])
+        run.hold_signals()
+        # twistd looks at its pidfile before makeService, and trusts whatever is in it.
+        if self.args.hot_swap or self.args.pidfile is not None:
+            self.parent["pidfile"] = "" if self.args.hot_swap else self.args.pidfile
+        with terminal.refusing():
+            if self.parent["pidfile"]:
+                rivals.check_pidfile(self.parent["pidfile"])
+
+
+def makeService(options: Options) -> PoolService:
+    with terminal.refusing():
+        options.service = _make_service(options)
+    return options.service
+
+
+def _make_service(options: Options) -> PoolService:
+    from twisted.internet import reactor
+
+    args, twistd = options.args, options.parent
+    assert args is not None
+    logfile = twistd["logfile"] not in (None, "-") and os.path.abspath(twistd["logfile"])
+    rundir = os.path.join(places.typed_directory(args.config), twistd["rundir"])
+    os.chdir(rundir)
+    twistd["rundir"] = directory = places.typed_directory(os.path.normpath(rundir))
+    source = flags.source(args, directory)
+    config = poolfile.load(source)
+    kill_others = args.kill_others or args.hot_swap
+    _check(config, may_wait=kill_others)
+
+    daemon = not twistd["nodaemon"]
+    fallback = logfile or (daemon and "twistd.log")
+    named = {1: args.stdout or fallback, 2: args.stderr or fallback}
+    term = _term(args, source)
+    manner = Manner(
+        source,
+        args.appname or os.path.basename(directory),
+        own_sessions=not args.single_process_group and not _is_on(source, "RESQUE_SINGLE_PGRP"),
+        graceful_term=term != "immediate",
+        log_files={fd: source.path(name) for fd, name in named.items() if name},
+    )
+    for path in manner.log_files.values():
+        os.close(_create(path))
+    if lock := args.lock or (args.hot_swap and "tmp/resque-pool.lock"):
+        manner.locks.append(_create(source.path(lock)))
+        try:
+            fcntl.flock(manner.locks[-1], fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise PoolError(f"{lock}: another process holds this lock exclusively") from None
+    if pidfile := twistd["pidfile"]:
+        os.close(_create(pidfile))
+
+    own_log = log.Log("manager", manner.appname, config.settings.log_format)
+    if twistd["umask"] is None:  # twistd's 0077 would hide what jobs write from the web server
+        twistd["umask"] = inherited = os.umask(0)
+        os.umask(inherited)
+    if manner.log_files:  # otherwise the log is about to say the same
+        for warning in config.warnings:
+            terminal.warn(warning)
+    if "DYNO" in source.inherited and term == "immediate":
+        terminal.warn(
+            "Heroku stops a dyno with TERM, which cuts jobs off: use --term-graceful-wait"
+        )
+
+    def announce(facts: list[str], warnings: list[str], error: str | None) -> None:
+        assert options.news is not None
+        facts = facts and [f"resque-pool is running as pid {os.getpid()}", *facts]
+        log.write(options.news, json.dumps([facts, warnings, error]).encode() + b"\n")
+
+    def spare_a_successors_pidfile() -> None:
+        if twistd["pidfile"] and not rivals.holds(twistd["pidfile"]):
+            twistd["pidfile"] = ""
+
+    conduct = Conduct(
+        daemon=daemon,
+        syslog=twistd["syslog"],
+        term=term,
+        appname=args.appname,
+        spawn_delay=max(0, args.spawn_delay) / 1000,
+        kill_others=kill_others,
+        announce=None if options.news is None else announce,
+        on_stop=spare_a_successors_pidfile,
+    )
+    sys.stdout.flush()
+    return PoolService(reactor, manner, conduct, config, own_log)
+
+
+def _check(config: PoolConfig, *, may_wait: bool) -> None:
+    if config.embedded:
+        embedded.find_server()
+    if config.settings.socket:
+        listeners.check_socket(config.settings.socket, may_wait=may_wait)
+    if config.settings.http and not may_wait:
+        listeners.check_port(config.settings.http)
+
+
+def _term(args: argparse.Namespace, source: Source) -> str:
+    if args.term_graceful_wait:
+        return "graceful-wait"
+    if args.term_graceful:
+        return "graceful"
+    asked = "TERM_CHILD" in source.inherited and not args.term_immediate
+    return "graceful-wait" if asked else "immediate"
+
+
+def _is_on(source: Source, variable: str) -> bool:
+    return source.inherited.get(variable, "").lower() in ("yes", "y", "true", "t", "1")
+
+
+def _create(path: str) -> int:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    return os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)

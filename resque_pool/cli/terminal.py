@@ -1,0 +1,55 @@
+"""Writing for a person. Text from jobs and files never reaches the terminal raw."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+from resque_pool.errors import PoolError
+from resque_pool.log import printable
+
+
+def lines(text: object) -> str:
+    return "\n".join(map(printable, str(text).split("\n")))
+
+
+def complain(text: object) -> None:
+    print(f"resque-pool: {lines(text)}", file=sys.stderr)
+
+
+def warn(text: object) -> None:
+    complain(f"warning: {text}")
+
+
+@contextlib.contextmanager
+def refusing() -> Iterator[None]:
+    """Turn what the user can mend into one message and a failing status."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else error)
+        sys.exit(1)
+    except PoolError as error:
+        complain(error)
+        sys.exit(1)
+
+
+def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join((indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return (
+        f"{hours}h{minutes:02}m" if hours else f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
+    )
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

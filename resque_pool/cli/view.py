@@ -1,0 +1,98 @@
+"""A status report, drawn for `status` and `top`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from resque_pool.cli import terminal
+from resque_pool.log import printable
+
+Report = dict[str, Any]
+
+_COLUMNS = ("PID", "STATE", "MEMORY", "UP", "JOB")
+_STYLES = {"working": "green", "paused": "yellow", "stopping": "red", "starting": "cyan"}
+_QUEUES_SHOWN = 8
+
+
+def as_text(report: Report) -> str:
+    parts = list(map(printable, _headlines(report)))
+    for group in report["groups"]:
+        parts += ["", *map(printable, _group_lines(group))]
+        if group["workers"]:
+            parts.append(terminal.table([_COLUMNS, *map(_row, group["workers"])], "  "))
+    return "\n".join(parts)
+
+
+def live(fetch: Callable[[], Report]) -> None:
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.table import Table
+    from rich.text import Text
+
+    def draw(report: Report, rate: float) -> Group:
+        first, *problems = _headlines(report)
+        table = Table("GROUP", *_COLUMNS, box=None, header_style="reverse", expand=True)
+        table.columns[-1].ratio = 1
+        summaries = []
+        for group in report["groups"]:
+            summaries += [Text(printable(line)) for line in _group_lines(group)]
+            for worker in group["workers"]:
+                cells = (Text(printable(c), no_wrap=True) for c in (group["name"], *_row(worker)))
+                table.add_row(*cells, style=_STYLES.get(worker["state"]))
+        return Group(
+            Text(printable(f"{first}, {rate:,.0f} jobs/s"), style="bold"),
+            *(Text(printable(line), style="red") for line in problems),
+            "",
+            *summaries,
+            "",
+            table,
+        )
+
+    console, report, then = Console(), fetch(), time.monotonic()
+    if not console.is_terminal:
+        console.print(draw(report, 0))
+        return
+    with Live(draw(report, 0), console=console, screen=True, auto_refresh=False) as screen:
+        while True:
+            screen.refresh()
+            time.sleep(1)
+            before, report, now = report, fetch(), time.monotonic()
+            done = report["processed"] - before["processed"] if before["processed"] else 0
+            screen.update(draw(report, max(0, done) / (now - then)))
+            then = now
+
+
+def _headlines(report: Report) -> Iterator[str]:
+    environment = f" in {report['environment']}" if report["environment"] else ""
+    counts = f"{report['processed']:,} processed, {report['failed']:,} failed"
+    yield f"pool {report['pid']} is {report['state']}{environment}: {counts}"
+    yield from (f"problem: {problem}" for problem in report["problems"])
+
+
+def _group_lines(group: Report) -> Iterator[str]:
+    low, high = group["range"]
+    facts = [f"{len(group['workers'])} of {group['count']} workers"]
+    facts += [f"range {low}..{high}"] * (low != high) + ["paused"] * group["paused"]
+    facts.append(terminal.plural(group["restarts"], "restart"))
+    if depths := group["depths"]:
+        deepest = sorted(depths, key=depths.get, reverse=True)[:_QUEUES_SHOWN]
+        each = ", ".join(f"{queue} {depths[queue]:,}" for queue in depths if queue in deepest)
+        facts.append(
+            f"{sum(depths.values()):,} queued" + (f" ({each})" if len(depths) > 1 else "")
+        )
+    yield f"{group['name']}: {', '.join(facts)}"
+    if group["last_exit"]:
+        yield f"  last exit: {group['last_exit'].splitlines()[-1]}"
+
+
+def _row(worker: Report) -> tuple[str, ...]:
+    job = worker["job"]
+    return (
+        str(worker["pid"]),
+        worker["state"],
+        f"{worker['memory'] / 2**20:.0f} MB",
+        terminal.duration(worker["age"]),
+        f"{job['class']} from {job['queue']}, {terminal.duration(job['age'])}" if job else "",
+    )

@@ -1,0 +1,90 @@
+"""The control socket. A request is a line of JSON, and so is each part of its answer."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from twisted.internet.defer import Deferred
+from twisted.internet.protocol import ServerFactory
+from twisted.logger import Logger
+from twisted.protocols.basic import LineOnlyReceiver
+
+from resque_pool.config import layers, values
+from resque_pool.errors import PoolError
+from resque_pool.manager import demand, status
+from resque_pool.manager.pool import Pool
+from resque_pool.manager.reload import Reloader
+from resque_pool.manager.roster import Force
+
+
+class ControlProtocol(LineOnlyReceiver):
+    delimiter = b"\n"
+
+    def __init__(self, controls: Controls) -> None:
+        self._controls = controls
+
+    def lineReceived(self, line: bytes) -> None:
+        Deferred.fromCoroutine(self._answer(line))
+
+    async def _answer(self, line: bytes) -> None:
+        try:
+            answer = {"result": await self._controls.obey(json.loads(line))}
+        except (PoolError, ValueError, OSError) as error:
+            answer = {"error": str(error)}
+        self.sendLine(json.dumps(answer).encode())
+
+
+class Controls(ServerFactory):
+    noisy = False
+    _log = Logger()
+
+    def __init__(self, pool: Pool, reloader: Reloader) -> None:
+        self._pool = pool
+        self._reloader = reloader
+
+    def buildProtocol(self, addr: object) -> Any:
+        return ControlProtocol(self)
+
+    async def obey(self, request: object) -> Any:
+        pool = self._pool
+        match request:
+            case {"do": "status"}:
+                return await status.report(pool, reloading=bool(self._reloader.in_progress))
+            case {"do": "reload"}:
+                self._log.info("reloading, as asked")
+                if error := await self._reloader.reload():
+                    raise PoolError(f"the reload failed: {error}")
+            case {"do": "scale", "group": str(name), "count": str(count)}:
+                await self._scale(self._group(name), values.count(count))
+            case {"do": "pause" | "resume" as verb, "group": str() | None as name}:
+                name = name and self._group(name)
+                self._log.info("{verb}, as asked", verb=verb, group=name)
+                pool.pause(name, paused=verb == "pause", hold=verb == "pause")
+            case {"do": "reopen-logs"}:
+                pool.reopen_logs()
+            case {"do": "stop"}:
+                self._log.info("stopping after the running jobs, as asked")
+                pool.stop(Force.GRACEFUL, wait=True)
+            case _:
+                raise PoolError("the pool doesn't know that request")
+        return None
+
+    async def _scale(self, name: str, count: values.Count) -> None:
+        groups = self._pool.roster.groups
+        others = sum(group.release.count.high for group in groups.values() if group.name != name)
+        if others + count.high > values.MAX_WORKERS:
+            raise PoolError(f"that is past the limit of {values.MAX_WORKERS:,} workers")
+        if count.low != count.high and not groups[name].release.config.queues:
+            raise PoolError("a range follows a backlog, so it needs queues")
+        await demand.look(self._pool)  # so that idle workers go first
+        self._log.info("scaling to {count}, as asked", count=count, group=name)
+        self._pool.roster.scale(self._group(name), count)
+        self._pool.changed()
+
+    def _group(self, typed: str) -> str:
+        name, known = ",".join(values.names(typed)), self._pool.roster.groups
+        if name not in known:
+            hint = layers.suggestion(name, known) or f". The groups are: {'; '.join(known)}"
+            raise PoolError(f"there is no group {name!r}{hint}")
+        return name

@@ -1,0 +1,114 @@
+"""`redis: embedded`: a private redis-server that the pool runs."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+from twisted.internet.protocol import ProcessProtocol
+from twisted.internet.task import deferLater
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+
+from resque_pool import processes
+from resque_pool.config import places
+from resque_pool.config.poolfile import embedded_endpoint
+from resque_pool.errors import ConfigError, RedisError
+from resque_pool.manager import chores
+from resque_pool.manager.pool import Pool
+from resque_pool.store.connection import Connection
+
+_START_WAIT = 30
+
+
+def find_server() -> str:
+    if found := shutil.which("redis-server") or shutil.which("valkey-server"):
+        return found
+    raise ConfigError("`redis: embedded` needs redis-server or valkey-server on the PATH")
+
+
+class EmbeddedRedis(ProcessProtocol):
+    """
+    The server holds one lock for its life, so there is never a second on the same data, and
+    one that survived a manager is simply used. Managers share another, and the last stops it.
+    """
+
+    _log = Logger()
+
+    def __init__(self, pool: Pool, data: str) -> None:
+        self._pool = pool
+        self._data = Path(data)
+        self._endpoint = embedded_endpoint(data)
+        self._stopping = False
+        self._data.mkdir(0o700, parents=True, exist_ok=True)
+        self._managers = open(self._data / "managers.lock", "w")  # noqa: SIM115
+
+    async def start(self) -> None:
+        """Return once it answers, or has had long enough to."""
+        await self._pool.threads.run(fcntl.flock, self._managers, fcntl.LOCK_SH)
+        chores.repeat(self._pool.reactor, 1, self._revive, lambda: self._stopping)
+        redis, deadline = Connection(self._endpoint), time.monotonic() + _START_WAIT
+        while time.monotonic() < deadline and not self._stopping:
+            with contextlib.suppress(RedisError):
+                await self._pool.threads.run(redis.call, "PING")
+                break
+            await deferLater(self._pool.reactor, 0.01)
+        redis.close()
+
+    async def stop(self) -> None:
+        self._stopping = True
+        if not _try_lock(self._managers.fileno()):
+            return
+        while self._running():
+            # The pidfile may be a moment behind a server that has just been started.
+            with contextlib.suppress(OSError, ValueError):
+                pid = int((self._data / "redis.pid").read_text())
+                if processes.running(pid):
+                    processes.send(pid, signal.SIGTERM)
+                    while processes.running(pid):
+                        await deferLater(self._pool.reactor, 0.01)
+            await deferLater(self._pool.reactor, 0.01)
+
+    def processExited(self, reason: Failure) -> None:
+        if not self._stopping:
+            how = processes.describe_exit(reason.value.status)  # type: ignore[union-attr]
+            self._log.warn(
+                "the embedded Redis {how}; see {dir}/redis.log", how=how, dir=self._data
+            )
+
+    def _running(self) -> bool:
+        with open(self._data / "server.lock", "w") as lock:
+            return not _try_lock(lock.fileno())
+
+    async def _revive(self) -> None:
+        with open(self._data / "server.lock", "w") as lock:
+            if not _try_lock(lock.fileno()):
+                return
+            places.make_runtime(os.fspath(self._data))
+            (self._data / "redis.pid").unlink(missing_ok=True)
+            options = {
+                "port": "0",
+                "unixsocket": self._endpoint.path,
+                "unixsocketperm": "600",
+                "dir": self._data,
+                "appendonly": "yes",
+                "save": "",
+                "logfile": self._data / "redis.log",
+                "pidfile": self._data / "redis.pid",
+            }
+            words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+            self._pool.launcher.spawn_server(self, [find_server(), *words], lock.fileno())
+            self._log.info("started the embedded Redis, with its data in {dir}", dir=self._data)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
