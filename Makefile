@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test lint chaos bench
+
+setup: .venv/.installed
+	@etc/need redis-server
+
+.venv/.installed: setup.py
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || etc/need python3-venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]' --config-settings editable_mode=compat
+	touch $@
+
+demo: setup
+	$(BIN)/python etc/example/demo.py
+
+test: setup
+	$(BIN)/python -m twisted.trial $(or $(TESTS),tests)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy resque_pool
+
+chaos: setup
+	$(BIN)/python -m tests.chaos --jobs 100000 --faults 1000
+
+bench: setup
+	benchmarks/install
+	benchmarks/.env/bin/python -m benchmarks $(ARGS)

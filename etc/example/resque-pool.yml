@@ -1,0 +1,11 @@
+mail: 2
+"reports,mail": 1
+
+settings:
+  app: shop
+  redis: embedded
+  job_timeout: 1m
+
+production:
+  mail: 2..8
+  settings: {preload: true}
