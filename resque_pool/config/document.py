@@ -76,6 +76,8 @@ def parse(text: str) -> dict[str, Node]:
         root = _Builder(yaml.parse(text, yaml.CBaseLoader)).document()
         return root.entries("a pool file")
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem) and error.problem_mark:  # libyaml's own limit
+            raise _too_deep(error.problem_mark.line + 1) from None
         marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
         lines = [mark.line + 1 for mark in marks]
         cause = f"not valid YAML: {error.problem}"

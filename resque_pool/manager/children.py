@@ -46,6 +46,7 @@ class Child(ProcessProtocol):
             graceful=signal.SIGQUIT if config.built_in else settings.graceful_signal,
             immediate=signal.SIGINT if config.built_in else settings.immediate_signal,
             stop_timeout=settings.stop_timeout,
+            strangers=pool.keeper(settings.place).lookout.strangers,
         )
         self.complaint = ""  # why it failed, when we know more than its exit status says
 

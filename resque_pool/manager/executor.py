@@ -91,6 +91,8 @@ class _Estate:
         self._wards = [ward for ward in will.wards if ward.pid]
         self._stores = {ward.place: Store(ward.place, timeout=1) for ward in self._wards}
         self._lookouts = {place: Lookout(store) for place, store in self._stores.items()}
+        for ward in self._wards:
+            self._lookouts[ward.place].strangers = ward.strangers
         self._began = time.monotonic()
         self._deadlines: dict[int, float] = {}
 

@@ -34,6 +34,7 @@ class Ward:
     graceful: int
     immediate: int
     stop_timeout: float | None
+    strangers: frozenset[str] | None  # what the lookout knew before this was started
     pid: int = 0
     ids: dict[str, int] = field(default_factory=dict)  # as registered in Redis, each with a pid
     stop_signal: int | None = None
@@ -104,21 +105,21 @@ class Lookout:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._strangers: set[str] | None = None  # ids on this host that no ward of ours has
+        self.strangers: frozenset[str] | None = None  # ids on this host that no ward of ours has
 
     def adopt(self, wards: Iterable[Ward], *, beat: bool) -> None:
         by_tag = {ward.tag: ward for ward in wards}
         known = {worker_id for ward in by_tag.values() for worker_id in ward.ids}
         local = self._local_ids()
-        found, first_look = False, self._strangers is None
-        strangers = (self._strangers or set()) & local.keys()
+        found, first_look = False, self.strangers is None
+        strangers = local.keys() & (self.strangers or ())
         for worker_id in local.keys() - known:
             if ward := by_tag.get(_ancestral_tag(local[worker_id], by_tag)):
                 ward.ids = {**ward.ids, worker_id: local[worker_id]}
                 found = True
             elif first_look or processes.running(local[worker_id]):
                 strangers.add(worker_id)
-        self._strangers = strangers
+        self.strangers = frozenset(strangers)
         owners = {id: ward.owner for ward in by_tag.values() for id in ward.ids}
         if owners and (found or beat):
             registry.adopt(self._store, owners)
@@ -140,8 +141,9 @@ class Lookout:
             for worker_id, pid in self._local_ids().items()
             if pid == ward.pid
             or (
-                self._strangers is not None
-                and worker_id not in self._strangers
+                ward.strangers is not None
+                and worker_id not in ward.strangers
+                and worker_id not in (self.strangers or ())
                 and worker_id.endswith(queues)
                 and not processes.running(pid)
             )

@@ -158,17 +158,18 @@ class Shift:
         self._registered = self._in_line = True
         self.beat_due = time.monotonic() + HEARTBEAT_INTERVAL
 
-    def take_over(self) -> Job | None:
-        """Catch up with the turns that a child took. Return any job that it left."""
-        if not (self._registered and self.redis.connected):
-            self.register()
+    def peek(self) -> tuple[int, Job | None]:
+        """The last turn that Redis has seen from this worker, and the job that it gave."""
         turns, held = self.redis.call(
             "MGET", self._store.keys.turn(self._owner.tag), self._store.keys.record(self.id)
         )
-        self.turns = int(turns or self.turns)
+        return int(turns or 0), record.parse(held) if held else None
+
+    def take_over(self, turns: int) -> None:
+        """Go on from where a child, with a connection of its own, has left off."""
+        self.turns = turns
         self._in_line = True
         self.redis.changed.add(None)
-        return record.parse(held) if held else None
 
     def leave(self) -> None:
         cause = Failure(DIRTY_EXIT, "its worker left without recording it", interrupted=True)

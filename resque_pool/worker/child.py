@@ -18,7 +18,7 @@ from resque_pool.worker import hooks, titles
 from resque_pool.worker.brief import Brief
 from resque_pool.worker.feed import Feed
 from resque_pool.worker.perform import Performer
-from resque_pool.worker.slate import BEAT_DUE, BLOATED, LEAVE, Slate
+from resque_pool.worker.slate import BEAT_DUE, BLOATED, LAST_TURN, LEAVE, UNKNOWN_TURNS, Slate
 
 # What a reused child tells the worker, for its title.
 BUSY, IDLE, PAUSED = b"b", b"i", b"p"
@@ -75,11 +75,13 @@ class Child:
                 return  # the worker records it
 
             if job is first:
+                slate.words[LAST_TURN] = UNKNOWN_TURNS
                 shift.reconnect()
             job = self._feed.next_job(self, settle(job, verdict, shift.id, brief.requeue))
             if job:
                 slate.start(shift.turns, time.monotonic(), brief.job_timeout)
                 self._tell(BUSY)
+        slate.words[LAST_TURN] = shift.turns
 
     def _intact(self) -> bool:
         """If the job closed our descriptors, their numbers may be its own files by now."""

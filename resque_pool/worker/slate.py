@@ -12,7 +12,9 @@ PROGRESS = 0  # twice the turn that gave the last job started, plus one once it 
 VERDICT_SIZE = 1
 LEAVE = 2  # set by the worker: take no more jobs
 BLOATED = 3  # set by the child: it has passed max_memory
-STARTED, TIMEOUT, BEAT_DUE = 4, 5, 6  # in seconds
+LAST_TURN = 4  # the child's last turn with Redis, if it left in good order; or:
+NO_TURNS, UNKNOWN_TURNS = 0, -1
+STARTED, TIMEOUT, BEAT_DUE = 5, 6, 7  # in seconds
 
 _HEADER = 64
 _SIZE = 512 * 1024  # more than any trimmed failure; untouched pages cost nothing

@@ -34,7 +34,18 @@ from resque_pool.worker.feed import Feed
 from resque_pool.worker.jobs import REGISTRY
 from resque_pool.worker.orders import Orders
 from resque_pool.worker.perform import Performer
-from resque_pool.worker.slate import BEAT_DUE, BLOATED, LEAVE, PROGRESS, STARTED, TIMEOUT, Slate
+from resque_pool.worker.slate import (
+    BEAT_DUE,
+    BLOATED,
+    LAST_TURN,
+    LEAVE,
+    NO_TURNS,
+    PROGRESS,
+    STARTED,
+    TIMEOUT,
+    UNKNOWN_TURNS,
+    Slate,
+)
 
 
 class Worker:
@@ -106,7 +117,7 @@ class Worker:
         self._forks += 1
         tag = processes.child_tag(self._brief.tag, self._forks)
         processes.wear(tag)
-        slate.words[LEAVE] = 0
+        slate.words[LEAVE], slate.words[LAST_TURN] = 0, NO_TURNS
         slate.start(shift.turns, time.monotonic(), self._brief.job_timeout)
         try:
             pid = os.fork()
@@ -134,16 +145,23 @@ class Worker:
             self._channel.send(bloated=True)
             orders.stopping = True
 
-        if self._reusing:
-            handed_turn, handed = shift.turns, job
-            left = self._feed.insist(self, shift.take_over)
-            if shift.turns > slate.turn:  # the child recorded its last job itself
-                return left and give_back(left)
-            if shift.turns < slate.turn or not (left or slate.turn == handed_turn):
-                shift.turns = slate.turn  # Redis has lost its data
+        return self._unrecorded(job, verdict)
+
+    def _unrecorded(self, handed: Job, verdict: Verdict) -> Outcome | None:
+        """Take over from a child that has ended, wherever it had got to with Redis."""
+        slate, shift = self._slate, self._shift
+        job: Job | None = handed
+        if slate.words[LAST_TURN] == UNKNOWN_TURNS:
+            turns, job = self._feed.insist(self, shift.peek) or (0, None)
+            shift.take_over(max(turns, slate.turn))
+            if turns > slate.turn:  # it recorded its last job, and never began this one
+                return job and give_back(job)
+            if turns < slate.turn:  # Redis has lost its data
                 return None
-            job = left or handed
-        return settle(job, verdict, shift.id, self._brief.requeue)
+        elif slate.words[LAST_TURN] != NO_TURNS:
+            shift.take_over(slate.words[LAST_TURN])
+            return None
+        return job and settle(job, verdict, shift.id, self._brief.requeue)
 
     def _watch(self, pid: int, tag: int) -> tuple[int, Failure | None]:
         """Wait for the child to end. Return its status and, if we ended it, why."""

@@ -11,7 +11,12 @@ if not state[1] then return UNREGISTERED end
 -- A repeat, after a lost reply, changes nothing and gets the job that the first one took.
 if tonumber(number) <= tonumber(state[1]) then return call('GET', record_key) or REPEATED end
 
-if plan then settle(id, plan, ARGV[10], ARGV[11]) else call('DEL', record_key) end
+local any_requeued = state[3]
+if not plan then
+  call('DEL', record_key)
+elseif settle(id, plan, ARGV[10], ARGV[11]) == 'requeued' then
+  any_requeued = true
+end
 call('SET', turn_key, number)
 
 local function pop()
@@ -39,7 +44,7 @@ end
 local queue, payload = pop()
 if not queue then return join_line(line, tag) and WATCH or REST end
 
-local interruptions = state[3] and claim_interruptions(payload)
+local interruptions = any_requeued and claim_interruptions(payload)
 local record = '{"queue":' .. cjson.encode(queue) .. stamp
   .. (interruptions and '"interruptions":' .. interruptions .. ',' or '')
   .. '"payload":' .. payload .. '}'
