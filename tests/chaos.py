@@ -1,0 +1,227 @@
+"""
+Real processes and a real Redis under seeded faults, with every job accounted for by its id.
+
+The seed fixes the jobs and the order of faults. Where each fault lands is up to the machine.
+"""
+
+import argparse
+import collections
+import contextlib
+import json
+import random
+import shutil
+import signal
+import sys
+import time
+
+from resque_pool import processes
+from tests.proxy import Proxy
+from tests.support import FIXTURES, Workbench, children, descendants, gone, title, wait_for
+
+GROUPS = """
+workers:
+  fork_fail: {count: 2}
+  fork_requeue: {count: 2, on_interrupt: requeue, preload: true}
+  reuse_fail: {count: 2, jobs_per_fork: 50, preload: true}
+  reuse_requeue: {count: 2, jobs_per_fork: unlimited, on_interrupt: requeue}
+"""
+QUEUES = ("fork_fail", "fork_requeue", "reuse_fail", "reuse_requeue")
+WORKERS = 8
+KINDS = {"plain": 80, "slow": 6, "spawns": 2, "fails": 4, "retries": 4, "delayed": 4}
+FAULTS = {
+    "kill_child": 18,
+    "kill_worker": 18,
+    "kill_preloader": 2,
+    "kill_manager": 3,
+    "kill_everything": 3,
+    "cut_before": 15,
+    "cut_after": 20,
+    "restart_redis": 3,
+    "flush_scripts": 3,
+    "term": 3,
+    "hup": 4,
+    "usr1": 4,
+    "retry_failed": 2,
+}
+
+
+class Chaos(Workbench):
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.aim = random.Random(seed)  # apart, since it is used as often as there are targets
+        self.jobs = []  # by id: (queue, kind)
+        self.retried = collections.Counter()  # by an operator
+
+    def run(self, jobs, faults):
+        self.set_up()
+        try:
+            shutil.copy(FIXTURES / "chaos_jobs.py", self.dir)
+            # Each write then reaches the file before its reply is sent, so KILL loses nothing.
+            self.use_redis("--appendonly", "yes", "--appendfsync", "no")
+            self.proxy = Proxy(self.server.port)
+            self.configure(GROUPS, app="chaos_jobs", redis=self.proxy.url)
+            self.ledger = self.top / "ledger"
+            self.ledger.touch()
+            self.start_pool()
+            # Every kind at least once, however short the run.
+            names = [*FAULTS, *self.random.choices(list(FAULTS), FAULTS.values(), k=faults)]
+            for number, name in enumerate(self.random.sample(names[:faults], faults), 1):
+                self.add_jobs(jobs * number // faults - len(self.jobs))
+                getattr(self, name)()
+            return self.account()
+        finally:
+            self.proxy.close()
+            self.tear_down()
+
+    def start_pool(self):
+        self.pool = self.start()
+        wait_for(lambda: self.pool.workers)
+
+    def add_jobs(self, count):
+        """Return when the workers are in the thick of them."""
+        wait_for(lambda: self.backlog() <= 2 * count, timeout=120)
+        batches = collections.defaultdict(list)
+        for kind in self.random.choices(list(KINDS), KINDS.values(), k=count):
+            queue, number = self.random.choice(QUEUES), len(self.jobs)
+            self.jobs.append((queue, kind))
+            if kind == "delayed":
+                self.client.enqueue_in(0, queue, "Once", number, kind)
+            else:
+                batches[queue, "Twice" if kind == "retries" else "Once"].append([number, kind])
+        size = self.ledger.stat().st_size
+        for (queue, name), calls in batches.items():
+            self.client.enqueue_many(queue, name, calls)
+        wait_for(lambda: self.ledger.stat().st_size > size or not self.backlog(), timeout=120)
+
+    def backlog(self):
+        return sum(self.redis.llen(f"resque:queue:{queue}") for queue in QUEUES)
+
+    def kill_one(self, pids):
+        if pids:
+            processes.send(self.aim.choice(pids), signal.SIGKILL)
+
+    def kill_child(self):
+        self.kill_one([child for worker in self.pool.workers for child in children(worker)])
+
+    def kill_worker(self):
+        self.kill_one([pid for pid in self.pool.workers if "Forked" in title(pid)])
+
+    def kill_preloader(self):
+        self.kill_one([pid for pid in children(self.pool.pid) if "preloader" in title(pid)])
+
+    def kill_manager(self):
+        workers = self.pool.workers
+        self.pool.signal("KILL")
+        self.kill_one(workers)
+        self.pool.wait_exit()
+        self.start_pool()
+
+    def kill_everything(self):
+        """But for what jobs have started, which the next pool has to find."""
+        ours = [process.pid for process in descendants() if "resque" in title(process.pid)]
+        for signum in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in ours:
+                processes.send(pid, signum)
+        wait_for(lambda: gone(*ours))
+        self.start_pool()
+
+    def cut_before(self):
+        self.proxy.cut("before")
+
+    def cut_after(self):
+        self.proxy.cut("after")
+
+    def restart_redis(self):
+        self.server.kill()
+        self.server.start()
+
+    def flush_scripts(self):
+        self.redis.script_flush()
+
+    def term(self):
+        self.pool.signal("TERM")
+        self.pool.wait_exit()
+        self.start_pool()
+
+    def hup(self):
+        self.pool.signal("HUP")
+
+    def usr1(self):
+        self.pool.signal("USR1")
+
+    def retry_failed(self):
+        """An operator retries the oldest job that was cut off, while workers append."""
+        listing = self.cli(
+            "failed", "list", "--json", "--exception", "DirtyExit", "--redis", self.server.url
+        )
+        for entry in json.loads(listing.stdout)[:1]:
+            self.cli("failed", "retry", entry["id"], "--redis", self.server.url).check_returncode()
+            self.retried[entry["payload"]["args"][0]] += 1
+
+    def at_rest(self):
+        keys = ["resque:delayed_queue_schedule", *(f"resque:queue:{queue}" for queue in QUEUES)]
+        keys += [f"resque:worker:{worker_id}" for worker_id in self.registered()]
+        return not self.redis.exists(*keys)
+
+    def account(self):
+        wait_for(self.at_rest, timeout=120)
+        # An audit may be needed to clear what the last faults left.
+        with contextlib.suppress(AssertionError):
+            wait_for(lambda: sorted(self.pool.wait_idle(WORKERS)) == self.registered_pids(), 40)
+        ghosts = len(set(self.registered_pids()) - set(self.pool.workers))
+        wait_for(self.at_rest, timeout=120)
+        self.pool.signal("QUIT")
+        self.pool.wait_exit()
+        with contextlib.suppress(AssertionError):
+            wait_for(lambda: len(descendants()) == 1)
+
+        starts, ended, running, overlaps = collections.Counter(), set(), {}, 0
+        for line in self.ledger.read_text().splitlines():
+            what, number, pid = line.split()
+            if what == "start":
+                starts[int(number)] += 1
+                running[number] = pid
+            else:
+                ended.add(int(number))
+                overlaps += running[number] != pid
+        failed = collections.Counter(entry["payload"]["args"][0] for entry in self.failures())
+
+        lost = twice = 0
+        for number, (queue, kind) in enumerate(self.jobs):
+            succeeded = number in ended and kind not in ("fails", "retries")
+            lost += not (succeeded or failed[number])
+            allowed = (1 + (kind == "retries")) * (4 if "requeue" in queue else 1)
+            twice += starts[number] > allowed * (1 + self.retried[number])
+        return {
+            "lost": lost,
+            "started twice unasked": twice,
+            "run beside its own second try": overlaps,
+            "on the failed list twice": sum(count > 1 for count in failed.values()),
+            "miscounted": abs(self.counter() - len(self.jobs) - self.retried.total()),
+            "ghost workers": ghosts + len(self.registered()),
+            "stray processes": len(descendants()) - 1,
+        }, {
+            "cut off and failed": sum(e["exception"] != "ValueError" for e in self.failures()),
+            "run again": sum(
+                starts[n] > 1 + (job[1] == "retries") for n, job in enumerate(self.jobs)
+            ),
+            "connections cut": self.proxy.cuts,
+        }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=5000)
+    parser.add_argument("--faults", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=1)
+    args, began = parser.parse_args(), time.monotonic()
+    faults, harm = Chaos(args.seed).run(args.jobs, args.faults)
+    print(f"{args.jobs:,} jobs, {args.faults:,} faults, seed {args.seed}, ", end="")
+    print(f"{time.monotonic() - began:.0f} s")
+    for counts in (harm, faults):
+        print(", ".join(f"{count:,} {what}" for what, count in counts.items()))
+    sys.exit(any(faults.values()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,318 @@
+"""Real Redis servers and real pools for tests, and the ending of all that they start."""
+
+import contextlib
+import http.client
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+from twisted.logger import Logger
+from twisted.trial.unittest import SkipTest, SynchronousTestCase
+
+from resque_pool import Client, processes
+from resque_pool.config import places
+
+ROOT = Path(__file__).resolve().parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+SHARED = ROOT.parent / "shared"
+BIN = Path(sys.executable).parent
+REDIS_SERVER = os.environ.get("TEST_REDIS_SERVER", "redis-server")
+
+_INHERITED = ("PATH", "HOME", "LANG", "LD_LIBRARY_PATH")
+
+
+def need(*programs):
+    """CI installs everything, so there a missing program is a failure."""
+    for program in programs:
+        if not shutil.which(program):
+            raise (RuntimeError if os.environ.get("CI") else SkipTest)(f"needs {program}")
+
+
+def wait_for(condition, timeout=20):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            code = getattr(condition, "__code__", None)
+            where = f"{code.co_filename}:{code.co_firstlineno}" if code else condition
+            raise AssertionError(f"still false after {timeout} s: {where}")
+        time.sleep(0.005)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def title(pid):
+    try:
+        return " ".join(psutil.Process(pid).cmdline()).strip()
+    except psutil.Error:
+        return ""
+
+
+def children(pid):
+    try:
+        return [c.pid for c in psutil.Process(pid).children() if processes.running(c.pid)]
+    except psutil.Error:
+        return []
+
+
+def gone(*pids):
+    return not any(map(processes.running, pids))
+
+
+def descendants():
+    """All that this process has started. It adopts orphans, so daemons are among them."""
+    return [p for p in psutil.Process().children(recursive=True) if processes.running(p.pid)]
+
+
+def end_descendants():
+    while living := descendants():
+        # Stopped first, so that none reacts to the death of another.
+        for signum in (signal.SIGSTOP, signal.SIGKILL):
+            for process in living:
+                processes.send(process.pid, signum)
+        wait_for(lambda: gone(*(process.pid for process in living)))
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+class RedisServer:
+    def __init__(self, directory, *options, password=None):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.directory = Path(tempfile.mkdtemp(dir=directory))
+        self.options = [str(option) for option in options]
+        self.client = redis.Redis(
+            "127.0.0.1", self.port, password=password, protocol=2, retry=Retry(NoBackoff(), 1)
+        )
+
+    def start(self):
+        argv = [REDIS_SERVER, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self.process = subprocess.Popen(
+            [*argv, *self.options], cwd=self.directory, stdout=subprocess.DEVNULL
+        )
+        wait_for(self.answers)
+        return self
+
+    def answers(self):
+        try:
+            return self.client.ping()
+        except redis.RedisError:
+            return False
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Pool:
+    """A running manager."""
+
+    def __init__(self, pid, log, process=None):
+        self.pid, self.log_path, self.process = pid, log, process
+
+    @property
+    def log(self):
+        return self.log_path.read_text(errors="replace")
+
+    @property
+    def workers(self):
+        listed = title(self.pid).partition("managing ")[2]
+        try:
+            return json.loads(listed)
+        except ValueError:
+            return []
+
+    def titles(self):
+        return sorted(title(pid).partition(": ")[2] for pid in self.workers)
+
+    def wait_idle(self, count):
+        """Return the workers, once there are this many and all are waiting."""
+
+        def idle():
+            workers = self.workers
+            waiting = all(": Waiting for" in title(pid) for pid in workers)
+            return len(workers) == count and waiting and workers
+
+        return wait_for(idle)
+
+    def wait_replaced(self, old):
+        wait_for(lambda: gone(*old) and not set(old) & set(self.workers))
+        return self.wait_idle(len(old))
+
+    def wait_log(self, text, count=1, timeout=20):
+        wait_for(lambda: self.log.count(text) >= count, timeout)
+
+    def signal(self, name):
+        os.kill(self.pid, signal.Signals[f"SIG{name}"])
+
+    def wait_exit(self, timeout=20):
+        wait_for(lambda: gone(self.pid), timeout)
+        return self.process and self.process.wait()
+
+
+class Workbench:
+    """A directory with the test app in it, and the means to run pools there."""
+
+    def set_up(self):
+        processes.adopt_orphans()
+        self.top = Path(tempfile.mkdtemp(prefix="rp")).resolve()
+        self.dir = self.top / "app"
+        self.dir.mkdir()
+        shutil.copy(FIXTURES / "jobs.py", self.dir)
+        self.environ = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        self.environ["LEDGER"] = str(self.top / "ledger")
+        self.pools = []
+
+    def tear_down(self):
+        end_descendants()
+        for link in places.runtime_path("").parent.glob("*/directory"):
+            with contextlib.suppress(OSError):
+                if os.readlink(link).startswith(f"{self.top}/"):
+                    shutil.rmtree(link.parent)
+        shutil.rmtree(self.top)
+
+    def use_redis(self, *options, **kwargs):
+        self.server = RedisServer(self.top, *options, **kwargs).start()
+        self.redis = self.server.client
+        self.client = Client(self.server.url)
+        self.environ["REDIS_URL"] = self.server.url
+        return self.server
+
+    def write(self, name, text, executable=False):
+        path = self.dir / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        path.chmod(0o755 if executable else 0o644)
+        return path
+
+    def configure(self, groups, **settings):
+        settings = {key: value for key, value in {"app": "jobs", **settings}.items() if value}
+        text = f"{textwrap.dedent(groups)}\nsettings: {json.dumps(settings)}\n"
+        return self.write("resque-pool.yml", text)
+
+    def start(self, *args, env=None, cwd=None, prefix=(), program="resque-pool"):
+        log = self.top / f"pool{len(self.pools)}.log"
+        with log.open("ab") as output:
+            process = subprocess.Popen(
+                [*prefix, BIN / program, *args],
+                **self._where(cwd, env),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        self.pools.append(Pool(process.pid, log, process))
+        return self.pools[-1]
+
+    def cli(self, *args, env=None, cwd=None, input="", program="resque-pool"):
+        return subprocess.run(
+            [BIN / program, *map(str, args)],
+            **self._where(cwd, env),
+            input=input,
+            capture_output=True,
+            text=True,
+            timeout=90,
+        )
+
+    def _where(self, cwd, env):
+        cwd = str(cwd or self.dir)
+        return {"cwd": cwd, "env": {**self.environ, "PWD": cwd, **(env or {})}}
+
+    def status(self, **kwargs):
+        return json.loads(self.cli("status", "--json", **kwargs).stdout)
+
+    def get(self, port, path, method="GET"):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=10)) as web:
+            web.request(method, path)
+            response = web.getresponse()
+            return response.status, response.read().decode()
+
+    def events(self, kind=None):
+        """What jobs have written to the ledger."""
+        try:
+            lines = (self.top / "ledger").read_text().split("\n")[:-1]
+        except FileNotFoundError:
+            return []
+        return [event for event in map(json.loads, lines) if kind in (None, event["kind"])]
+
+    def labels(self, kind="done"):
+        return [event["label"] for event in self.events(kind)]
+
+    def hold(self, label="held", queue="q", job="Hold"):
+        """Start a job that runs until it is released, and return its ledger entry."""
+        self.client.enqueue(queue, job, label)
+        return self.wait_started(label)
+
+    def wait_started(self, label, times=1):
+        wait_for(lambda: self.labels("start").count(label) >= times)
+        return [event for event in self.events("start") if event["label"] == label][times - 1]
+
+    def release(self, label="held"):
+        (self.top / f"release-{label}").touch()
+
+    def run_one(self, label="one", queue="q"):
+        self.client.enqueue(queue, "Note", label)
+        return wait_for(lambda: [e for e in self.events("done") if e["label"] == label])[0]
+
+    def failures(self, count=None):
+        if count is not None:
+            wait_for(lambda: self.redis.llen("resque:failed") >= count)
+        return [json.loads(entry) for entry in self.redis.lrange("resque:failed", 0, -1)]
+
+    def counter(self, name="processed"):
+        return int(self.redis.get(f"resque:stat:{name}") or 0)
+
+    def registered(self):
+        return sorted(member.decode() for member in self.redis.smembers("resque:workers"))
+
+    def registered_pids(self):
+        return sorted(int(worker_id.split(":")[1]) for worker_id in self.registered())
+
+
+class PoolCase(Workbench, SynchronousTestCase):
+    redis_options = ()  # None for no server
+    settings = {}
+
+    def setUp(self):
+        self.set_up()
+        self.addCleanup(self.tear_down)
+        self.addCleanup(self.keep_logs)
+        if self.redis_options is not None:
+            self.use_redis(*self.redis_options)
+
+    def keep_logs(self):
+        """In trial's own log, for when a test fails."""
+        for pool in self.pools:
+            Logger().info("{test}:\n{log}", test=self.id(), log=pool.log[-20_000:])
+
+    def run_pool(self, groups="q: 1", *args, workers=1, env=None, **settings):
+        self.configure(groups, **{**self.settings, **settings})
+        pool = self.start(*args, env=env)
+        pool.wait_idle(workers)
+        return pool
+
+    def assertRefused(self, result, *words):
+        self.assertNotEqual(result.returncode, 0, result.stdout)
+        self.assertNotIn("Traceback", result.stderr)
+        for word in words:
+            self.assertIn(word, result.stderr)
+
+    def assertSucceeded(self, result):
+        self.assertEqual(result.returncode, 0, result.stderr + result.stdout)
+        return result.stdout

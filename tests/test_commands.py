@@ -1,0 +1,198 @@
+"""Workers that are commands."""
+
+import os
+import shlex
+import shutil
+import signal
+import sys
+
+from resque_pool.manager import commands
+from tests.support import FIXTURES, PoolCase, gone, wait_for
+
+FOREIGN = f"{shlex.quote(sys.executable)} foreign.py"
+
+
+class CommandCase(PoolCase):
+    command = FOREIGN
+
+    def setUp(self):
+        super().setUp()
+        shutil.copy(FIXTURES / "foreign.py", self.dir)
+        self.write("wrapper", f"#!/bin/bash\n{FOREIGN}\nexit $?", executable=True)
+        self.write("loop", f"#!/bin/sh\nwhile :; do {FOREIGN}; sleep 0.1; done", executable=True)
+
+    def run_commands(self, groups="q: 1", *args, workers=1, env=None, **settings):
+        self.configure(groups, **{"command": self.command, "app": None, **settings})
+        pool = self.start(*args, env=env)
+        self.wait_up(workers)
+        return pool
+
+    def wait_up(self, count):
+        wait_for(lambda: len(self.events("up")) >= count)
+        return [event["pid"] for event in self.events("up")]
+
+    def wait_adopted(self, count=1):
+        wait_for(lambda: self.redis.hlen("resque:workers:heartbeat") == count)
+
+
+class DirectTests(CommandCase):
+    def test_graceful_stop(self):
+        pool = self.run_commands()
+        self.hold()
+        pool.signal("QUIT")
+        wait_for(lambda: self.labels("signal") == ["QUIT"])
+        self.release()
+        self.assertEqual(pool.wait_exit(), 0)
+        self.assertEqual((self.labels(), self.failures()), (["held"], []))
+        self.assertEqual(self.redis.keys("resque:*worker*"), [])
+
+    def test_forwarded_signals(self):
+        pool = self.run_commands("q: 1\nworkers: {clock: {queues: []}}", workers=2)
+        for count, name in enumerate(["USR1", "USR2", "CONT"], 1):
+            pool.signal(name)
+            wait_for(lambda count=count: len(self.labels("signal")) == count)
+        pool.signal("QUIT")
+        pool.wait_exit()
+        self.assertEqual(self.labels("signal"), ["USR1", "USR2", "CONT", "QUIT", "QUIT"])
+
+    def test_chosen_signals(self):
+        pool = self.run_commands(graceful_signal="TERM", immediate_signal="KILL", stop_timeout=1)
+        job = self.hold()
+        pool.signal("QUIT")
+        pool.wait_exit()
+        self.assertEqual((self.labels("signal"), len(self.failures())), (["TERM"], 1))
+        self.assertTrue(gone(job["pid"]))
+
+    def test_term_recovers_the_job_after_the_manager_has_gone(self):
+        pool = self.run_commands()
+        job = self.hold()
+        pool.signal("TERM")
+        self.assertEqual(self.failures(1)[0]["payload"]["args"], ["held"])
+        self.assertTrue(gone(job["pid"], job["worker"]))
+
+    def test_it_leaves_when_the_manager_is_killed(self):
+        pool = self.run_commands()
+        job = self.hold()
+        pool.signal("KILL")
+        wait_for(lambda: self.labels("signal") == ["QUIT"])
+        self.release()
+        wait_for(lambda: gone(job["worker"]) and not self.redis.keys("resque:*worker*"))
+        self.assertEqual((self.labels(), self.failures()), (["held"], []))
+
+    def test_a_killed_workers_job_is_requeued_three_times(self):
+        self.run_commands(on_interrupt="requeue")
+        self.client.enqueue("q", "Hold", "held")
+        previous = []
+        for attempt in range(1, 5):
+            job = self.wait_started("held", attempt)
+            self.assertTrue(gone(*previous))
+            self.assertEqual(self.failures(), [])
+            previous = [job["pid"]]
+            if attempt > 1:  # the first dies before the manager need have seen it
+                self.wait_adopted()
+            os.kill(job["worker"], signal.SIGKILL)
+        self.assertEqual(self.failures(1)[0]["payload"], {"class": "Hold", "args": ["held"]})
+
+    def test_job_timeout(self):
+        self.run_commands(job_timeout="500ms", on_interrupt="requeue")
+        job = self.hold()
+        self.assertEqual(self.failures(1)[0]["exception"], "JobTimeout")
+        self.assertTrue(gone(job["pid"]))
+        self.run_one()
+
+    def test_max_memory(self):
+        pool = self.run_commands(max_memory="100MB")
+        self.client.enqueue("q", "Grow", "over", 120, True)
+        pool.wait_log("is replaced after its job")
+        self.release("over")
+        self.wait_up(2)
+        self.client.enqueue("q", "Grow", "far over", 250, True)
+        self.assertEqual(self.failures(1)[0]["exception"], "MemoryLimit")
+        self.assertEqual(self.labels(), ["over"])
+
+
+class WrappedTests(DirectTests):
+    command = "./wrapper"
+
+
+class OtherTests(CommandCase):
+    def test_variables(self):
+        env = {"COUNT": "5", "BACKGROUND": "1", "PIDFILE": "x", "QUEUES": "z", "INTERVAL": "1"}
+        address = f"127.0.0.1:{self.server.port}"
+        self.run_commands(
+            '"a, b": 1',
+            "-E",
+            "live",
+            "--env",
+            "A=b c",
+            env=env,
+            redis=f"{address}/3",
+            namespace="n",
+        )
+        environ = self.events("up")[0]["environ"]
+        expected = {
+            **dict.fromkeys(["QUEUE", "QUEUES"], "a,b"),
+            **dict.fromkeys(["RACK_ENV", "RAILS_ENV", "RESQUE_ENV"], "live"),
+            **dict.fromkeys(["COUNT", "BACKGROUND", "PIDFILE"]),
+            "REDIS_BACKEND": f"redis://{address}/3",
+            "REDIS_URL": self.server.url,
+            "PREFIX": "n",
+            "INTERVAL": "1",
+            "A": "b c",
+        }
+        self.assertEqual({name: environ.get(name) for name in expected}, expected)
+
+    def test_a_worker_dies_behind_a_wrapper_that_loops(self):
+        pool = self.run_commands(command="./loop")
+        job = self.hold()
+        self.wait_adopted()
+        os.kill(job["worker"], signal.SIGKILL)
+        self.failures(1)
+        self.assertTrue(gone(job["pid"]))
+        self.run_one()
+        pool.signal("QUIT")
+        self.assertEqual(pool.wait_exit(), 0)
+
+    def test_a_wrapper_that_forwards_and_does_not_wait(self):
+        script = f"#!/bin/bash\n{FOREIGN} &\ntrap 'kill -QUIT $!' QUIT\nwait"
+        self.write("hasty", script, executable=True)
+        pool = self.run_commands(command="./hasty", namespace="elsewhere")
+        self.hold()
+        pool.signal("QUIT")
+        wait_for(lambda: self.labels("signal") == ["QUIT"])
+        self.assertEqual(self.status()["state"], "stopping")
+        self.release()
+        pool.wait_exit()
+        self.assertEqual(self.labels(), ["held"])
+
+    def test_one_that_never_registers_is_warned_of(self):
+        pool = self.run_commands(namespace="elsewhere")
+        pool.wait_log("probably using another Redis", timeout=commands.NEVER_REGISTERED + 10)
+
+    def test_pause_stops_it(self):
+        self.run_commands()
+        self.assertSucceeded(self.cli("pause"))
+        wait_for(lambda: gone(*self.wait_up(1)))
+        self.assertSucceeded(self.cli("reload"))
+        self.assertEqual(self.status()["groups"][0]["workers"], [])
+        self.assertSucceeded(self.cli("resume"))
+        self.run_one()
+
+    def test_reload_tries_one_first(self):
+        pool = self.run_commands("q: 3", workers=3)
+        job = self.hold()
+        self.wait_adopted(3)
+        old = self.wait_up(3)
+
+        broken = self.write("broken", "")
+        self.assertRefused(self.cli("reload"), "exited with status 1")
+        self.assertEqual(sum(not gone(pid) for pid in old), 2)
+        self.assertFalse(gone(job["worker"]))
+
+        broken.unlink()
+        self.assertIn("still finishing", self.assertSucceeded(self.cli("reload")))
+        self.assertEqual([pid for pid in old if not gone(pid)], [job["worker"]])
+        self.assertEqual(len(pool.workers), 3)
+        self.release()
+        wait_for(lambda: gone(*old) and len(self.registered()) == 3)
+        self.assertEqual((self.labels(), self.failures()), (["held"], []))

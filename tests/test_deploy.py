@@ -1,0 +1,314 @@
+"""Starting, reloading and replacing pools."""
+
+import fcntl
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+from tests.support import Pool, PoolCase, children, gone, title, wait_for
+
+CLASSIC = 'foo: 1\nbar: 2\n"foo,bar,baz": 1\nproduction:\n  "foo,bar,baz": 4\n'
+
+
+class DeployCase(PoolCase):
+    def daemon(self, *args, **kwargs):
+        self.said = self.cli(*args, **kwargs)
+        pid = int(re.search(r"pid (\d+)", self.assertSucceeded(self.said))[1])
+        return Pool(pid, self.dir / "log/resque-pool.stdout.log")
+
+    def impostor(self, name, cwd):
+        """A process with another pool's title."""
+        code = f"import setproctitle, time; setproctitle.setproctitle({name!r}); time.sleep(600)"
+        process = subprocess.Popen([sys.executable, "-c", code], cwd=cwd)
+        wait_for(lambda: title(process.pid) == name)
+        return process
+
+    def deploy(self, name):
+        """Make a release of the app's directory, and point `current` at it."""
+        release = self.top / "releases" / name
+        shutil.copytree(self.dir, release)
+        (self.top / "next").symlink_to(release)
+        (self.top / "next").replace(self.top / "current")
+        return self.top / "current"
+
+
+class StartTests(DeployCase):
+    def test_twistd(self):
+        self.configure(CLASSIC)
+        (self.dir / "twistd.pid").touch()
+        args = ["resque-pool", "--environment", "production"]
+        self.assertSucceeded(self.cli(*args, program="twistd"))
+        pool = Pool(int((self.dir / "twistd.pid").read_text()), self.dir / "twistd.log")
+        workers = pool.wait_idle(7)
+        self.assertEqual(title(pool.pid), f"resque-pool-manager: managing {workers}")
+        self.client.enqueue("foo", "Talk", "hello")
+        for text in ("out hello", "err hello", "shop: logged hello"):
+            pool.wait_log(text)
+        self.assertRefused(self.cli(*args, program="twistd"), "already running")
+        pool.signal("QUIT")
+        pool.wait_exit()
+        self.assertFalse((self.dir / "twistd.pid").exists())
+
+    def test_twistds_own_flags(self):
+        self.configure("q: 1")
+        args = ["-n", "--rundir", "app", "--logfile", "my.log", "--pidfile=", "resque-pool"]
+        pool = self.start(*args, "-a", "shop", cwd=self.top, program="twistd")
+        self.assertEqual(self.run_one()["release"], "app")
+        self.assertTrue(title(pool.pid).startswith("resque-pool-manager[shop]: managing"))
+        self.assertIn(
+            f"resque-pool-manager[shop][{pool.pid}]: ", (self.top / "my.log").read_text()
+        )
+
+    def test_daemon(self):
+        self.configure(CLASSIC)
+        pool = self.daemon("--daemon", "--environment", "production", "--pidfile", "a/b/pool.pid")
+        self.assertEqual((self.dir / "a/b/pool.pid").read_text(), str(pool.pid))
+        for fact in (f"log: {pool.log_path}", "workers: 7", f"{self.server.url}/0 answers"):
+            self.assertIn(fact, self.said.stdout)
+        self.client.enqueue("foo", "Run", "note('done', os.umask(0))")
+        umask = os.umask(0)
+        os.umask(umask)
+        self.assertEqual(wait_for(self.labels), [umask])
+
+    def test_the_daemon_reports_trouble_and_still_starts(self):
+        self.server.kill()
+        self.configure("a: 1\nworkers: {b: {app: missing}}", app=None)
+        pool = self.daemon("-d")
+        self.assertIn("does not answer (Connection refused)", self.said.stdout)
+        for words in ("`app`", "`command`", "No module named 'missing'"):
+            self.assertIn(words, self.said.stderr)
+        self.assertEqual((self.dir / "tmp/pids/resque-pool.pid").read_text(), str(pool.pid))
+
+    def test_a_bad_file_stops_the_start(self):
+        for program, args in [("resque-pool", ["-d"]), ("twistd", ["resque-pool"])]:
+            self.assertRefused(self.cli(*args, "-c", "no.yml", program=program), "no.yml")
+            self.write("resque-pool.yml", "a: 1\nb: -1")
+            result = self.cli(*args, program=program)
+            self.assertRefused(result, "resque-pool.yml, line 2")
+            self.assertEqual(len(result.stderr.splitlines()), 1)
+        self.assertEqual(list(self.dir.rglob("*.pid")), [])
+
+    def test_php_spellings(self):
+        pool = self.run_pool("q: 1", "--appName", "shop", "--term-graceful-wait", "1", "--nosync")
+        self.hold()
+        pool.signal("TERM")
+        pool.wait_log("stopping after the running jobs")
+
+    def test_pidfiles(self):
+        self.configure("q: 1")
+        bystander = subprocess.Popen(["sleep", "600"])
+        for content in ("", "junk\0", "-1", "0", "9" * 30, "4194000", str(bystander.pid)):
+            pidfile = self.write("pool.pid", content)
+            pool = self.daemon("-d", "-p", "pool.pid")
+            self.assertEqual(pidfile.read_text(), str(pool.pid))
+            pidfile.write_text("a successor's")
+            pool.signal("QUIT")
+            pool.wait_exit()
+            self.assertEqual(pidfile.read_text(), "a successor's")
+        self.assertIsNone(bystander.poll())
+        for name in ("resque-pool-master[x]: managing [1, 2]", "resque-pool-manager[x]: managing"):
+            self.write("pool.pid", str(self.impostor(name, self.top).pid))
+            self.assertRefused(self.cli("-d", "-p", "pool.pid"), "already running")
+
+    def test_the_lock_lasts_as_long_as_a_worker(self):
+        pool = self.run_pool("q: 1", "--lock", "pool.lock")
+        self.hold()
+        pool.signal("INT")
+        pool.wait_exit()
+        with open(self.dir / "pool.lock") as lock:
+            self.assertRaises(BlockingIOError, fcntl.flock, lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self.release()
+            fcntl.flock(lock, fcntl.LOCK_EX)
+
+    def test_systemd_is_told(self):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+            systemd.bind(str(self.top / "notify"))
+            systemd.settimeout(20)
+            pool = self.run_pool(env={"NOTIFY_SOCKET": str(self.top / "notify")})
+            self.assertRegex(systemd.recv(999).decode(), r"^READY=1\n")
+            pool.signal("HUP")
+            self.assertRegex(systemd.recv(999).decode(), r"^RELOADING=1\nMONOTONIC_USEC=\d+")
+            self.assertRegex(systemd.recv(999).decode(), r"^READY=1\n")
+            pool.signal("QUIT")
+            self.assertRegex(systemd.recv(999).decode(), r"^STOPPING=1\n")
+
+
+class ReloadTests(DeployCase):
+    def test_through_a_repointed_symlink(self):
+        self.configure("q: 2", **self.settings)
+        current = self.deploy("one")
+        pool = self.start(cwd=current)
+        self.assertEqual(self.run_one("a")["release"], "one")
+        self.configure("q: 2\nr: 1", **self.settings)
+        self.deploy("two")
+        shutil.rmtree(self.top / "releases/one")
+        self.assertSucceeded(self.cli("reload", cwd=current))
+        self.assertEqual(self.run_one("b")["release"], "two")
+        self.assertEqual(self.status(cwd=self.top / "releases/two")["pid"], pool.pid)
+        pool.wait_idle(3)
+        wait_for(lambda: len(children(pool.pid)) == 3 + bool(self.settings))
+
+    def test_a_broken_release_leaves_the_old_one_running(self):
+        self.configure("q: 2", start_timeout=2, **self.settings)
+        current = self.deploy("good")
+        pool = self.start(cwd=current)
+        old = pool.wait_idle(2)
+        for name, code, words in [
+            ("raises", "import no_such_module", "No module named 'no_such_module'"),
+            ("crashes", "import os; os.abort()", "SIGABRT"),
+            ("hangs", "import time; time.sleep(600)", "start_timeout"),
+            ("forgets", "", "registers no job"),
+        ]:
+            self.write("jobs.py", code)
+            self.deploy(name)
+            result = self.cli("reload", cwd=current)
+            self.assertEqual(result.returncode, 1)
+            self.assertIn(words, result.stderr)
+            self.assertEqual(pool.wait_idle(2), old)
+        wait_for(lambda: len(children(pool.pid)) == 2 + bool(self.settings))
+        for pid in old:
+            os.kill(pid, signal.SIGKILL)
+        self.assertEqual(self.run_one()["release"], "good")
+
+    def test_a_serial_queue_stays_serial(self):
+        pool = self.run_pool()
+        self.client.enqueue_many("q", "Work", [[n, 0.02] for n in range(100)])
+        while len(self.labels()) < 100:
+            pool.signal("HUP")
+            self.assertSucceeded(self.cli("reload"))
+        steps = [(event["kind"], event["label"]) for event in self.events()]
+        self.assertEqual(steps, [(kind, n) for n in range(100) for kind in ("start", "done")])
+        self.assertGreater(len({event["worker"] for event in self.events()}), 1)
+
+    def test_a_long_job_and_little_memory(self):
+        pool = self.run_pool("q: 3\nr: 1", workers=4, reload_surge=1)
+        old, job = pool.workers, self.hold()
+        pool.signal("HUP")
+        most = 0
+
+        def others_are_replaced():
+            nonlocal most
+            most = max(most, sum(not gone(pid) for pid in pool.workers))
+            return set(old) & set(pool.workers) == {job["worker"]}
+
+        wait_for(others_are_replaced)
+        self.assertEqual(most, 5)
+        self.release()
+        pool.wait_replaced(old)
+        self.assertEqual(self.failures(), [])
+
+
+class PreloadedReloadTests(ReloadTests):
+    settings = {"preload": True}
+
+
+class BadReloadTests(DeployCase):
+    def test_a_bad_file_changes_nothing(self):
+        pool = self.run_pool()
+        old = pool.workers
+        self.write("resque-pool.yml", "q: 1.5")
+        pool.signal("HUP")
+        pool.wait_log("resque-pool.yml, line 1")
+        self.configure("q: 1", redis="127.0.0.1:1")
+        self.assertRefused(self.cli("reload"), "Connection refused")
+        self.assertEqual([self.run_one()["worker"]], old)
+
+    def test_a_slow_renderer_does_not_stall_the_manager(self):
+        script = '[ -e slow ] && touch began && sleep 600; cat "$1"'
+        pool = self.run_pool("q: 1", "--render", f"sh -c '{script}' sh")
+        self.write("slow", "")
+        pool.signal("HUP")
+        wait_for((self.dir / "began").exists)
+        self.assertEqual(self.status()["state"], "reloading")
+        pool.signal("QUIT")
+        self.assertEqual(pool.wait_exit(timeout=5), 0)
+
+
+class HotSwapTests(DeployCase):
+    def test_only_this_apps_pools_are_replaced(self):
+        self.configure("q: 1")
+        current = self.deploy("one")
+        old = self.daemon("-d", "-H", cwd=current)
+        job = self.hold()
+        ruby = self.impostor("resque-pool-master[one]: managing []", current)
+        (self.top / "other/current").mkdir(parents=True)
+        others = [
+            self.impostor("resque-pool-master[current]: managing []", self.top / "other/current"),
+            self.impostor("resque-pool-master[sister]: managing []", current),
+        ]
+        self.deploy("two")
+        new = self.daemon("-d", "--hot-swap", cwd=current)
+        self.assertTrue(gone(old.pid, ruby.pid))
+        self.assertEqual([process.poll() for process in others], [None, None])
+        self.assertEqual(self.status(cwd=current)["pid"], new.pid)
+        self.assertEqual(self.run_one()["release"], "two")
+        self.release()
+        wait_for(lambda: gone(job["worker"]))
+        self.assertEqual((self.labels(), self.failures()), (["one", "held"], []))
+
+    def test_an_unhealthy_pool_replaces_nothing(self):
+        old = self.run_pool()
+        result = self.cli("-d", "--kill-others", "--app", "missing")
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("No module named 'missing'", result.stderr)
+        self.assertRefused(self.cli("-d", "-H", "--redis", "127.0.0.1:1"), "Connection refused")
+        self.assertEqual(self.status()["pid"], old.pid)
+
+
+class EmbeddedTests(DeployCase):
+    redis_options = None
+
+    def servers(self, pool):
+        return [pid for pid in children(pool.pid) if "-server" in title(pid)]
+
+    def test_it_outlasts_the_last_worker_and_keeps_its_data(self):
+        pool = self.run_pool(redis="embedded")
+        [server] = self.servers(pool)
+        for label in ("cut", "kept"):
+            self.assertSucceeded(self.cli("enqueue", "q", "Hold", label))
+        self.wait_started("cut")
+        pool.signal("TERM")
+        pool.wait_exit()
+        self.assertTrue(gone(server))
+
+        pool = self.start()
+        self.wait_started("kept")
+        self.assertIn("Resque::DirtyExit", self.cli("failed", "list").stdout)
+        pool.signal("INT")
+        wait_for(lambda: self.status()["state"] == "stopping")
+        self.release("kept")
+        pool.wait_exit()
+        self.assertEqual(self.labels(), ["kept"])
+
+    def test_a_survivor_is_reused_and_a_dead_one_replaced(self):
+        first = self.run_pool(redis="embedded")
+        [server] = self.servers(first)
+        first.signal("KILL")
+        first.wait_exit()
+        second = self.run_pool(redis="embedded")
+        code = "import jobs; jobs.just_note.enqueue('a')"
+        self.assertSucceeded(self.cli("-c", code, program="python"))
+        wait_for(self.labels)
+        self.assertEqual(self.servers(second), [])
+        os.kill(server, signal.SIGKILL)
+        [server] = wait_for(lambda: self.servers(second))
+        wait_for(lambda: self.cli("status").returncode == 0)
+        self.assertSucceeded(self.cli("stop"))
+        self.assertTrue(gone(server))
+
+    def test_its_data_outlives_a_release_and_a_hot_swap(self):
+        self.configure("q: 1", redis="embedded")
+        current = self.deploy("one")
+        self.daemon("-d", "-H", cwd=current)
+        self.assertSucceeded(self.cli("enqueue", "later", "Note", "x", cwd=current))
+        self.configure("later: 1", redis="embedded")
+        self.deploy("two")
+        shutil.rmtree(self.top / "releases/one")
+        self.daemon("-d", "-H", cwd=current)
+        self.assertEqual(wait_for(self.events)[0]["release"], "two")
+        self.assertSucceeded(self.cli("enqueue", "later", "Note", "y", cwd=current.resolve()))
+        wait_for(lambda: self.labels() == ["x", "y"])

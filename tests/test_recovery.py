@@ -1,0 +1,209 @@
+"""No job vanishes when a process or a host dies."""
+
+import json
+import os
+import signal
+import subprocess
+
+import psutil
+from twisted.trial.unittest import SkipTest
+
+from tests.support import PoolCase, children, descendants, gone, title, wait_for
+
+CONTAINER = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+
+
+def need_namespaces():
+    if subprocess.run([*CONTAINER, "true"], capture_output=True).returncode:
+        raise SkipTest("needs the right to make pid namespaces")
+
+
+class ForkingTests(PoolCase):
+    def busy_pool(self, **settings):
+        pool = self.run_pool(**settings)
+        self.run_one("warm")
+        return pool, self.hold(job="HoldWithHelpers")
+
+    def assertFailedOnce(self, job, words):
+        [entry] = self.failures(1)
+        self.assertIn(words, entry["error"])
+        self.assertEqual(entry["payload"], {"class": "HoldWithHelpers", "args": ["held"]})
+        self.assertTrue(gone(job["pid"], *job["helpers"]))
+
+    def test_the_job_child_dies(self):
+        pool, job = self.busy_pool()
+        os.kill(job["pid"], signal.SIGKILL)
+        self.assertFailedOnce(job, "SIGKILL")
+        self.assertEqual(pool.wait_idle(1), [job["worker"]])
+
+    def test_the_worker_dies(self):
+        pool, job = self.busy_pool()
+        os.kill(job["worker"], signal.SIGKILL)
+        self.assertFailedOnce(job, "SIGKILL")
+        self.assertEqual(pool.wait_replaced([job["worker"]]), self.registered_pids())
+        self.assertIn(f"worker {job['worker']} was killed by SIGKILL", pool.log)
+
+    def test_the_manager_dies_and_then_the_worker(self):
+        pool, job = self.busy_pool()
+        pool.signal("KILL")
+        os.kill(job["worker"], signal.SIGKILL)
+        self.assertFailedOnce(job, "died")
+        wait_for(lambda: not self.registered())
+
+    def test_all_die_at_once(self):
+        _, job = self.busy_pool()
+        spared = {self.server.process.pid, *job["helpers"]}
+        doomed = [process.pid for process in descendants() if process.pid not in spared]
+        for signum in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in reversed(doomed):
+                os.kill(pid, signum)
+        wait_for(lambda: gone(*doomed))
+        self.assertEqual(self.failures(), [])
+        pool = self.run_pool()
+        self.assertFailedOnce(job, "died")
+        self.assertEqual(pool.workers, self.registered_pids())
+
+    def test_requeued_three_times_at_most(self):
+        self.busy_pool(on_interrupt="requeue")
+        self.client.enqueue("q", "Note", "behind")
+        previous = []
+        for attempt, victim in enumerate(["worker", "pid", "worker", "pid"], 1):
+            job = self.wait_started("held", attempt)
+            self.assertTrue(gone(*previous))
+            self.assertEqual((self.labels(), self.failures()), (["warm"], []))
+            previous = [job["pid"], *job["helpers"]]
+            os.kill(job[victim], signal.SIGKILL)
+        self.assertFailedOnce(job, "SIGKILL")
+        wait_for(lambda: "behind" in self.labels())
+        self.assertEqual(self.redis.keys("resque:pool:requeued*"), [])
+
+
+class ReusingTests(ForkingTests):
+    settings = {"jobs_per_fork": "unlimited", "preload": True}
+
+    def test_an_idle_child_dies(self):
+        self.run_pool()
+        child = self.run_one("a")["pid"]
+        wait_for(lambda: title(child).endswith("Idle"))
+        os.kill(child, signal.SIGKILL)
+        self.run_one("b")
+        wait_for(lambda: self.counter() == 2)
+        self.assertEqual((self.labels(), self.failures()), (["a", "b"], []))
+
+    def test_the_preloader_dies(self):
+        pool = self.run_pool("q: 2\nr: 1", workers=3)
+        workers = pool.workers
+
+        def preloaders():
+            return [pid for pid in children(pool.pid) if "preloader: jobs" in title(pid)]
+
+        [preloader] = preloaders()
+        self.assertEqual({psutil.Process(pid).ppid() for pid in workers}, {pool.pid})
+        os.kill(preloader, signal.SIGKILL)
+        wait_for(lambda: preloaders() not in ([], [preloader]))
+        self.assertEqual(pool.workers, workers)
+        os.kill(workers[0], signal.SIGKILL)
+        wait_for(lambda: workers[0] not in pool.workers)
+        self.assertEqual(pool.wait_idle(3)[:2], workers[1:])
+
+
+class IdenticalJobTests(PoolCase):
+    def test_each_has_requeues_of_its_own(self):
+        pool = self.run_pool("q: 5", workers=5, on_interrupt="requeue")
+        self.client.enqueue_many("q", "Hold", [["same"]] * 5)
+        self.wait_started("same", 5)
+        for pid in pool.workers:
+            os.kill(pid, signal.SIGKILL)
+        self.wait_started("same", 10)
+        self.assertEqual(self.failures(), [])
+
+
+class HostTests(PoolCase):
+    def plant(self, name, heartbeat, **owner):
+        """A busy worker on another host."""
+        worker_id = f"{name}:7:q"
+        payload = f'{{"class":"Note","args":["{name}"]}}'
+        record = f'{{"queue":"q","run_at":"2020-01-01T00:00:00Z","payload":{payload}}}'
+        self.redis.sadd("resque:workers", worker_id)
+        self.redis.set(f"resque:worker:{worker_id}", record)
+        self.redis.hset("resque:workers:heartbeat", worker_id, heartbeat)
+        if owner:
+            fields = {"tag": "1048576", "pid": 7, "machine": "far", "lifeline": "", "line": "x"}
+            self.redis.hset("resque:pool:workers", worker_id, json.dumps({**fields, **owner}))
+        return worker_id
+
+    def test_pruning(self):
+        old = "2020-01-01T00:00:00Z"
+        self.plant("fails", old, requeue=False)
+        self.plant("requeues", old, requeue=True)
+        kept = [
+            self.plant("foreign", old),
+            self.plant("fresh", "2999-01-01T00:00:00Z", requeue=True),
+        ]
+        recovers = self.plant("recovers", old, requeue=True)
+        pools = [self.run_pool(), self.run_pool()]
+        # As after an outage: it is stale when first seen, and then it beats again.
+        self.redis.hset("resque:workers:heartbeat", recovers, "2999-01-01T00:00:00Z")
+        wait_for(lambda: self.labels() and self.failures(), timeout=40)
+
+        [entry] = self.failures()
+        self.assertEqual(entry["exception"], "Resque::PruneDeadWorkerDirtyExit")
+        self.assertEqual((entry["payload"]["args"], self.labels()), (["fails"], ["requeues"]))
+        self.assertEqual(len(self.registered()), len(pools) + 3)
+        self.assertLessEqual({*kept, recovers}, set(self.registered()))
+
+    def start_container(self):
+        self.configure("q: 1")
+        container = self.start(prefix=CONTAINER)
+        return container, wait_for(lambda: children(container.pid))[0]
+
+    def test_a_twin_container_is_left_alone_and_a_restarted_one_recovers(self):
+        """All three have the same hostname, and give their workers the same pid."""
+        need_namespaces()
+        _, first = self.start_container()
+        self.hold("first")
+        self.start_container()
+        self.hold("twin")
+        self.assertEqual((len(self.registered()), self.failures()), (2, []))
+
+        os.kill(first, signal.SIGKILL)
+        wait_for(lambda: gone(first))
+        self.start_container()
+        self.run_one()
+        self.assertEqual([entry["payload"]["args"] for entry in self.failures()], [["first"]])
+        self.assertEqual(len(self.registered()), 2)
+
+    def test_as_pid_1(self):
+        need_namespaces()
+        container, manager = self.start_container()
+        self.client.enqueue("q", "Run", "os.system('sleep 0.05 &')")
+        self.hold()
+        wait_for(lambda: len(psutil.Process(manager).children()) == 1)  # zombies would count
+        os.kill(manager, signal.SIGTERM)
+        self.assertEqual(container.wait_exit(), 0)
+        self.assertEqual((len(self.failures()), self.registered()), (1, []))
+
+
+class RespawnTests(PoolCase):
+    def test_a_worker_that_keeps_dying_waits_longer_each_time(self):
+        self.write("broken.py", "import jobs; jobs.released('fix') or 1 / 0")
+        self.configure("q: 1", app="broken")
+        pool = self.start()
+        pool.wait_log("starting another in 2 s")
+        self.assertEqual(pool.log.count("ZeroDivisionError: division by zero"), 3)
+        self.assertIn("starting another in 1 s", pool.log)
+        self.assertEqual(self.cli("status").returncode, 1)
+        self.release("fix")
+        self.run_one()
+        self.assertSucceeded(self.cli("status"))
+
+    def test_a_command_that_cannot_be_spawned(self):
+        script = self.write("work", "#!/bin/sh\nexec sleep 600", executable=True)
+        self.configure("q: 1", command="./work")
+        pool = self.start()
+        [worker] = wait_for(lambda: [pid for pid in pool.workers if "600" in title(pid)])
+        script.rename(self.dir / "away")
+        os.kill(worker, signal.SIGKILL)
+        pool.wait_log("could not be started")
+        (self.dir / "away").rename(script)
+        wait_for(lambda: pool.workers not in ([], [worker]))

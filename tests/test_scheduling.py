@@ -1,0 +1,192 @@
+"""Delayed jobs, retries and periodic jobs."""
+
+import itertools
+import json
+import math
+import time
+from datetime import datetime, timezone
+
+from resque_pool import PayloadError
+from resque_pool.config import endpoint
+from resque_pool.config.schedule import Periodic
+from resque_pool.store import delayed
+from resque_pool.store.store import Store
+from tests.support import PoolCase, wait_for
+
+RUBY_LOCK = "resque:resque:resque_scheduler_master_lock"
+
+
+class SchedulingCase(PoolCase):
+    def postpone(self, second, *items):
+        """As resque-scheduler's client does."""
+        self.redis.rpush(f"resque:delayed:{second}", *items)
+        self.redis.zadd("resque:delayed_queue_schedule", {second: second})
+
+    def promote(self):
+        store = Store(endpoint.Place(endpoint.parse(self.server.url), "resque"))
+        while delayed.promote(store, "host:1:scheduler")[1]:
+            pass
+
+
+class DelayedTests(SchedulingCase):
+    def test_resque_schedulers_keys(self):
+        self.client.enqueue_at(datetime.fromtimestamp(4e9 + 0.5, timezone.utc), "q", "A", [])
+        item, second = b'{"class":"A","args":[[]],"queue":"q"}', b"4000000001"
+        self.assertEqual(self.redis.lrange(b"resque:delayed:" + second, 0, -1), [item])
+        self.assertEqual(self.redis.smembers(b"resque:timestamps:" + item), {b"delayed:" + second})
+        self.assertEqual(self.redis.zscore("resque:delayed_queue_schedule", second), int(second))
+        self.assertRaises(PayloadError, self.client.enqueue_at, datetime.now(), "q", "A")
+        self.assertRefused(self.cli("enqueue", "--in", "soon", "q", "A"), "--in")
+
+    def test_never_early(self):
+        self.run_pool()
+        before = time.time()
+        self.client.enqueue_in("1s", "q", "Note", "a")
+        self.assertSucceeded(self.cli("enqueue", "q", "Note", "b", "--in", "1s"))
+        wait_for(lambda: self.labels() == ["a", "b"])
+        self.assertGreaterEqual(self.events()[0]["time"], before + 1)
+        self.assertEqual(self.redis.keys("resque:delayed*") + self.redis.keys("resque:time*"), [])
+
+    def test_arguments_are_untouched_and_nothing_is_dropped(self):
+        args = b'"args":[18446744073709551617,[],{},1.10,{"a":1,"queue":"z"}]'
+        as_they_are = [
+            b'{"class":"A","queue":"q",%b}' % args,
+            b'{"class": "A", %b, "queue": "q"}' % args,
+            b'{"queue":"q","class":"A","args":["\\ud800"]}',
+        ]
+        self.redis.set("resque:queue:text", "x")
+        lost = [b"junk", b'{"class":"A"}', b'{"class":"A","queue":"text"}']
+        self.postpone(5, b'{"class":"A",%b,"queue":"q"}' % args, *lost, *as_they_are)
+        self.promote()
+        queued = self.redis.lrange("resque:queue:q", 0, -1)
+        self.assertEqual(queued, [b'{"class":"A",%b}' % args, *as_they_are])
+        self.assertEqual(len(self.failures()), len(lost))
+
+    def test_exactly_once_with_many_pools_and_a_busy_client(self):
+        for _ in range(3):
+            self.run_pool("idle: 1")
+        second = math.ceil(time.time())
+        added = 0
+        while time.time() < second + 1.1:
+            items = [f'{{"class":"A","args":[{added + n}],"queue":"q"}}' for n in range(5)]
+            self.postpone(second, *items)
+            added += len(items)
+        wait_for(lambda: not self.redis.exists("resque:delayed_queue_schedule"))
+        moved = [json.loads(p)["args"][0] for p in self.redis.lrange("resque:queue:q", 0, -1)]
+        self.assertEqual(moved, list(range(added)))
+
+    def test_it_stands_down_for_rubys_scheduler(self):
+        self.postpone(5, '{"class":"A","args":[],"queue":"q"}')
+        self.redis.set(RUBY_LOCK, "host:1")
+        self.promote()
+        self.assertEqual(self.redis.llen("resque:queue:q"), 0)
+        self.redis.delete(RUBY_LOCK)
+        self.promote()
+        self.assertEqual(self.redis.llen("resque:queue:q"), 1)
+
+
+class RetryTests(SchedulingCase):
+    def test_retries(self):
+        self.run_pool()
+        calls = [["mends", 2], ["never", 9], ["other", "fatal"]]
+        self.client.enqueue_many("q", "Flaky", calls)
+        wait_for(lambda: self.counter() == 3)
+        starts = self.labels("start")
+        self.assertEqual(starts[:3], ["mends", "never", "other"])  # a waiting retry holds nobody
+        self.assertEqual([starts.count(call[0]) for call in calls], [3, 3, 1])
+        self.assertEqual([entry["error"] for entry in self.failures()], ["'other'", "attempt 3"])
+        self.assertEqual(self.failures()[1]["payload"], {"class": "Flaky", "args": ["never", 9]})
+        self.assertEqual(self.redis.keys("resque:pool:tries*"), [])
+
+    def test_identical_jobs_have_their_own_retries(self):
+        self.run_pool("q: 2", workers=2, jobs_per_fork="unlimited")
+        self.client.enqueue_many("q", "Flaky", [["same", 999]] * 10)
+        self.failures(10)
+        self.assertEqual(len(self.labels("start")), 30)
+
+    def test_backoff_through_rubys_scheduler(self):
+        """It writes each payload afresh, with only the class and the arguments."""
+        self.write(
+            "slow.py",
+            "from resque_pool import job\n@job(retries=3, retry_delay='100s')\ndef bad(x): 1 / 0",
+        )
+        self.run_pool(app="slow", scheduler="false")
+        self.client.enqueue("q", "bad", "é")
+        for least in (100, 200, 400):
+            [second] = wait_for(lambda: self.redis.zrange("resque:delayed_queue_schedule", 0, -1))
+            self.assertTrue(least - 10 <= int(second) - time.time() <= least * 1.25 + 1)
+            item = json.loads(self.redis.lpop(b"resque:delayed:" + second))
+            self.redis.delete("resque:delayed_queue_schedule")
+            [tally] = self.redis.keys("resque:pool:tries:*")
+            self.redis.zincrby(tally, -1000, *self.redis.zrange(tally, 0, -1))  # time passes
+            self.redis.rpush(f"resque:queue:{item.pop('queue')}", json.dumps(item))
+        self.assertEqual(self.failures(1)[0]["exception"], "ZeroDivisionError")
+
+    def test_unknown_job_grace(self):
+        self.run_pool(
+            "q: 1\nworkers: {r: {unknown_job_grace: 1m}}", workers=2, unknown_job_grace=1
+        )
+        before = time.time()
+        self.client.enqueue("q", "Never"), self.client.enqueue("r", "Next", "soon")
+        self.assertEqual(self.failures(1)[0]["exception"], "UnknownJob")
+        self.assertGreaterEqual(time.time(), before + 1)
+        with open(self.dir / "jobs.py", "a") as app:
+            app.write("job(name='Next')(just_note.function)")
+        self.assertSucceeded(self.cli("reload"))
+        self.assertEqual(wait_for(self.labels), ["soon"])
+        self.assertEqual(len(self.failures()), 1)
+
+
+class PeriodicTests(SchedulingCase):
+    def test_each_tick_once_across_pools_and_reloads(self):
+        self.write(
+            "resque-pool.yml",
+            """
+            idle: 1
+            settings:
+              app: jobs
+              schedule:
+                often: {cron: "* * * * * *", class: Php, queue: q, args: {id: 7, zip: "7", a: no}}
+            """,
+        )
+        pools = [self.start(), self.start()]
+
+        def state():
+            watched = self.redis.pipeline().llen("resque:queue:q")
+            count, tick = watched.hget("resque:pool:ticks", "often").execute()
+            return count and (count, int(tick))
+
+        first = wait_for(state)
+        for pool in pools:
+            pool.wait_idle(1)
+            pool.signal("HUP")
+        wait_for(lambda: state()[0] >= first[0] + 3)
+        last = state()
+        self.assertEqual(last[0] - first[0], last[1] - first[1])
+        payload = b'{"class":"Php","args":[{"id":7,"zip":"7","a":"no"}]}'
+        self.assertEqual(set(self.redis.lrange("resque:queue:q", 0, -1)), {payload})
+
+    def test_only_recent_ticks_are_caught_up(self):
+        self.redis.hset("resque:pool:ticks", "often", 1000)
+        entry = {"cron": "*/20 * * * * *", "class": "A", "queue": "q"}
+        self.run_pool("idle: 1", schedule={"often": entry})
+        wait_for(lambda: int(self.redis.hget("resque:pool:ticks", "often")) > time.time() - 20)
+        self.assertIn(self.redis.llen("resque:queue:q"), (3, 4))
+
+    def test_daylight_saving(self):
+        nightly = Periodic("n", "30 2 * * *", "Europe/Berlin", "A", "q", [])
+        for start, expected in {
+            "2027-03-27T12:00+01:00": ["03-28 03:00+0200", "03-29 02:30+0200"],
+            "2027-10-30T12:00+02:00": ["10-31 02:30+0200", "11-01 02:30+0100"],
+            "2027-10-31T02:10+01:00": ["11-01 02:30+0100", "11-02 02:30+0100"],
+        }.items():
+            ticks = itertools.islice(nightly.ticks(datetime.fromisoformat(start).timestamp()), 2)
+            self.assertEqual([f"{tick:%m-%d %H:%M%z}" for tick in ticks], expected)
+
+    def test_check(self):
+        text = "q: 1\nsettings:\n  schedule:\n    a:\n      class: A\n      queue: q\n      cron: "
+        self.write("resque-pool.yml", text + "0 9 * * MON Asia/Tokyo")
+        self.assertEqual(self.assertSucceeded(self.cli("check")).count("T09:00:00+09:00"), 3)
+        for bad in ("61 * * * *", "0 0 31 2 *", "daily", "0 9 * * * Mars/Olympus"):
+            self.write("resque-pool.yml", text + bad)
+            self.assertRefused(self.cli("check"), "line 7")

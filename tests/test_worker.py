@@ -1,0 +1,351 @@
+"""The built-in worker, in each way that it can fork."""
+
+import base64
+import json
+import os
+import re
+import signal
+import socket
+import time
+from datetime import datetime
+
+from tests.support import PoolCase, children, gone, title, wait_for
+
+
+class ForkingTests(PoolCase):
+    def test_priority(self):
+        """Each fetch starts again from the first queue."""
+        self.client.enqueue_many("low", "Note", [["low1"], ["low2"]])
+        self.redis.lpush("resque:queue:low", '{"class":"Chain","args":["urgent"]}')
+        self.client.enqueue("q", "Note", "first")
+        self.run_pool('"q,low": 1')
+        wait_for(lambda: len(self.labels()) == 4)
+        self.assertEqual(self.labels(), ["first", "urgent", "low1", "low2"])
+
+    def test_globs(self):
+        for queue in ("b", "mail_2", "mail_1", "mail_no", ".hidden", "a"):
+            self.client.enqueue(queue, "Note", queue)
+        self.run_pool('"mail_*,*,!*_no": 1')
+        wait_for(lambda: len(self.labels()) == 4)
+        self.run_one("new", queue="brand new")
+        self.assertEqual(self.labels(), ["mail_1", "mail_2", "a", "b", "new"])
+        self.assertTrue(self.registered()[0].endswith(":mail_*,*"))
+
+    def test_many_queues_keep_their_order(self):
+        names = [f"q{n:03}" for n in range(100)]
+        self.redis.sadd("resque:queues", *names)
+        for name in reversed(names[::9]):
+            self.client.enqueue(name, "Note", name)
+        self.run_pool('"*": 1')
+        wait_for(lambda: len(self.labels()) == 12)
+        self.assertEqual(self.labels(), names[::9])
+
+    def test_keys_and_titles_through_a_job(self):
+        pool = self.run_pool('"q,r": 1')
+        [worker] = pool.workers
+        name = f"{socket.gethostname()}:{worker}"
+        self.assertEqual(title(worker), "resque-1.0: Waiting for q,r")
+        self.assertEqual(self.registered(), [f"{name}:q,r"])
+
+        job = self.hold()
+        wait_for(lambda: re.fullmatch(rf"resque-1.0: Forked {job['pid']} at \d+", title(worker)))
+        self.assertRegex(title(job["pid"]), r"^resque-1.0: Processing q since \d+$")
+        record = json.loads(self.redis.get(f"resque:worker:{name}:q,r"))
+        times = [
+            record.pop("run_at"),
+            self.redis.get(f"resque:worker:{name}:q,r:started").decode(),
+            self.redis.hget("resque:workers:heartbeat", f"{name}:q,r").decode(),
+        ]
+        for text in times:
+            moment = datetime.strptime(text, "%Y-%m-%dT%H:%M:%S%z")
+            self.assertApproximates(moment.timestamp(), time.time(), 30)
+        payload = {"class": "Hold", "args": ["held"]}
+        self.assertEqual(record, {"queue": "q", "worker": name, "payload": payload})
+
+        self.release()
+        wait_for(lambda: self.counter() == self.counter(f"processed:{name}:q,r") == 1)
+        pool.wait_idle(1)
+        pool.signal("QUIT")
+        self.assertEqual(pool.wait_exit(), 0)
+        self.assertEqual(sorted(self.redis.keys()), [b"resque:queues", b"resque:stat:processed"])
+
+    def test_a_failure_is_listed_with_its_traceback(self):
+        self.run_pool()
+        self.client.enqueue("q", "Work", "oh no", 0, True)
+        [entry] = self.failures(1)
+        self.assertEqual(
+            list(entry),
+            ["failed_at", "payload", "exception", "error", "backtrace", "worker", "queue"],
+        )
+        self.assertEqual(entry["payload"], {"class": "Work", "args": ["oh no", 0, True]})
+        self.assertEqual((entry["exception"], entry["error"]), ("ValueError", "oh no"))
+        self.assertIn("jobs.py", entry["backtrace"][1])
+        self.assertEqual([entry["worker"]], self.registered())
+        self.assertEqual((self.counter(), self.counter("failed")), (1, 1))
+
+    def test_bad_payloads_fail_whole(self):
+        unreadable = [b"not json", b"", b"[1]", b'{"class":"Note","args":[NaN]}', b"[" * 100_000]
+        unreadable.append(b'{"class":"Nope","args":["\\ud800"]}')
+        readable = [b'{"class":"os.system","args":[18446744073709551617,[],{}]}', b'{"args":[]}']
+        readable.append(b'{"class":"Note","args":{"a":1}}')
+        self.redis.rpush("resque:queue:q", b"\xff{", *unreadable, *readable)
+        self.run_pool()
+        self.run_one()
+        binary, *entries = self.failures()
+        self.assertEqual(base64.b64decode(binary["payload_base64"]), b"\xff{")
+        self.assertEqual([e["payload"].encode() for e in entries[:-3]], unreadable)
+        for payload, raw in zip(readable, self.redis.lrange("resque:failed", -3, -1), strict=True):
+            self.assertIn(b'"payload":' + payload + b",", raw)
+        self.assertEqual(entries[-3]["exception"], "UnknownJob")
+
+    def test_misbehaving_jobs(self):
+        cases = {
+            "sys.exit(0)": ("SystemExit", "sys.exit(0)"),
+            "os._exit(0)": ("Resque::DirtyExit", "exited with status 0"),
+            "ctypes.string_at(0)": ("Resque::DirtyExit", "SIGSEGV"),
+            "os.closerange(0, 4096)": ("DescriptorsClosed", "closed"),
+            "os.closerange(0, 4096); 1 / 0": ("ZeroDivisionError", "division"),
+            "raise OSError(os.fsdecode(b'\\xff'))": ("OSError", "\\udcff"),
+            "raise OSError('\\U0001f600' * 5_000_000)": ("OSError", "more characters"),
+            "raise type('E', (Exception,), {'__str__': None})": ("E", "__str__"),
+            "raise KeyboardInterrupt('why')": ("KeyboardInterrupt", "why"),
+        }
+        pool = self.run_pool()
+        workers = pool.workers
+        for number, (code, (exception, words)) in enumerate(cases.items()):
+            self.run_one(f"before {number}")
+            self.client.enqueue("q", "Run", code)
+            entry = self.failures(number + 1)[number]
+            self.assertEqual((entry["exception"], entry["payload"]["args"]), (exception, [code]))
+            self.assertIn(words, entry["error"])
+            self.assertLess(len(json.dumps(entry, ensure_ascii=False).encode()), 100_000)
+        self.run_one()
+        wait_for(lambda: self.counter() == 2 * len(cases) + 1)
+        self.assertEqual((pool.workers, len(self.failures())), (workers, len(cases)))
+
+    def test_a_job_may_use_processes_of_its_own(self):
+        """Its forks take no jobs, and signals reach them as they would anywhere else."""
+        code = (
+            "import multiprocessing as m\n"
+            "p = m.get_context('fork').Process(target=time.sleep, args=(600,))\n"
+            "p.start(); wait = time.monotonic() + 10\n"
+            "while p.is_alive() and time.monotonic() < wait: p.terminate(); p.join(0.05)\n"
+            "assert p.exitcode == -15\n"
+            "assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])\n"
+            "assert sys.stdin.read() == ''\n"
+            "pid = os.fork()\n"
+            "if pid: os.waitpid(pid, 0)"
+        )
+        self.run_pool("q: 1", "--term-graceful-wait")
+        self.client.enqueue("q", "Run", code)
+        self.run_one()
+        wait_for(lambda: self.counter() == 2)
+        self.assertEqual(self.failures(), [])
+
+    def test_async(self):
+        self.run_pool()
+        self.client.enqueue("q", "Async", "a")
+        wait_for(lambda: self.labels() == ["a"])
+
+    def test_timeout_ends_the_whole_tree(self):
+        self.run_pool(job_timeout="1s", on_interrupt="requeue")
+        self.run_one("warm")
+        job = self.hold(job="HoldWithHelpers")
+        [entry] = self.failures(1)
+        self.assertEqual(entry["exception"], "JobTimeout")
+        self.assertTrue(gone(job["pid"], *job["helpers"]))
+        self.run_one()
+
+    def test_a_jobs_own_timeout_reaches_into_c(self):
+        self.run_pool()
+        self.run_one("warm")
+        self.hold(job="StuckInC")
+        self.assertIn("timeout of 0.3 s", self.failures(1)[0]["error"])
+
+    def test_over_max_memory_the_worker_is_replaced_after_its_job(self):
+        pool = self.run_pool(max_memory="100MB")
+        [old] = pool.workers
+        self.client.enqueue("q", "Grow", "big", 110)
+        self.assertNotEqual(self.run_one()["worker"], old)
+        self.assertEqual((self.labels(), self.failures()), (["big", "one"], []))
+        self.assertIn("max_memory", pool.log)
+
+    def test_far_over_max_memory_the_job_is_ended(self):
+        self.run_pool(max_memory="100MB", on_interrupt="requeue")
+        self.client.enqueue("q", "Grow", "big", 250, True)
+        self.assertEqual(self.failures(1)[0]["exception"], "MemoryLimit")
+        self.run_one()
+
+    def test_pause_all_workers(self):
+        pool = self.run_pool()
+        self.run_one("warm")
+        self.redis.set("resque:pause-all-workers", " True ")
+        wait_for(lambda: pool.titles() == ["Paused"])
+        self.client.enqueue("q", "Note", "later")
+        self.assertEqual(self.status()["groups"][0]["depths"], {"q": 1})
+        self.redis.delete("resque:pause-all-workers")
+        wait_for(lambda: "later" in self.labels(), timeout=5)
+
+    def test_php_status(self):
+        self.run_pool()
+        for name, final in (("Hold", 4), ("HoldThenFail", 3)):
+            key = f"resque:job:shop_{name}:status"
+            self.redis.set(key, '{"status":1,"updated":5,"started":5,"result":null}')
+            payload = {"class": name, "args": [name], "id": name, "prefix": "shop"}
+            self.redis.rpush("resque:queue:q", json.dumps(payload))
+            self.wait_started(name)
+            self.assertEqual(json.loads(self.redis.get(key))["status"], 2)
+            self.release(name)
+            wait_for(lambda key=key: self.redis.ttl(key) > 80_000)
+            status = json.loads(self.redis.get(key))
+            self.assertEqual((status["status"], status["started"]), (final, 5))
+        self.redis.rpush("resque:queue:q", '{"class":"Note","args":["x"],"id":"untracked"}')
+        wait_for(lambda: self.counter() == 3)
+        self.assertFalse(self.redis.exists("resque:job:untracked:status"))
+
+    def test_every_idle_worker_is_reachable(self):
+        """Only two watch the queue, yet a burst reaches all, even past a frozen one."""
+        pool = self.run_pool("q: 6", workers=6)
+        os.kill(pool.workers[0], signal.SIGSTOP)
+        self.client.enqueue_many("q", "Hold", [[n] for n in range(5)])
+        wait_for(lambda: len(self.labels("start")) == 5, timeout=5)
+
+    def test_hooks(self):
+        self.write(
+            "hooked.py",
+            """
+            from jobs import note
+            from resque_pool import after_fork, around_job, on_worker_start
+
+            on_worker_start(lambda: note("hook", "start"))
+            after_fork(lambda: note("hook", "fork"))
+
+            @around_job
+            def wrap(job):
+                note("hook", f"before {job.name} {job.queue} {job.args[0]}")
+                try:
+                    yield
+                except ValueError:
+                    note("hook", "error")
+                    raise
+            """,
+        )
+        pool = self.run_pool(app="hooked")
+        self.client.enqueue("q", "Work", "a", 0, True)
+        job = self.run_one("b")
+        again = [] if self.settings.get("jobs_per_fork") else ["fork"]
+        expected = ["start", "fork", "before Work q a", "error", *again, "before Note q b"]
+        self.assertEqual(self.labels("hook"), expected)
+        hooks = self.events("hook")
+        self.assertEqual([hooks[0]["pid"], hooks[-1]["pid"]], [*pool.workers, job["pid"]])
+        self.assertEqual(len(self.failures()), 1)
+
+
+class ReusingTests(ForkingTests):
+    settings = {"jobs_per_fork": "unlimited"}
+
+
+class PreloadedTests(ForkingTests):
+    settings = {"preload": True}
+
+
+class OtherTests(PoolCase):
+    def test_jobs_per_fork(self):
+        for quota, expected in ((1, [1] * 7), (3, [3, 3, 1]), ("unlimited", [7])):
+            pool = self.run_pool(jobs_per_fork=quota)
+            self.client.enqueue_many("q", "Note", [[quota]] * 7)
+            wait_for(lambda quota=quota: self.labels().count(quota) == 7)
+            pids = [event["pid"] for event in self.events() if event["label"] == quota]
+            self.assertEqual([pids.count(pid) for pid in dict.fromkeys(pids)], expected)
+            [worker] = pool.wait_idle(1)
+            idle = [] if quota == 1 else ["resque-1.0: Idle"]
+            self.assertEqual([title(pid) for pid in children(worker)], idle)
+            pool.signal("QUIT")
+            pool.wait_exit()
+
+    def test_no_twisted_in_a_worker(self):
+        self.run_pool()
+        code = (
+            "note('done', [m for m in ('twisted', 'redis', 'yaml', 'psutil') if m in sys.modules])"
+        )
+        self.client.enqueue("q", "Run", code)
+        self.assertEqual(wait_for(self.labels), [[]])
+
+    def test_a_worker_with_no_job_takes_nothing(self):
+        self.write("empty.py", "")
+        for app in (None, "empty"):
+            self.client.enqueue("q", "PhpJob")
+            pool = self.run_pool(app=app)
+            pool.wait_log("`app`")
+            self.assertIn("`command`", pool.log)
+            pool.signal("QUIT")
+            pool.wait_exit()
+        self.assertEqual((self.redis.llen("resque:queue:q"), self.failures()), (2, []))
+
+    def test_an_apps_own_modules_do_not_shadow_ours(self):
+        self.write("json.py", "raise SystemExit('the wrong json')")
+        self.run_pool()
+        self.assertEqual(self.run_one()["label"], "one")
+
+    def test_heartbeats_go_on_during_a_job_and_when_idle(self):
+        self.run_pool(
+            "q: 1\nworkers: {r: {jobs_per_fork: 9}, s: {jobs_per_fork: 9}, t: 1}", workers=4
+        )
+        self.hold("a", "q"), self.hold("b", "r"), self.run_one("c", "s")
+        first = self.redis.hgetall("resque:workers:heartbeat")
+        self.redis.config_resetstat()
+        wait_for(
+            lambda: not first.items() & self.redis.hgetall("resque:workers:heartbeat").items()
+        )
+        self.assertEqual(len(first), 4)
+        pops = self.redis.info("commandstats").get("cmdstat_lpop", {}).get("calls", 0)
+        self.assertLessEqual(pops, 1)  # the end of job c at most: nobody has polled
+
+    def test_a_server_that_refuses_tracking(self):
+        self.redis.execute_command("ACL", "SETUSER", "default", "-client", "-hello", "-info")
+        self.run_pool('"a,*": 3', workers=3)
+        for queue in ("a", "new", "a"):
+            self.client.enqueue(queue, "Note", queue)
+            wait_for(lambda: not self.redis.exists("resque:queue:a", "resque:queue:new"), 3)
+        wait_for(lambda: self.counter() == 3)
+
+    def test_namespace(self):
+        self.run_pool(namespace="shop:jobs")
+        self.assertSucceeded(self.cli("enqueue", "q", "Chain", "x"))
+        wait_for(lambda: self.redis.get("shop:jobs:stat:processed") == b"2")
+        self.assertEqual(self.redis.keys("resque*"), [])
+
+    def test_django(self):
+        self.write(
+            "site_settings.py",
+            """
+            INSTALLED_APPS = ["billing"]
+            DATABASES = {"default": {
+                "ENGINE": "django.db.backends.sqlite3", "NAME": "db", "CONN_MAX_AGE": 0}}
+            """,
+        )
+        self.write(
+            "billing/jobs.py",
+            """
+            from django.db import connection
+            from jobs import note
+            from resque_pool import job, on_worker_start
+
+            connection.cursor().execute("select 1")
+            on_worker_start(lambda: connection.cursor().execute("select 1"))
+
+            @job
+            def query(label):
+                inherited = connection.connection is not None
+                note("done", [inherited, connection.cursor().execute("select 7").fetchone()[0]])
+            """,
+        )
+        self.write("billing/__init__.py", "")
+        groups = "workers: {a: 1, b: {preload: true}, c: {preload: true, jobs_per_fork: 9}}"
+        env = {"DJANGO_SETTINGS_MODULE": "site_settings"}
+        pool = self.run_pool(groups, workers=3, env=env, app=None)
+        for queue in "aabbcc":
+            self.client.enqueue(queue, "query", queue)
+        wait_for(lambda: self.counter() == 6)
+        self.assertEqual(self.labels(), [[False, 7]] * 6)
+        self.assertNotIn("WARNING", pool.log)
