@@ -1,0 +1,1 @@
+"""`make bench`: this pool and its peers, in turn, on one private Redis."""

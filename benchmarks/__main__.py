@@ -1,0 +1,128 @@
+"""Run the benchmarks, and print each figure's median, spread and ratio to ours."""
+
+import argparse
+import collections
+import statistics
+from functools import partial
+
+from benchmarks import chart, wide
+from benchmarks import measures as m
+from benchmarks import systems as s
+from benchmarks.stage import Stage
+
+KB100 = "x" * 100_000
+HEAVY = {"env": {"HEAVY": "1"}}
+
+
+def case(measure, systems, **how):
+    """Each system comes with its own arguments, and ours comes first."""
+    return [(system, partial(measure, **how), args) for system, *args in systems]
+
+
+GOALS = {
+    "tiny jobs, a fork for each": case(m.throughput, [(s.Pool, 3000), (s.Rq, 600)]),
+    "tiny jobs, no fork for each": case(
+        m.throughput,
+        [
+            (s.ReusingPool, 120_000),
+            (s.Sidekiq, 60_000),
+            (s.NodeResque, 30_000),
+            (s.Huey, 30_000),
+            (s.Dramatiq, 20_000),
+            (s.Celery, 8000),
+        ],
+    ),
+    "idle pickup, with a fork": case(m.pickup, [(s.Pool, 200), (s.Rq, 200)]),
+    "idle pickup, with no fork": case(
+        m.pickup, [(s.ReusingPool, 300), (s.Huey, 300), (s.Celery, 200)]
+    ),
+    "enqueue, one at a time": case(
+        m.enqueue_singly,
+        [(s.Pool, 20_000), (s.Huey, 10_000), (s.Dramatiq, 5000), (s.Celery, 2000), (s.Rq, 2000)],
+    ),
+    "enqueue in bulk": case(m.enqueue_in_bulk, [(s.Pool, 300_000)]),
+    "50 workers": case(m.start_up, [(s.PreloadedPool, 50), (s.Huey, 50)]),
+    "500 commands started": case(
+        m.commands_started, [(s.PoolOfCommands, 500), (s.Circus, 500), (s.Supervisor, 500)]
+    ),
+    "kill -9 to a ready replacement": case(m.replacement, [(s.PreloadedPool,), (s.Celery,)]),
+    "50 idle workers": case(m.idle, [(s.PreloadedPool, 50)]),
+}
+
+WIDE = {
+    "100 KB payloads": case(
+        m.throughput,
+        [(s.ReusingPool, 5000, KB100), (s.Sidekiq, 5000, KB100), (s.Huey, 5000, KB100)],
+    ),
+    "100 KB payloads, a fork for each": case(
+        m.throughput, [(s.Pool, 2000, KB100), (s.Rq, 400, KB100)]
+    ),
+    "1 ms jobs": case(m.throughput, [(s.ReusingPool, 4000, "", 0.001), (s.Huey, 4000, "", 0.001)]),
+    "50 ms jobs, a fork for each": case(
+        m.throughput, [(s.Pool, 100, "", 0.05), (s.Rq, 100, "", 0.05)]
+    ),
+    "heavy imports, a fork for each": case(m.throughput, [(s.Pool, 2000), (s.Rq, 400)], **HEAVY),
+    "heavy imports, 50 workers": case(m.start_up, [(s.PreloadedPool, 50), (s.Huey, 50)], **HEAVY),
+    "500 workers": case(m.start_up, [(s.PreloadedPool, 500), (s.Huey, 500)]),
+    "20 idle workers, a trickle": case(m.pickup, [(s.PreloadedPool, 200)], workers=20),
+    "200 idle workers, a trickle": case(m.pickup, [(s.PreloadedPool, 200)], workers=200),
+    "* over 100 queues": case(wide.many_queues, [(s.ReusingPool, 30_000, 100)]),
+    "* over 1,000 queues": case(wide.many_queues, [(s.ReusingPool, 10_000, 1000)]),
+    "a backlog of a million": case(wide.long_run, [(s.ReusingPool, 1_000_000)]),
+    "1 ms to Redis": case(wide.distant, [(s.ReusingPool, 4000), (s.Huey, 4000)]),
+    "TLS": case(wide.over_tls, [(s.ReusingPool, 60_000), (s.Pool, 2000)]),
+    "100,000 jobs due at once": case(wide.due_at_once, [(s.Pool, 100_000)]),
+    "50,000 failed jobs": case(wide.failed_list, [(s.Pool, 50_000)]),
+    "commands": case(wide.command_times, [(s.Pool,)]),
+}
+
+
+def measure(stage, entrants, rounds):
+    """Systems take turns within each round, so that a slow minute harms them all alike."""
+    figures = collections.defaultdict(lambda: collections.defaultdict(list))
+    for _ in range(rounds):
+        for system, run, args in entrants:
+            stage.clear()
+            for unit, value in run(system(stage), *args).items():
+                figures[unit][system.name].append(value)
+    return figures
+
+
+def number(value):
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def report(title, figures):
+    for unit, by_system in figures.items():
+        print(f"\n{title} ({unit})")
+        ours = statistics.median(next(iter(by_system.values())))
+        for name, values in by_system.items():
+            median = statistics.median(values)
+            line = (
+                f"  {name:<24}{number(median):>9}   {number(min(values))} to {number(max(values))}"
+            )
+            if not name.startswith("resque-pool"):
+                lead = ours / median if unit == "jobs/s" else median / ours
+                line = f"{line:<60}ours is {lead:.2f}x as good"
+            print(line, flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
+    parser.add_argument("only", nargs="*", help="words from the titles to run")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--wide", action="store_true", help="the wider set, not the goals")
+    parser.add_argument("--chart", default="benchmarks/.env/chart.svg", metavar="FILE")
+    args = parser.parse_args()
+    results = {}
+    with Stage() as stage:
+        for title, entrants in (WIDE if args.wide else GOALS).items():
+            if not args.only or any(word in title for word in args.only):
+                results[title] = measure(stage, entrants, args.rounds)
+                report(title, results[title])
+    if drawn := {title: each["jobs/s"] for title, each in results.items() if "tiny" in title}:
+        chart.draw(drawn, args.chart)
+        print(f"\nThe chart is in {args.chart}")
+
+
+main()

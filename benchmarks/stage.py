@@ -1,0 +1,62 @@
+"""Where a measurement takes place: a directory, a Redis, and two files that workers append to."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from resque_pool import processes
+from tests.support import Workbench, descendants, wait_for
+
+HERE = Path(__file__).parent
+
+
+class Stage(Workbench):
+    def __enter__(self):
+        self.set_up()
+        shutil.copytree(HERE / "apps", self.dir, dirs_exist_ok=True)
+        self.use_redis()
+        self.done, self.ready = self.top / "done", self.top / "ready"
+        self.environ.update(
+            DONE=str(self.done),
+            READY=str(self.ready),
+            NODE_PATH=str(HERE / ".env/node_modules"),
+            C_FORCE_ROOT="1",
+        )
+        self.clear()
+        # The peers' clients run in this process.
+        os.environ.update(self.environ)
+        sys.path.insert(0, str(self.dir))
+        return self
+
+    def __exit__(self, *_):
+        self.tear_down()
+
+    def clear(self):
+        while living := self.processes():
+            for process in living:
+                processes.send(process.pid, 9)
+            wait_for(lambda: not any(processes.running(process.pid) for process in living))
+        self.redis.flushall()
+        for path in (self.done, self.ready):
+            path.write_bytes(b"")
+
+    def processes(self):
+        return [process for process in descendants() if process.pid != self.server.process.pid]
+
+    def spawn(self, *argv, env=None):
+        with open(self.top / "log", "ab") as log:
+            return subprocess.Popen(
+                list(map(str, argv)), **self._where(None, env), stdout=log, stderr=log
+            )
+
+    def when(self, condition, every=0.001, timeout=300):
+        """The moment at which it became true."""
+        deadline = time.monotonic() + timeout
+        while not condition():
+            if time.monotonic() > deadline:
+                raise TimeoutError((self.top / "log").read_text()[-2000:])
+            time.sleep(every)
+        return time.monotonic()

@@ -1,0 +1,175 @@
+"""How each system is started and fed, with the best settings found for it."""
+
+import importlib
+import json
+import os
+import time
+
+from resque_pool import Client
+from tests.support import BIN
+
+
+class System:
+    def __init__(self, stage):
+        self.stage = stage
+
+    def module(self):
+        return importlib.import_module(self.app)
+
+    def fill(self, count, *args):
+        enqueue = self.sender("tiny")
+        for _ in range(count):
+            enqueue(*args)
+
+    def ready(self):
+        """How many workers have become ready."""
+        return self.stage.ready.stat().st_size
+
+
+class Pool(System):
+    name, settings = "resque-pool, forking", {}
+
+    def start(self, workers, queues="q", env=None, **settings):
+        self.stage.configure(f'"{queues}": {workers}', app="pool_app", **self.settings | settings)
+        return self.stage.spawn(BIN / "resque-pool", env=env)
+
+    def sender(self, job):
+        client = Client(self.stage.server.url)
+        return lambda *args: client.enqueue("q", job, *args)
+
+    def fill(self, count, *args):
+        self.stage.client.enqueue_many("q", "tiny", [args] * count)
+
+    def ready(self):
+        return self.stage.redis.scard("resque:workers")
+
+
+class ReusingPool(Pool):
+    name, settings = "resque-pool, reusing", {"jobs_per_fork": "unlimited"}
+
+
+class PreloadedPool(Pool):
+    name, settings = "resque-pool, preloaded", {"preload": True}
+
+
+class Rq(System):
+    name, app = "rq, forking", "rq_app"
+
+    def start(self, workers, env=None):
+        for _ in range(workers):
+            self.stage.spawn(BIN / "python", "rq_app.py", env=env)
+
+    def sender(self, job):
+        queue = self.module().queue
+        return lambda *args: queue.enqueue(f"work.{job}", *args, result_ttl=0)
+
+
+class Huey(System):
+    name, app = "Huey", "huey_app"
+
+    def start(self, workers, env=None):
+        argv = ["-m", "huey.bin.huey_consumer", "huey_app.huey", "-q", "-n", "-k", "process"]
+        return self.stage.spawn(BIN / "python", *argv, "-w", workers, "-c", 1, env=env)
+
+    def sender(self, job):
+        return getattr(self.module(), job)
+
+
+class Dramatiq(System):
+    name, app = "Dramatiq", "dramatiq_app"
+
+    def start(self, workers):
+        argv = [BIN / "dramatiq", "dramatiq_app", "-p", workers, "-t", 1]
+        return self.stage.spawn(*argv, env={"dramatiq_queue_prefetch": "1000"})
+
+    def sender(self, job):
+        return getattr(self.module(), job).send
+
+
+class Celery(System):
+    name, app = "Celery", "celery_app"
+
+    def start(self, workers):
+        quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "-l", "error"]
+        return self.stage.spawn(BIN / "celery", "-A", self.app, "worker", "-c", workers, *quiet)
+
+    def sender(self, job):
+        return getattr(self.module(), job).delay
+
+
+class NodeResque(Pool):
+    name = "node-resque"
+
+    def start(self, workers):
+        for _ in range(workers):
+            self.stage.spawn("node", "node_app.js")
+
+
+class Sidekiq(System):
+    name = "Sidekiq"
+
+    def start(self, workers):
+        for _ in range(workers):
+            self.stage.spawn("sidekiq", "-r", "./sidekiq_app.rb", "-c", 5, "-e", "production")
+
+    def fill(self, count, *args):
+        job = {"class": "Tiny", "args": args, "queue": "default", "retry": True}
+        job["created_at"] = job["enqueued_at"] = time.time()
+        for start in range(0, count, 500):
+            batch = range(start, min(start + 500, count))
+            jobs = (json.dumps({**job, "jid": os.urandom(12).hex()}) for _ in batch)
+            self.stage.redis.lpush("queue:default", *jobs)
+
+
+class PoolOfCommands(System):
+    name = "resque-pool"
+
+    def start(self, count, command):
+        self.stage.configure(f"q: {count}", app=None, command=command)
+        self.stage.spawn(BIN / "resque-pool")
+
+
+class Circus(System):
+    name = "circus"
+
+    def start(self, count, command):
+        top = self.stage.top
+        self.stage.write(
+            "circus.ini",
+            f"""
+            [circus]
+            endpoint = ipc://{top}/control
+            pubsub_endpoint = ipc://{top}/events
+            multicast_endpoint =
+            loglevel = error
+            [watcher:q]
+            cmd = {command}
+            numprocesses = {count}
+            warmup_delay = 0
+            copy_env = true
+            """,
+        )
+        self.stage.spawn(BIN / "circusd", "circus.ini")
+
+
+class Supervisor(System):
+    name = "supervisor"
+
+    def start(self, count, command):
+        self.stage.write(
+            "supervisord.conf",
+            f"""
+            [supervisord]
+            nodaemon = true
+            loglevel = error
+            minfds = {count * 5 + 100}
+            [program:q]
+            command = {command}
+            process_name = q%(process_num)d
+            numprocs = {count}
+            startsecs = 0
+            stdout_logfile = NONE
+            redirect_stderr = true
+            """,
+        )
+        self.stage.spawn(BIN / "supervisord", "-c", "supervisord.conf")
