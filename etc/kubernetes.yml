@@ -1,0 +1,44 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: resque-pool
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app: resque-pool}
+  template:
+    metadata:
+      labels: {app: resque-pool}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9394"
+    spec:
+      # 15 s more than the stop timeout, to record the jobs that it cuts off.
+      terminationGracePeriodSeconds: 90
+      containers:
+        - name: pool
+          image: example.com/app:1.0  # built from etc/Dockerfile
+          env:
+            - name: RESQUE_POOL_REDIS
+              valueFrom:
+                secretKeyRef: {name: resque-pool, key: redis-url}
+            - {name: RESQUE_POOL_STOP_TIMEOUT, value: 75s}
+            # During a rollout, old pods meet jobs that only the new ones know.
+            - {name: RESQUE_POOL_UNKNOWN_JOB_GRACE, value: 10m}
+            - {name: RESQUE_POOL_HTTP, value: "0.0.0.0:9394"}
+            - {name: RESQUE_POOL_LOG_FORMAT, value: json}
+          ports:
+            - {name: http, containerPort: 9394}
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            failureThreshold: 6
+          resources:
+            requests: {cpu: 500m, memory: 256Mi}
+            limits: {memory: 1Gi}
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
