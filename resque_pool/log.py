@@ -24,13 +24,16 @@ def write(fd: int, data: bytes | memoryview) -> None:
             data = data[os.write(fd, data) :]
 
 
-def redirect(files: Mapping[int, str]) -> None:
-    """Point descriptors at their log files, which may have been rotated."""
+def redirect(files: Mapping[int, str]) -> bool:
+    """Point descriptors at their log files. Return whether any was somewhere else."""
+    moved = False
     for fd, path in files.items():
         os.makedirs(os.path.dirname(path), exist_ok=True)
         opened = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        moved |= not os.path.sameopenfile(opened, fd)
         os.dup2(opened, fd)
         os.close(opened)
+    return moved
 
 
 class Log:

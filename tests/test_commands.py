@@ -178,6 +178,16 @@ class OtherTests(CommandCase):
         self.assertSucceeded(self.cli("resume"))
         self.run_one()
 
+    def test_hup_when_all_are_busy_and_one_job_is_long(self):
+        pool = self.run_commands("q: 2", workers=2)
+        short, _ = self.hold("short"), self.hold("long")
+        self.wait_adopted(2)
+        pool.signal("HUP")
+        wait_for(lambda: self.labels("signal"))
+        self.release("short")
+        self.wait_up(3)
+        self.assertTrue(gone(short["worker"]))
+
     def test_reload_tries_one_first(self):
         pool = self.run_commands("q: 3", workers=3)
         job = self.hold()

@@ -174,6 +174,23 @@ class ReloadTests(DeployCase):
             os.kill(pid, signal.SIGKILL)
         self.assertEqual(self.run_one()["release"], "good")
 
+    def test_reloads_during_one_long_job(self):
+        self.configure("q: 1", **self.settings)
+        current = self.deploy("one")
+        self.start(cwd=current)
+        self.hold()
+        self.deploy("two")
+        self.assertSucceeded(self.cli("reload", cwd=current))
+        self.write("jobs.py", "1 / 0")
+        often = {"cron": "* * * * * *", "class": "OnlyInThree", "queue": "q"}
+        self.configure("q: 1", schedule={"often": often}, **self.settings)
+        self.deploy("three")
+        self.assertEqual(self.cli("reload", cwd=current).returncode, 1)
+        self.release()
+        self.client.enqueue_in("2s", "q", "Note", "later")
+        wait_for(lambda: "later" in self.labels())
+        self.assertEqual((self.events()[-1]["release"], self.failures()), ("two", []))
+
     def test_a_serial_queue_stays_serial(self):
         pool = self.run_pool()
         self.client.enqueue_many("q", "Work", [[n, 0.02] for n in range(100)])

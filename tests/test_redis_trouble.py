@@ -74,6 +74,22 @@ class ForkingTests(PoolCase):
         self.run_one()
         self.assertEqual(len(self.failures()), 1)
 
+    def test_an_idle_pool_stops_on_a_read_only_redis(self):
+        pool = self.run_pool()
+        self.redis.replicaof(
+            "127.0.0.1", RedisServer(self.top, "--repl-diskless-sync-delay", 0).start().port
+        )
+        pool.wait_log("WARNING [q] Redis at")
+        pool.signal("QUIT")
+        self.assertEqual(pool.wait_exit(), 0)
+
+    def test_a_reload_away_from_a_dead_redis(self):
+        self.run_pool()
+        self.server.kill()
+        self.configure("q: 1", redis=self.use_redis().url, **self.settings)
+        self.assertSucceeded(self.cli("reload"))
+        self.run_one()
+
     def test_a_full_redis_is_still_drained(self):
         self.client.enqueue_many("q", "Work", [[n, 0, n == 0] for n in range(5)])
         self.redis.config_set("maxmemory", 1)

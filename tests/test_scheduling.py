@@ -104,6 +104,18 @@ class RetryTests(SchedulingCase):
         self.failures(10)
         self.assertEqual(len(self.labels("start")), 30)
 
+    def test_a_killed_retry_leaves_no_count_behind(self):
+        code = "if jobs.released('x'): jobs.os._exit(1)\n    jobs.note('start', 'x'); 1 / 0"
+        self.write(
+            "app.py", f"import jobs\n@jobs.job(retries=9, retry_delay=0)\ndef bad():\n    {code}"
+        )
+        self.run_pool(app="app")
+        self.client.enqueue("q", "bad")
+        self.wait_started("x")
+        self.release("x")
+        self.failures(1)
+        self.assertEqual(self.redis.keys("resque:pool:tries*"), [])
+
     def test_backoff_through_rubys_scheduler(self):
         """It writes each payload afresh, with only the class and the arguments."""
         self.write(

@@ -3,12 +3,14 @@
 import base64
 import json
 import os
+import random
 import re
 import signal
 import socket
 import time
 from datetime import datetime
 
+from resque_pool.store.shift import HEARTBEAT_INTERVAL
 from tests.support import PoolCase, children, gone, title, wait_for
 
 
@@ -210,6 +212,27 @@ class ForkingTests(PoolCase):
         self.client.enqueue_many("q", "Hold", [[n] for n in range(5)])
         wait_for(lambda: len(self.labels("start")) == 5, timeout=5)
 
+    def test_no_wake_up_is_missed(self):
+        """Each job arrives just as the worker is going back to sleep."""
+        self.run_pool()
+        spins = random.Random(1)
+        for number in range(1, 501):
+            self.client.enqueue("q", "Note", number)
+            deadline = time.monotonic() + HEARTBEAT_INTERVAL / 2
+            while self.counter() < number:
+                self.assertLess(time.monotonic(), deadline)
+            sum(range(spins.randrange(5000)))
+
+    def test_a_key_of_the_wrong_type_starves_no_queue(self):
+        self.redis.set("resque:queue:a", "text")
+        pool = self.run_pool('"a,q": 1')
+        pool.wait_log("(resque:queue:a)")
+        self.client.enqueue("q", "Work", "once", 0, True)
+        self.run_one()
+        pool.signal("QUIT")
+        pool.wait_exit()
+        self.assertEqual((self.counter(), len(self.failures())), (2, 1))
+
     def test_hooks(self):
         self.write(
             "hooked.py",
@@ -308,6 +331,14 @@ class OtherTests(PoolCase):
             self.client.enqueue(queue, "Note", queue)
             wait_for(lambda: not self.redis.exists("resque:queue:a", "resque:queue:new"), 3)
         wait_for(lambda: self.counter() == 3)
+        swap = self.redis.pipeline().srem("resque:queues", "new").sadd("resque:queues", "other")
+        swap.rpush("resque:queue:other", '{"class":"Note","args":[1]}').execute()
+        wait_for(lambda: self.counter() == 4)
+
+    def test_an_app_that_starts_over_max_memory_is_backed_off(self):
+        self.write("fat.py", "import jobs; jobs.grow('import', 60)")
+        self.configure("q: 1", app="fat", max_memory="20MB")
+        self.start().wait_log("starting another in 1 s")
 
     def test_namespace(self):
         self.run_pool(namespace="shop:jobs")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ProcessProtocol
-from twisted.internet.task import deferLater
+from twisted.internet.task import LoopingCall, deferLater
 from twisted.logger import Logger
 from twisted.python.failure import Failure as TwistedFailure
 
@@ -18,9 +18,9 @@ from resque_pool.config.poolfile import NO_JOBS
 from resque_pool.errors import RedisError
 from resque_pool.manager.channels import ChannelReader
 from resque_pool.manager.roster import Force, Worker
-from resque_pool.manager.wards import Ward
+from resque_pool.manager.wards import WENT, Ward
 from resque_pool.processes import Census
-from resque_pool.store.outcome import DIRTY_EXIT, Failure
+from resque_pool.store.outcome import DIRTY_EXIT, JOB_TIMEOUT, Failure
 from resque_pool.worker.brief import Message
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Child(ProcessProtocol):
         if self.alive and not self.ward.cause:
             self.ward.cause = cause
             self.complaint = f"was killed: {cause.error}"
-            self.worker.worked = self.worker.ready
+            self.worker.worked |= cause.exception == JOB_TIMEOUT
             self.ward.kill(Census())
 
     def set_paused(self, paused: bool, census: Census) -> None:
@@ -117,6 +117,7 @@ class Child(ProcessProtocol):
             self.say("info", "stopped" if clean or not worker.seated else how)
         else:
             self.say("warn", how + (f"; starting another in {delay:g} s" if delay else ""))
+        pool.unburied.add(self)
         pool.changed()
         try:
             # What jobs left running on purpose is spared only by an orderly exit.
@@ -126,24 +127,35 @@ class Child(ProcessProtocol):
                 await self._recover(how)
         except Exception:
             self._log.failure("could not clear up after worker {pid}", pid=ward.pid)
+        pool.unburied.remove(self)
         pool.forget(self)
 
     async def _recover(self, how: str) -> None:
-        ward, keeper = self.ward, self.pool.keeper(self.ward.place)
-        error = f"its worker {ward.pid} {how}"
-        cause = ward.cause or Failure(DIRTY_EXIT, error, interrupted=True)
-        if ward.ids:
-            # Its successor waits. A new PHP worker would delete the record, and the job with it.
-            places = await keeper.insist(keeper.lookout.bury, ward, cause)
-        else:
-            places = []
-            if not keeper.trouble and not ward.built_in:
+        pool, ward, keeper = self.pool, self.ward, self.pool.keeper(self.ward.place)
+        cause = ward.cause or Failure(DIRTY_EXIT, f"its worker {ward.pid} {how}", interrupted=True)
+        group = pool.roster.group_of(self.worker)
+
+        def give_up_the_seat_if_redis_is_away() -> None:
+            # Not a command's: a new PHP worker would delete the record, and the job with it.
+            exposed = ward.ids and not ward.built_in
+            moved = group.release.config.settings.place != ward.place
+            if (keeper.trouble or keeper.stuck) and (moved or not exposed):
+                pool.forget(self)
+
+        impatience = LoopingCall(give_up_the_seat_if_redis_is_away)
+        impatience.clock = pool.reactor
+        impatience.start(0.1)
+        places: list[str] = []
+        try:
+            if ward.ids:
+                places = await keeper.insist(keeper.lookout.bury, ward, cause)
+            elif not ward.built_in and not keeper.stuck:
                 with contextlib.suppress(RedisError):
                     places = await keeper.ask(keeper.lookout.bury, ward, cause)
+        finally:
+            impatience.stop()
         for went in places:
-            self.say(
-                "warn", f"had a job, which {'failed' if went == 'failed' else 'was requeued'}"
-            )
+            self.say("warn", f"had a job, which {WENT[went]}")
 
 
 class CommandChild(Child):

@@ -70,9 +70,13 @@ class Autoscaler:
 
     async def __call__(self) -> None:
         pool = self._pool
-        if all(g.release.count.low == g.release.count.high for g in pool.roster.groups.values()):
+        groups = pool.roster.groups.values()
+        on_trial = any(group.trial_since is not None for group in groups)
+        if not on_trial and all(g.release.count.low == g.release.count.high for g in groups):
             return
         sight, now = await look(pool), time.monotonic()
+        if on_trial:  # it may be waiting for an old worker to fall idle
+            pool.changed()
         for name, group in pool.roster.groups.items():
             if name not in sight.depths:
                 continue

@@ -25,7 +25,7 @@ from setproctitle import setproctitle
 from resque_pool import log, processes
 from resque_pool.errors import RedisError
 from resque_pool.log import Log
-from resque_pool.manager.wards import Lookout, Ward
+from resque_pool.manager.wards import WENT, Lookout, Ward
 from resque_pool.processes import Census
 from resque_pool.store import registry
 from resque_pool.store.outcome import DIRTY_EXIT, Failure
@@ -130,7 +130,9 @@ class _Estate:
                 processes.end_family(ward.tag)
             cause = ward.cause or Failure(DIRTY_EXIT, error, interrupted=True)
             for went in self._lookouts[ward.place].bury(ward, cause) if ward.queues else ():
-                self._log.event("warning", f"worker {ward.pid} died; its job {went}", ward.group)
+                self._log.event(
+                    "warning", f"worker {ward.pid} died; its job {WENT[went]}", ward.group
+                )
         except RedisError:
             return not ward.ids or time.monotonic() > self._deadline(ward, _REDIS_PATIENCE)
         return True

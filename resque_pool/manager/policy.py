@@ -144,7 +144,7 @@ def _run(roster: Roster, now: float) -> Iterator[Action]:
         yield from (WakeAt(b.until) for b in view.group.backoffs if b.until > now)
         missing = view.goal - len(view.fresh) - (len(view.group.backoffs) - len(due))
         free = max(0, min(missing, view.vacancies - view.unseated))
-        extra = 0 if view.in_place else max(0, min(missing - free, len(view.old) - view.spare))
+        extra = 0 if view.in_place else max(0, min(missing - free, view.relief - view.spare))
         granted = max(0, min(extra, room))
         room -= granted
         starved = starved or granted < extra
@@ -212,6 +212,7 @@ class _View:
         self.unseated = sum(not w.seated and w.died_at is None for w in workers)
         self.extra = max(0, self.unseated - self.vacancies)
         self.spare = max(0, len(self.waiting) - self.vacancies)
+        self.relief = len(self.old) or int(self.on_trial)  # a trial need not wait for a long job
         self.just_asked = [w for w in self.leaving if now < self._given_up_on(w)]
 
     def tend(self) -> Iterator[Action]:

@@ -24,6 +24,7 @@ from resque_pool.manager.preload import Preloaders
 from resque_pool.manager.reaper import Reaper
 from resque_pool.manager.roster import Force, Release, Roster
 from resque_pool.manager.threads import Threads
+from resque_pool.manager.wards import Ward
 from resque_pool.processes import Census
 
 _SPARE_DESCRIPTORS = 256
@@ -36,9 +37,11 @@ class Pool:
         self.reactor = reactor
         self.manner = manner
         self.config = config
+        self.scheduled = config  # lags behind, so that no job is fired before workers know it
         self.token = os.urandom(6).hex()
         self.roster = Roster(config.groups, config.settings.reload_surge, spawn_delay)
         self.children: dict[int, Child] = {}
+        self.unburied: set[Child] = set()  # dead, with a job that may not be recovered yet
         self.launcher = Launcher(reactor, manner)
         self.preloaders = Preloaders(reactor, self.launcher)
         self.reaper = Reaper()
@@ -68,8 +71,13 @@ class Pool:
         configs = [group.release.config for group in self.roster.groups.values()]
         configs += {id(c.config): c.config for c in self.children.values()}.values()
         places = (c.settings.place for c in configs if c.queues)
-        scheduled = [self.config.settings.place] if self.config.schedule else []
+        scheduled = [c.settings.place for c in (self.config, self.scheduled) if c.schedule]
         return list(map(self.keeper, dict.fromkeys([*places, *scheduled])))
+
+    @property
+    def wards(self) -> list[Ward]:
+        """Every worker that we still answer for."""
+        return [child.ward for child in {*self.children.values(), *self.unburied}]
 
     def until(self, condition: Callable[[], object]) -> Deferred[None]:
         self._waiters.append((condition, Deferred()))
@@ -119,8 +127,9 @@ class Pool:
             processes.send(pid, signal.SIGHUP)
 
     def forget(self, child: Child) -> None:
-        self.roster.forget(child.worker)
-        del self.children[child.worker.id]
+        """Free its seat."""
+        if self.children.pop(child.worker.id, None):
+            self.roster.forget(child.worker)
         self.changed()
 
     # The loop

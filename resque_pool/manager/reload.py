@@ -74,6 +74,12 @@ class Reloader:
         )
         if roster.shutdown:
             raise PoolError("the pool is stopping")
+        if all(
+            group.release.generation == roster.generation
+            for group in roster.groups.values()
+            if not group.removed
+        ):
+            pool.scheduled = pool.config
         if roster.failures:
             raise PoolError(explain(roster.failures))
 

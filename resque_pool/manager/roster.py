@@ -128,7 +128,8 @@ class Roster:
                 self.groups[config.name] = Group(release, paused=paused, held=held)
             group = self.groups[config.name]
             if group.trial_since is None:
-                working = any(w.seated and w.staying for w in group.workers.values())
+                living = [w for w in group.workers.values() if w.died_at is None]
+                working = any(w.seated or w.ready for w in living)
                 group.fallback = group.release if working else None
                 group.trial_since = now
             group.release, group.removed, group.backoffs = release, False, []
@@ -183,7 +184,7 @@ class Roster:
         group.last_exit = how
         if not group.is_fresh(worker):
             return 0
-        if not worker.ready and self._failed_to_start(group, how):
+        if not (worker.ready or worker.worked) and self._failed_to_start(group, how):
             return None
         lived = now - worker.ready_at if worker.ready_at is not None else -1
         strikes = 0 if worker.worked or lived >= HEALTHY_LIFE else worker.strikes + 1

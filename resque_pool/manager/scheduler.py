@@ -29,7 +29,7 @@ class Scheduler:
         self._fired_to: dict[tuple[str, str, str], float] = {}
 
     async def __call__(self) -> float | None:
-        config, keeper = self._pool.config, self._keeper
+        config, keeper = self._pool.scheduled, self._keeper
         settings = config.settings
         if settings.scheduler is False or self._pool.roster.shutdown:
             return None

@@ -31,6 +31,7 @@ from resque_pool.manager.publicity import Observer, Systemd, Title
 from resque_pool.manager.reload import Reloader
 from resque_pool.manager.roster import Force
 from resque_pool.manager.scheduler import Scheduler
+from resque_pool.manager.wards import WENT
 
 _AUDIT_WAIT = 1  # seconds that the first workers wait for the last pool's jobs to be recovered
 
@@ -113,7 +114,7 @@ class PoolService(Service):
         await pool.finished
         for server in self._embedded.values():
             await server.stop()
-        if not pool.children:
+        if not pool.wards:
             with contextlib.suppress(OSError):
                 os.unlink(self._manner.lifeline)
             if self._executor:
@@ -171,9 +172,9 @@ class PoolService(Service):
     async def _audit(self, keeper: Keeper) -> None:
         pool = self._pool
         try:
-            own = {child.ward.tag for child in pool.children.values()}
+            own = {ward.tag for ward in pool.wards}
             for worker_id, went in await keeper.ask(keeper.auditor.audit, own):
-                job = "" if went == "idle" else f"; its job {went}"
+                job = f"; its job {WENT[went]}" if went in WENT else ""
                 self._log.warn("cleared the dead worker {id}{job}", id=worker_id, job=job)
             if not keeper.vetted:
                 keeper.vetted = True
@@ -211,8 +212,7 @@ class PoolService(Service):
         self._title.show([child.ward.pid for child in pool.children.values() if child.alive])
         self._own_log.format = pool.config.settings.log_format
         if self._executor:
-            wards = [child.ward for child in pool.children.values()]
-            self._executor.update(Will(wards, self._own_log, self._manner.log_files))
+            self._executor.update(Will(pool.wards, self._own_log, self._manner.log_files))
         self._has_been_up = self._has_been_up or debut.is_up(pool)
         if pool.roster.shutdown:
             self._systemd.tell("STOPPING")

@@ -19,6 +19,7 @@ from resque_pool.store.outcome import Failure
 from resque_pool.store.registry import Owner
 from resque_pool.store.store import Store
 
+WENT = {"failed": "is on the failed list", "requeued": "was requeued"}
 WRAPPER_GRACE = 2  # seconds that a wrapper script may outlive the worker that it ran
 
 
@@ -131,7 +132,7 @@ class Lookout:
             if ward.ids:
                 registry.adopt(self._store, dict.fromkeys(ward.ids, ward.owner))
         went = [registry.dismiss(self._store, id, ward.owner, cause) for id in ward.ids]
-        return [where for where in went if where in ("failed", "requeued")]
+        return [where for where in went if where in WENT]
 
     def _left_behind(self, ward: Ward) -> dict[str, int]:
         """What a command registered if it died before we had looked."""

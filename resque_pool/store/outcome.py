@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import binascii
+import contextlib
 import json
 import re
 import time
@@ -69,6 +70,10 @@ def settle(job: Job, verdict: Verdict, worker_id: str, requeue: bool) -> Outcome
     failure, retry = verdict
     plan: dict[str, Any] = {"status": status} if status else {}
     again = b""
+    if failure and not retry:
+        # It may have been a retry that was killed. Its count must not pass to a later job.
+        with contextlib.suppress(PayloadError, RecursionError):
+            retry = Retry(tally(job))
     if retry:
         plan["retry"] = retry._asdict()
         again = payload.with_queue(job.payload, job.queue) if failure and retry.limit else b""
@@ -83,6 +88,13 @@ def give_back(job: Job) -> Outcome:
     """For a job that was taken but never started."""
     plan = json.dumps({"requeue": _requeue(job, 0)}, ensure_ascii=False)
     return keys.encode(plan), b"", job.payload
+
+
+def tally(job: Job) -> str:
+    """The same for a job after Ruby's scheduler has rewritten its payload."""
+    fields = payload.decode(job.payload)
+    text = json.dumps([job.queue, fields.get("class"), fields.get("args")]).encode()
+    return f"{binascii.crc32(text):08x}{binascii.crc32(text[::-1]):08x}"
 
 
 def status_key(job: Job) -> str | None:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from resque_pool.config.endpoint import Place
 from resque_pool.errors import RedisError
 from resque_pool.store import keys, record, registry, scripts
-from resque_pool.store.connection import Command
+from resque_pool.store.connection import Command, Refusal
 from resque_pool.store.outcome import DIRTY_EXIT, Failure, Outcome, status_key
 from resque_pool.store.record import Job
 from resque_pool.store.registry import Owner
@@ -39,8 +39,10 @@ class Shift:
         self._clock_offset = self._clock_due = 0.0
         self._stamp = (0, "")
         self._known_queues: int | str = ""
+        self._queues_read = 0.0
         self._registered = False
         self._watching = True
+        self._unfinished = False  # the last turn never got as far as the queues
         self._in_line = True
         self.reconnect()
         self._queues = list(map(self._store.keys.queue, selection.expand()))
@@ -59,12 +61,13 @@ class Shift:
 
     def turn(self, outcome: Outcome | None, take: bool) -> Job | None:
         """Settle the last job and take the next, in one step."""
+        was_in_doubt = self.in_doubt
         try:
             while True:
                 if not (self._registered and self.redis.connected):
                     self.register()
-                if self.redis.changed:
-                    self._catch_up()
+                if self._queues_are_stale():
+                    self._read_queues()
                 self.in_doubt = True
                 reply = self.redis.run(
                     scripts.TURN,
@@ -82,8 +85,10 @@ class Shift:
                 if reply != _UNREGISTERED:
                     break
                 self._registered = False
-        except RedisError:
+        except RedisError as error:
             self._registered = False
+            if isinstance(error, Refusal):  # an answer, so this attempt took nothing
+                self.in_doubt = was_in_doubt
             raise
         self.in_doubt = False
         self.turns += 1
@@ -92,8 +97,9 @@ class Shift:
             return record.parse(reply)
         self._in_line = True
         self._watching = reply != _REST
-        if reply in (_NEW_QUEUES, _REPEATED):
-            self.redis.changed.add(None)  # so that `look` calls for another turn
+        self._unfinished = reply in (_NEW_QUEUES, _REPEATED)
+        if reply == _NEW_QUEUES:
+            self.redis.changed.add(None)
         return None
 
     def mark_running(self, job: Job) -> None:
@@ -108,6 +114,9 @@ class Shift:
         If not, Redis will say when that changes, since it tracks the keys that we read.
         """
         store, everything = self._store, not self.redis.tracking
+        if self._unfinished or self._queues_are_stale():
+            return True
+        self.redis.changed.clear()
         watched = self._queues if self._watching or everything else []
         commands: list[Command] = [
             ("EXISTS", store.keys.wake(self._owner.tag), *watched),
@@ -119,9 +128,7 @@ class Shift:
         was_paused, self.paused = self.paused, (pause or b"").strip().lower() == b"true"
         if known and known[0] != self._known_queues:
             self.redis.changed.add(store.keys.queues)
-        if self.redis.changed & {None, store.keys.queues}:
             return True
-        self.redis.changed.clear()
         return not self.paused and (bool(found) or was_paused)
 
     def beat(self, *, idle: bool = False) -> bool:
@@ -156,6 +163,7 @@ class Shift:
             # Another container has our hostname and pid. It may be alive, so leave it be.
             self._name(f"{os.uname().nodename}-{os.urandom(2).hex()}")
         self._registered = self._in_line = True
+        self.redis.changed.add(None)
         self.beat_due = time.monotonic() + HEARTBEAT_INTERVAL
 
     def peek(self) -> tuple[int, Job | None]:
@@ -181,19 +189,18 @@ class Shift:
         self._id_bytes = keys.encode(self.id)
         self._stamp = (0, "")
 
-    def _catch_up(self) -> None:
-        changed, store = self.redis.changed, self._store
-        if self._selection.follows_redis and changed & {None, store.keys.queues}:
-            changed.clear()
-            try:
-                known = store.queue_names()
-            except RedisError:
-                changed.add(None)
-                raise
-            self._queues = list(map(store.keys.queue, self._selection.expand(known)))
-            self._known_queues = len(known)
-        else:
-            changed.clear()
+    def _queues_are_stale(self) -> bool:
+        if not self._selection.follows_redis:
+            return False
+        # A script compares only their number, so without tracking the names are read anew.
+        unsure = not self.redis.tracking and time.monotonic() > self._queues_read + 1
+        return unsure or bool(self.redis.changed & {None, self._store.keys.queues})
+
+    def _read_queues(self) -> None:
+        self.redis.changed.clear()
+        known = self._store.queue_names()
+        self._queues = list(map(self._store.keys.queue, self._selection.expand(known)))
+        self._known_queues, self._queues_read = len(known), time.monotonic()
 
     def _current_stamp(self) -> str:
         """The middle of a record. node-resque's API needs the `worker` field."""

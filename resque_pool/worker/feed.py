@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
@@ -53,11 +52,11 @@ class Feed:
                     return None
                 job = shift.turn(outcome, hungry)
                 outcome = None
-                if self._backoff:
-                    self._recovered()
                 if job is None:
                     self._idle(diner, hungry)
                 elif diner.hungry():
+                    if self._backoff:
+                        self._recovered()
                     shift.mark_running(job)
                     return job
                 else:
@@ -88,20 +87,24 @@ class Feed:
         shift, redis = self.shift, self.shift.redis
         if diner.leaving() or (hungry and shift.look()):
             return
+        if self._backoff:
+            self._recovered()
         while diner.hungry() == hungry and not diner.leaving():
+            # First, because news may have come in with a reply, leaving nothing to wait for.
+            redis.receive_news()
+            if not redis.connected or (hungry and redis.changed):
+                return
             diner.show_idle()
-            polling = hungry and not redis.tracking
             until_beat = shift.beat_due - time.monotonic()
             if until_beat <= 0:
                 if shift.beat(idle=hungry):
                     return
-            elif not (hungry and redis.changed):
-                diner.wait(
-                    min(until_beat, POLL_INTERVAL if polling else math.inf), redis.descriptors()
-                )
-                redis.receive_news()
-            if not redis.connected or (hungry and redis.changed) or (polling and shift.look()):
-                return
+            elif hungry and not redis.tracking:
+                diner.wait(min(until_beat, POLL_INTERVAL), redis.descriptors())
+                if shift.look():
+                    return
+            else:
+                diner.wait(until_beat, redis.descriptors())
 
     def _back_off(self, diner: Diner, error: RedisError) -> None:
         # One dropped connection is not worth a line in the log, or a wait.

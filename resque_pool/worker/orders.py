@@ -19,7 +19,7 @@ _PATIENCE = 5  # seconds that an immediate stop allows for recording the job
 
 
 class Orders:
-    def __init__(self, channel: Channel, graceful_term: bool, reopen: Callable[[], None]) -> None:
+    def __init__(self, channel: Channel, graceful_term: bool, reopen: Callable[[], bool]) -> None:
         self.seated = False  # allowed to work: a replacement waits for its predecessor
         self.paused = False
         self.stopping = False
@@ -41,7 +41,7 @@ class Orders:
         self._channel_fd = channel.socket.fileno()
         for signum in SIGNALS:
             signal.signal(signum, self._on_signal)
-            signal.siginterrupt(signum, False)  # so that no job's C code sees an EINTR
+            signal.siginterrupt(signum, False)  # a job's C code may not expect EINTR
         signal.signal(SIGCHLD, _wake)
         signal.siginterrupt(SIGCHLD, False)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
@@ -83,8 +83,7 @@ class Orders:
         if os.getpid() != self._pid:
             self._on_signal_in_child(signum, graceful)
         elif signum == SIGHUP:
-            self._reopen()
-            if self.child:
+            if self._reopen() and self.child:  # a job is disturbed only if it has to be
                 os.kill(self.child, SIGHUP)
         elif graceful:
             self.stopping = True

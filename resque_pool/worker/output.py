@@ -58,8 +58,10 @@ def verbose() -> bool:
     return any(map(os.environ.get, ("LOGGING", "VERBOSE", "VVERBOSE")))
 
 
-def reopen(files: dict[str, str] | None, log_to: Log) -> None:
+def reopen(files: dict[str, str] | None, log_to: Log) -> bool:
+    """Return whether any had been rotated."""
     try:
-        log.redirect({int(fd): path for fd, path in (files or {}).items()})
+        return log.redirect({int(fd): path for fd, path in (files or {}).items()})
     except OSError as error:
         log_to.event("error", f"could not reopen the log: {error}")
+        return False

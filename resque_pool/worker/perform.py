@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import binascii
 import contextlib
-import json
 import math
 import os
 from collections.abc import Awaitable
@@ -13,7 +11,7 @@ from typing import Any
 from resque_pool.errors import PayloadError
 from resque_pool.log import Log
 from resque_pool.store import payload
-from resque_pool.store.outcome import SUCCESS, Failure, Retry, Verdict
+from resque_pool.store.outcome import SUCCESS, Failure, Retry, Verdict, tally
 from resque_pool.store.record import Job
 from resque_pool.worker import activejob, app, hooks, output
 from resque_pool.worker.jobs import REGISTRY, JobFunction
@@ -79,7 +77,7 @@ class Performer:
         retry = None
         if self._grace:
             looks = math.ceil(self._grace / _UNKNOWN_JOB_POLL)
-            retry = Retry(f"unknown:{_digest(job)}", looks, self._grace / looks)
+            retry = Retry(f"unknown:{tally(job)}", looks, self._grace / looks)
         return self._failed(name, job, failure, retry)
 
     def _failed(self, name: str, job: Job, failure: Failure, retry: Retry | None) -> Verdict:
@@ -119,11 +117,4 @@ def _retry(function: JobFunction[..., Any], job: Job, error: BaseException | Non
         return None
     limit = function.retries if isinstance(error, function.retry_on) else 0
     jitter = 1 + os.urandom(1)[0] / 1024  # up to a quarter more, and never less
-    return Retry(_digest(job), limit, function.retry_delay * jitter, growth=2)
-
-
-def _digest(job: Job) -> str:
-    """The same for a job after Ruby's scheduler has rewritten its payload."""
-    fields = payload.decode(job.payload)  # again, since the job may have changed its arguments
-    text = json.dumps([job.queue, fields.get("class"), fields.get("args")]).encode()
-    return f"{binascii.crc32(text):08x}{binascii.crc32(text[::-1]):08x}"
+    return Retry(tally(job), limit, function.retry_delay * jitter, growth=2)

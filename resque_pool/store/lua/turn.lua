@@ -19,14 +19,19 @@ elseif settle(id, plan, ARGV[10], ARGV[11]) == 'requeued' then
 end
 call('SET', turn_key, number)
 
+local trouble
 local function pop()
   -- EXISTS passes over many empty queues for the price of a few LPOPs.
   for first = 1, #KEYS, 32 do
     local last = math.min(first + 31, #KEYS)
     if last - first < 4 or call('EXISTS', unpack(KEYS, first, last)) > 0 then
       for i = first, last do
-        local payload = call('LPOP', KEYS[i])
-        if payload then return string.sub(KEYS[i], #P + #'queue:' + 1), payload end
+        local payload = redis.pcall('LPOP', KEYS[i])
+        if type(payload) == 'string' then
+          return string.sub(KEYS[i], #P + #'queue:' + 1), payload
+        end
+        -- A key of the wrong type must not starve the queues behind it.
+        if payload then trouble = payload.err .. ' (' .. KEYS[i] .. ')' end
       end
     end
   end
@@ -42,7 +47,11 @@ if known_queues ~= '' and call('SCARD', P .. 'queues') ~= tonumber(known_queues)
 end
 
 local queue, payload = pop()
-if not queue then return join_line(line, tag) and WATCH or REST end
+if not queue then
+  if not trouble then return join_line(line, tag) and WATCH or REST end
+  leave_line(line, tag)
+  return redis.error_reply(trouble)
+end
 
 local interruptions = any_requeued and claim_interruptions(payload)
 local record = '{"queue":' .. cjson.encode(queue) .. stamp
