@@ -281,6 +281,11 @@ class Workbench:
     def registered(self):
         return sorted(member.decode() for member in self.redis.smembers("resque:workers"))
 
+    def prune_as_php_does(self, worker_id):
+        """When it starts, to each worker with its hostname whose pid is gone."""
+        self.redis.srem("resque:workers", worker_id)
+        self.redis.delete(f"resque:worker:{worker_id}", f"resque:worker:{worker_id}:started")
+
     def registered_pids(self):
         return sorted(int(worker_id.split(":")[1]) for worker_id in self.registered())
 

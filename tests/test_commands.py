@@ -70,6 +70,14 @@ class DirectTests(CommandCase):
         self.assertEqual(self.failures(1)[0]["payload"]["args"], ["held"])
         self.assertTrue(gone(job["pid"], job["worker"]))
 
+    def test_term_under_requeue_gives_it_no_chance_to_fail_the_job(self):
+        pool = self.run_commands(on_interrupt="requeue")
+        job = self.hold()
+        pool.signal("TERM")
+        wait_for(lambda: self.redis.llen("resque:queue:q"))
+        self.assertTrue(gone(job["pid"]))
+        self.assertEqual((self.labels("signal"), self.failures()), ([], []))
+
     def test_it_leaves_when_the_manager_is_killed(self):
         pool = self.run_commands()
         job = self.hold()

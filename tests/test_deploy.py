@@ -260,6 +260,7 @@ class HotSwapTests(DeployCase):
         self.deploy("two")
         new = self.daemon("-d", "--hot-swap", cwd=current)
         self.assertTrue(gone(old.pid, ruby.pid))
+        self.assertIn("'sister' is left running", self.said.stderr)
         self.assertEqual([process.poll() for process in others], [None, None])
         self.assertEqual(self.status(cwd=current)["pid"], new.pid)
         self.assertEqual(self.run_one()["release"], "two")

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 
 import psutil
@@ -59,6 +60,7 @@ class ForkingTests(PoolCase):
                 os.kill(pid, signum)
         wait_for(lambda: gone(*doomed))
         self.assertEqual(self.failures(), [])
+        self.prune_as_php_does(*self.registered())
         pool = self.run_pool()
         self.assertFailedOnce(job, "died")
         self.assertEqual(pool.workers, self.registered_pids())
@@ -136,6 +138,7 @@ class HostTests(PoolCase):
         old = "2020-01-01T00:00:00Z"
         self.plant("fails", old, requeue=False)
         self.plant("requeues", old, requeue=True)
+        rebooted = self.plant(socket.gethostname(), old, requeue=True, line="", tag="2097152")
         kept = [
             self.plant("foreign", old),
             self.plant("fresh", "2999-01-01T00:00:00Z", requeue=True),
@@ -144,11 +147,13 @@ class HostTests(PoolCase):
         pools = [self.run_pool(), self.run_pool()]
         # As after an outage: it is stale when first seen, and then it beats again.
         self.redis.hset("resque:workers:heartbeat", recovers, "2999-01-01T00:00:00Z")
-        wait_for(lambda: self.labels() and self.failures(), timeout=40)
+        self.prune_as_php_does(rebooted)
+        wait_for(lambda: len(self.labels()) == 2 and self.failures(), timeout=40)
 
         [entry] = self.failures()
         self.assertEqual(entry["exception"], "Resque::PruneDeadWorkerDirtyExit")
-        self.assertEqual((entry["payload"]["args"], self.labels()), (["fails"], ["requeues"]))
+        self.assertEqual(entry["payload"]["args"], ["fails"])
+        self.assertEqual(set(self.labels()), {"requeues", socket.gethostname()})
         self.assertEqual(len(self.registered()), len(pools) + 3)
         self.assertLessEqual({*kept, recovers}, set(self.registered()))
 

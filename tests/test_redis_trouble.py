@@ -13,7 +13,8 @@ from tests.support import REDIS_SERVER, PoolCase, RedisServer, free_port, gone, 
 
 
 class ForkingTests(PoolCase):
-    redis_options = ("--appendonly", "yes")
+    # With the default, a slow disk delays writes, and KILL then loses them.
+    redis_options = ("--appendonly", "yes", "--appendfsync", "no")
 
     def proxied(self, *args, **settings):
         self.proxy = Proxy(self.server.port)

@@ -88,6 +88,7 @@ class ForkingTests(PoolCase):
     def test_bad_payloads_fail_whole(self):
         unreadable = [b"not json", b"", b"[1]", b'{"class":"Note","args":[NaN]}', b"[" * 100_000]
         unreadable.append(b'{"class":"Nope","args":["\\ud800"]}')
+        unreadable.append(b'{"class":"ActiveJob::X","args":[]}')
         readable = [b'{"class":"os.system","args":[18446744073709551617,[],{}]}', b'{"args":[]}']
         readable.append(b'{"class":"Note","args":{"a":1}}')
         self.redis.rpush("resque:queue:q", b"\xff{", *unreadable, *readable)

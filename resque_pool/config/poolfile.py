@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -199,6 +200,10 @@ class _PoolFile:
         if "app" in own:
             implied["command"] = own["app"]._replace(value=None)
         layer = layers.stack(self.pool_layer, implied, own)
+        if layer["on_interrupt"].value == "requeue" and layer["queues"].value:
+            if layer["command"].value and layer["immediate_signal"].origin == "default":
+                # Given the chance, a Ruby or PHP worker would fail its job itself.
+                layer["immediate_signal"] = Given(signal.SIGKILL, "on_interrupt")
         group = GroupConfig(
             name,
             layer["queues"].value,

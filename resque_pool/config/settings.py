@@ -88,7 +88,9 @@ class Settings:
     graceful_signal: Signals = _setting(
         values.signal_name, "QUIT", "Tells a command to finish its job and exit."
     )
-    immediate_signal: Signals = _setting(values.signal_name, "INT", "Tells a command to stop now.")
+    immediate_signal: Signals = _setting(
+        values.signal_name, "INT", "Tells a command to stop now. KILL under on_interrupt: requeue."
+    )
     reload_surge: int = _setting(
         values.whole, "4", "Extra workers that a reload may start, in all.", pool=True
     )

@@ -26,6 +26,7 @@ class Auditor:
         self._store = store
         self._suspects: dict[tuple[str, bytes], float] = {}
         self._last = 0.0
+        self._host = f"{os.uname().nodename}:"
 
     def audit(self, own_tags: Container[int]) -> list[tuple[str, str]]:
         """Return the id of each worker that was cleared, and where its job went."""
@@ -43,6 +44,9 @@ class Auditor:
         self._suspects, self._last = {}, now
         for listing in listings:
             alive = listing.owner.tag in own_tags or _alive(listing.owner)
+            if alive is None and not listing.owner.line and listing.id.startswith(self._host):
+                # We may have rebooted, and our first PHP worker will prune all with our name.
+                registry.shelter(store, listing)
             if alive is False:
                 processes.end_family(listing.owner.tag)
                 error = f"its worker {listing.id} died while no manager was watching"

@@ -44,7 +44,10 @@ async def replace_rivals(pool: Pool, appname: str | None, control: str) -> None:
     """Once we are healthy, have this app's older pools leave. If we aren't, raise."""
     roster = pool.roster
     holder = await pool.threads.run(_listener_pid, control)
-    older = await pool.threads.run(rivals.find, pool.manner.source.directory, appname, holder)
+    directory = pool.manner.source.directory
+    older, neighbours = await pool.threads.run(rivals.find, directory, appname, holder)
+    for name in neighbours:
+        pool.warn_once(f"the pool named {name!r} is left running: to replace it, use --appname")
     if not older:
         return
     limit = max(group.settings.start_timeout for group in pool.config.groups) + 5

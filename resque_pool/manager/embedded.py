@@ -97,6 +97,7 @@ class EmbeddedRedis(ProcessProtocol):
                 "unixsocketperm": "600",
                 "dir": self._data,
                 "appendonly": "yes",
+                "appendfsync": "always",  # or a crash could lose a second of accepted jobs
                 "save": "",
                 "logfile": self._data / "redis.log",
                 "pidfile": self._data / "redis.pid",

@@ -84,12 +84,14 @@ class Pool:
         self.changed()
         return self._waiters[-1][1]
 
-    def warn_once(self, message: str, release: Release) -> None:
-        key = (message, release.generation)
+    def warn_once(self, message: str, release: Release | None = None) -> None:
+        """Once for each release, if it is about one."""
+        key = (message, release.generation if release else 0)
         known = any(message in warning for warning in self.config.warnings)
         if key not in self.warnings and not known:
-            self.warnings[key] = f"{release.config.name}: {message}"
-            self._log.warn("{text}", text=message, group=release.config.name)
+            group = release and release.config.name
+            self.warnings[key] = f"{group}: {message}" if group else message
+            self._log.warn("{text}", text=message, group=group)
 
     # Orders
 

@@ -39,10 +39,16 @@ def holds(path: str) -> bool:
         return False
 
 
-def find(directory: str, appname: str | None, also: int | None) -> list[psutil.Process]:
-    """Managers of this app that started before us. `also` is one known to share our socket."""
+def find(
+    directory: str, appname: str | None, also: int | None
+) -> tuple[list[psutil.Process], list[str]]:
+    """
+    Managers of this app that started before us, and the names of others in the same place.
+
+    `also` is the pid of one that is known to share our socket.
+    """
     us = psutil.Process()
-    found = []
+    found, neighbours = [], []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             title = _TITLE.match(" ".join(process.cmdline()))
@@ -54,7 +60,9 @@ def find(directory: str, appname: str | None, also: int | None) -> list[psutil.P
             here = process.pid == also or _app_root(theirs) == _app_root(directory)
             if (appname and title[1] == appname) or (here and unnamed):
                 found.append(process)
-    return found
+            elif here:
+                neighbours.append(title[1])
+    return found, neighbours
 
 
 def _app_root(directory: str) -> Path:

@@ -17,7 +17,7 @@ from twisted.logger import ILogObserver, Logger
 from resque_pool import log, processes
 from resque_pool.config import places
 from resque_pool.config.poolfile import PoolConfig
-from resque_pool.errors import PoolError
+from resque_pool.errors import PoolError, RedisError
 from resque_pool.log import Log
 from resque_pool.manager import audit, chores, commands, debut, demand, memory, signals
 from resque_pool.manager.control import Controls
@@ -34,6 +34,7 @@ from resque_pool.manager.scheduler import Scheduler
 from resque_pool.manager.wards import WENT
 
 _AUDIT_WAIT = 1  # seconds that the first workers wait for the last pool's jobs to be recovered
+_AUDIT_RETRY = 0.2  # soon, to get there before a PHP worker prunes what it finds
 
 
 @dataclass
@@ -169,7 +170,7 @@ class PoolService(Service):
             self._embedded[config.embedded] = EmbeddedRedis(self._pool, config.embedded)
             await self._embedded[config.embedded].start()
 
-    async def _audit(self, keeper: Keeper) -> None:
+    async def _audit(self, keeper: Keeper) -> float | None:
         pool = self._pool
         try:
             own = {ward.tag for ward in pool.wards}
@@ -179,14 +180,16 @@ class PoolService(Service):
             if not keeper.vetted:
                 keeper.vetted = True
                 if warning := await keeper.ask(keeper.store.eviction_warning):
-                    pool.warnings[warning, 0] = warning
-                    self._log.warn("{text}", text=warning)
+                    pool.warn_once(warning)
             if not pool.opened and not all(group.built_in for group in pool.config.groups):
                 await keeper.ask(keeper.lookout.adopt, [], beat=False)  # to know the strangers
+        except RedisError:
+            return _AUDIT_RETRY
         finally:
             self._audited.add(keeper)
             if not pool.opened:
                 pool.changed()
+        return None
 
     def _listen(self) -> None:
         settings, reactor = self._config.settings, self._reactor

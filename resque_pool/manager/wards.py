@@ -54,7 +54,10 @@ class Ward:
     def stop(self, signum: int, census: Census) -> None:
         self.stop_signal = signum
         self.told = set()
-        self.press(census)
+        if signum == signal.SIGKILL:
+            self.kill(census)
+        else:
+            self.press(census)
 
     def press(self, census: Census) -> None:
         """Go on stopping it. A command may have been too young to hear the first time."""
@@ -71,8 +74,11 @@ class Ward:
             processes.send(pid, self.stop_signal)
 
     def kill(self, census: Census) -> None:
-        for pid in census.family(self.tag, [self.pid]):
-            processes.send(pid, signal.SIGKILL)
+        family = census.family(self.tag, [self.pid])
+        # All stop first, or a worker could see its child die and fail the job itself.
+        for signum in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in family:
+                processes.send(pid, signum)
 
     def still_draining(self) -> bool:
         """Has a wrapper passed our signal on, and exited without waiting for its worker?"""

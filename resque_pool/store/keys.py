@@ -31,6 +31,10 @@ class Keys:
         """The number of the worker's last turn."""
         return b"%bpool:turn:%d" % (self.prefix, tag)
 
+    def held(self, tag: int) -> bytes:
+        """Our own copy of its record."""
+        return b"%bpool:job:%d" % (self.prefix, tag)
+
     def wake(self, tag: int) -> bytes:
         """Set when an idle worker moves to the front of its line."""
         return b"%bpool:wake:%d" % (self.prefix, tag)

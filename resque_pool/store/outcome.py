@@ -144,9 +144,11 @@ def _any_client_can_read(raw: bytes) -> bool:
     try:
         fields = payload.decode(raw)
         payload.check(fields, depth=0)
+        if str(fields.get("class")).startswith("ActiveJob::"):
+            fields["args"][0].get("job_class")  # as Ruby's web UI does, with no check
         if re.search(rb"\\u[dD][89a-fA-F]", raw):
             json.dumps(fields, ensure_ascii=False).encode()  # fails on half a surrogate pair
-    except ValueError:
+    except (ValueError, LookupError, TypeError, AttributeError):
         return False
     return True
 

@@ -68,7 +68,7 @@ def dismiss(
     The answer is "idle" if it had none, and "gone" if someone else got there first.
     """
     while True:
-        held = store.redis.call("GET", store.keys.record(worker_id)) or b""
+        held = store.run(scripts.READ_HELD, keys.encode(worker_id), owner.tag)
         plan = (
             outcome.settle(record.parse(held), Verdict(cause), worker_id, owner.requeue)
             if held
@@ -79,6 +79,11 @@ def dismiss(
         )
         if went != b"changed":
             return went.decode()
+
+
+def shelter(store: Store, listing: Listing) -> None:
+    """Keep a command's job from being pruned away before we can tell that it is dead."""
+    store.run(scripts.SHELTER, keys.encode(listing.id), listing.owner.tag)
 
 
 def check_writable(store: Store) -> None:

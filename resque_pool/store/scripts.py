@@ -5,7 +5,9 @@ from resque_pool.store.connection import Script
 _SETTLING = ("keys", "postpone", "status", "settle", "line")
 
 TURN = Script(*_SETTLING, "turn")
-DISMISS = Script(*_SETTLING, "dismiss")
+DISMISS = Script(*_SETTLING, "held", "dismiss")
+READ_HELD = Script("keys", "held", "read_held")
+SHELTER = Script("keys", "shelter")
 REGISTER = Script("keys", "register")
 ADOPT = Script("keys", "adopt")
 SET_STATUS = Script("keys", "status", "set_status")

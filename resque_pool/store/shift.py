@@ -169,7 +169,7 @@ class Shift:
     def peek(self) -> tuple[int, Job | None]:
         """The last turn that Redis has seen from this worker, and the job that it gave."""
         turns, held = self.redis.call(
-            "MGET", self._store.keys.turn(self._owner.tag), self._store.keys.record(self.id)
+            "MGET", self._store.keys.turn(self._owner.tag), self._store.keys.held(self._owner.tag)
         )
         return int(turns or 0), record.parse(held) if held else None
 

@@ -16,6 +16,7 @@
 -- Ours:
 --   pool:workers            hash: id -> who owns the worker, and how to recover its job
 --   pool:turn:TAG           the number of the worker's last turn
+--   pool:job:TAG            a copy of its record, since php-resque deletes those of the dead
 --   pool:idle:LINE          list of the tags of a group's idle workers
 --   pool:wake:TAG           set when a worker reaches the front of that line
 --   pool:requeued           how many requeued jobs have not been taken again

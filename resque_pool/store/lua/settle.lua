@@ -49,9 +49,9 @@ local function count(id, what)
 end
 
 -- Carries out an Outcome (see outcome.py), and says where the job went.
-local function settle(id, json, entry, again, external)
+local function settle(id, tag, json, entry, again, external)
   if json == '{}' and entry == '' then
-    call('DEL', P .. 'worker:' .. id)
+    call('DEL', P .. 'worker:' .. id, P .. 'pool:job:' .. tag)
     return count(id, 'processed')
   end
   write_even_if_full()
@@ -69,7 +69,7 @@ local function settle(id, json, entry, again, external)
     end
     count(id, 'processed')
   end
-  call('DEL', P .. 'worker:' .. id)
+  call('DEL', P .. 'worker:' .. id, P .. 'pool:job:' .. tag)
   set_status(plan.status, status)
   return went
 end

@@ -5,19 +5,20 @@ local WATCH, REST, UNREGISTERED, NEW_QUEUES, REPEATED = 0, 1, 2, 3, 4
 local id, tag, line, number, stamp = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
 local in_line, known_queues, plan = ARGV[7] == '1', ARGV[8], ARGV[9]
 local turn_key, record_key = P .. 'pool:turn:' .. tag, P .. 'worker:' .. id
+local copy_key = P .. 'pool:job:' .. tag
 
 local state = call('MGET', turn_key, P .. 'pause-all-workers', P .. 'pool:requeued')
 if not state[1] then return UNREGISTERED end
 -- A repeat, after a lost reply, changes nothing and gets the job that the first one took.
-if tonumber(number) <= tonumber(state[1]) then return call('GET', record_key) or REPEATED end
+if tonumber(number) <= tonumber(state[1]) then return call('GET', copy_key) or REPEATED end
 
 local any_requeued = state[3]
 if not plan then
-  call('DEL', record_key)
-elseif settle(id, plan, ARGV[10], ARGV[11]) == 'requeued' then
+  call('DEL', record_key, copy_key)
+elseif settle(id, tag, plan, ARGV[10], ARGV[11]) == 'requeued' then
   any_requeued = true
 end
-call('SET', turn_key, number)
+call('MSET', turn_key, number)  -- as below, so an ACL that forbids it stops us before the pop
 
 local trouble
 local function pop()
@@ -57,6 +58,6 @@ local interruptions = any_requeued and claim_interruptions(payload)
 local record = '{"queue":' .. cjson.encode(queue) .. stamp
   .. (interruptions and '"interruptions":' .. interruptions .. ',' or '')
   .. '"payload":' .. payload .. '}'
-call('SET', record_key, record)
+call('MSET', record_key, record, copy_key, record)
 if in_line then leave_line(line, tag) end
 return record

@@ -1,0 +1,1 @@
+return held(ARGV[2], ARGV[3])
