@@ -6,9 +6,9 @@ redis-py would cost each worker 18 MB, double the price of its forks and halve i
 
 from __future__ import annotations
 
-import os
 import select
 import socket
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,15 +42,9 @@ class Refusal(RedisError):
 
 
 class Script:
-    def __init__(self, *names: str) -> None:
-        self._names = names
+    def __init__(self, source: str) -> None:
+        self.source = source
         self.sha = b""  # asked of Redis, to keep hashlib out of the workers
-        self.source = "".join(map(self._read, names))
-
-    @staticmethod
-    def _read(name: str) -> str:
-        with open(os.path.join(os.path.dirname(__file__), "lua", f"{name}.lua")) as file:
-            return file.read()
 
 
 class Connection:
@@ -58,16 +52,13 @@ class Connection:
 
     def __init__(self, endpoint: Endpoint, timeout: float = TIMEOUT, track: bool = False) -> None:
         self.endpoint = endpoint
+        self.connected = False
         self.tracking = False  # whether Redis tells us when keys that we have read change
         self.changed: set[bytes | None] = set()  # those keys; None stands for all
         self._timeout = timeout
         self._wants_tracking = track
         self._socket: socket.socket | None = None
         self._sentinel: Connection | None = None
-
-    @property
-    def connected(self) -> bool:
-        return self._socket is not None
 
     def descriptors(self) -> list[int]:
         """What becomes readable when there is news for `receive_news`."""
@@ -80,19 +71,21 @@ class Connection:
     def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         return self.exchange(b"".join(map(pack, commands)), len(commands))
 
-    def run(self, script: Script, *arguments: Argument, keys: Sequence[bytes] = ()) -> Any:
+    def run(self, script: Script, *arguments: Argument) -> Any:
+        """The arguments are EVALSHA's: a count of keys, the keys, and the rest."""
         if script.sha:
             try:
-                command = pack(("EVALSHA", script.sha, len(keys), *keys, *arguments))
-                return self.exchange(command, 1)[0]
+                return self.exchange(pack((b"EVALSHA", script.sha, *arguments)), 1)[0]
             except Refusal as refusal:
                 if refusal.code != "NOSCRIPT":
                     raise
         script.sha = self.call("SCRIPT", "LOAD", script.source)
-        return self.call("EVALSHA", script.sha, len(keys), *keys, *arguments)
+        return self.call("EVALSHA", script.sha, *arguments)
 
     def exchange(self, data: bytes, count: int) -> list[Any]:
         """Send packed commands, and return their replies."""
+        replies: list[Any] = []
+        refused = None
         try:
             if self._sentinel and _readable(self._sentinel.descriptors()):
                 self.close()  # a failover: the old master may still be answering
@@ -100,23 +93,23 @@ class Connection:
             sent = sock.send(data)
             while sent < len(data):
                 sent += sock.send(memoryview(data)[sent:])
-            replies: list[Any] = []
-            while len(replies) < count:
-                reply = self._reader.gets()
-                if reply is _NOTHING:
-                    self._fill(sock)
-                elif type(reply) is PushNotification:
-                    self._note(reply)
-                else:
+            while count:
+                self._fill(sock)
+                while count and (reply := self._reader.gets()) is not _NOTHING:
+                    if type(reply) is PushNotification:
+                        self._note(reply)
+                        continue
+                    if type(reply) is ReplyError:
+                        refused = refused or reply
                     replies.append(reply)
+                    count -= 1
         except BaseException as error:
             self.close()  # a reply may still come, and would be taken for the next command's
             if isinstance(error, OSError | ProtocolError):
                 raise RedisError(f"Redis at {self.endpoint}: {_reason(error)}") from None
             raise
-        for reply in replies:
-            if type(reply) is ReplyError:
-                raise self._refusal(str(reply))
+        if refused:
+            raise self._refusal(str(refused))
         return replies
 
     def receive_news(self) -> None:
@@ -139,6 +132,7 @@ class Connection:
     def close(self) -> None:
         sock, sentinel = self._socket, self._sentinel
         self._socket = self._sentinel = None
+        self.connected = False
         self.changed.add(None)
         if sentinel:
             sentinel.close()
@@ -171,10 +165,17 @@ class Connection:
                 from resque_pool.store import tls
 
                 self._socket = sock = tls.context(endpoint).wrap_socket(sock, server_hostname=host)
+        if not endpoint.tls:
+            # The kernel keeps the time limit. Python would poll before each send and receive.
+            sock.settimeout(None)
+            limit = struct.pack("ll", *divmod(int(self._timeout * 1e6), 1_000_000))
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                sock.setsockopt(socket.SOL_SOCKET, option, limit)
         self._reader = Reader(notEnoughData=_NOTHING)
         self._poll = select.poll()
         self._poll.register(sock, select.POLLIN)
         self._greet()
+        self.connected = True
         return sock
 
     def _greet(self) -> None:
@@ -258,4 +259,6 @@ def _readable(descriptors: list[int]) -> bool:
 
 
 def _reason(error: Exception) -> str:
+    if isinstance(error, BlockingIOError):
+        return "timed out"
     return getattr(error, "strerror", None) or str(error)

@@ -59,8 +59,8 @@ class Verdict(NamedTuple):
 SUCCESS = Verdict()
 
 # The arguments of settle.lua: its plan as JSON, a failure entry, and what to queue again.
-Outcome = tuple[bytes, bytes, bytes]
-_PLAIN_SUCCESS: Outcome = (b"{}", b"", b"")
+Outcome = tuple[bytes, ...]
+_PLAIN_SUCCESS: Outcome = (b"",)
 
 
 def settle(job: Job, verdict: Verdict, worker_id: str, requeue: bool) -> Outcome:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 import time
@@ -24,12 +25,9 @@ class Job(NamedTuple):
 
 
 def parse(record: bytes) -> Job:
-    if head := _HEAD.match(record):
-        name, interruptions = head.groups()
-        queue = keys.decode(name)
-        if "\\" in queue:
-            queue = json.loads(f'"{queue}"')
-        return Job(queue, record[head.end() : -1], int(interruptions or 0))
+    start = record.find(b'"payload":') + len(b'"payload":')
+    if head := _read_head(record[:start]):
+        return Job(head[0], record[start:-1], head[1])
     try:
         fields = json.loads(record)
         payload = json.dumps(fields["payload"], separators=(",", ":")).encode()
@@ -37,6 +35,14 @@ def parse(record: bytes) -> Job:
         return Job(str(fields["queue"]), payload, exact="worker" not in fields)
     except (ValueError, TypeError, KeyError, RecursionError):
         return Job("", record, exact=False)
+
+
+@functools.lru_cache(4)  # a worker's records start the same way for a whole second
+def _read_head(head: bytes) -> tuple[str, int] | None:
+    match = _HEAD.fullmatch(head)
+    if not match:
+        return None
+    return json.loads(f'"{keys.decode(match[1])}"', strict=False), int(match[2] or 0)
 
 
 def iso_time(epoch: float) -> str:

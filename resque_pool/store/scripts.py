@@ -1,17 +1,40 @@
 """The Lua scripts, each put together from the files in lua/."""
 
+import os
+
 from resque_pool.store.connection import Script
 
-_SETTLING = ("keys", "postpone", "status", "settle", "line")
 
-TURN = Script(*_SETTLING, "turn")
-DISMISS = Script(*_SETTLING, "held", "dismiss")
-READ_HELD = Script("keys", "held", "read_held")
-SHELTER = Script("keys", "shelter")
-REGISTER = Script("keys", "register")
-ADOPT = Script("keys", "adopt")
-SET_STATUS = Script("keys", "status", "set_status")
-ENQUEUE_LATER = Script("keys", "postpone", "enqueue_later")
-PROMOTE = Script("keys", "promote")
-TICK = Script("keys", "tick")
-TAKE_FAILED = Script("keys", "take_failed")
+def _read(*names: str) -> str:
+    parts = []
+    for name in names:
+        with open(os.path.join(os.path.dirname(__file__), "lua", f"{name}.lua")) as file:
+            parts.append(file.read())
+    return "".join(parts)
+
+
+def _script(*names: str) -> Script:
+    return Script(_START + _read(*names))
+
+
+_START = _read("keys", "basics")
+_SETTLING = ("postpone", "status", "settle", "line")
+
+# Lua makes every function anew on each run, so a turn makes the rarer ones only on demand.
+TURN = Script(f"""{_read("keys", "count")}
+local function library()
+{_read("basics", *_SETTLING)}
+return {{settle = settle, claim_interruptions = claim_interruptions,
+  join_line = join_line, leave_line = leave_line}}
+end
+{_read("turn")}""")
+DISMISS = _script("count", *_SETTLING, "held", "dismiss")
+READ_HELD = _script("held", "read_held")
+SHELTER = _script("shelter")
+REGISTER = _script("register")
+ADOPT = _script("adopt")
+SET_STATUS = _script("status", "set_status")
+ENQUEUE_LATER = _script("postpone", "enqueue_later")
+PROMOTE = _script("promote")
+TICK = _script("tick")
+TAKE_FAILED = _script("take_failed")

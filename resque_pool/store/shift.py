@@ -37,7 +37,6 @@ class Shift:
         self._name(os.uname().nodename)
         self._started = record.iso_time(time.time())
         self._clock_offset = self._clock_due = 0.0
-        self._stamp = (0, "")
         self._known_queues: int | str = ""
         self._queues_read = 0.0
         self._registered = False
@@ -59,29 +58,20 @@ class Shift:
         self.redis = self._store.redis
         self.redis.changed.add(None)
 
-    def turn(self, outcome: Outcome | None, take: bool) -> Job | None:
+    def turn(self, outcome: Outcome, take: bool) -> Job | None:
         """Settle the last job and take the next, in one step."""
         was_in_doubt = self.in_doubt
         try:
             while True:
                 if not (self._registered and self.redis.connected):
                     self.register()
-                if self._queues_are_stale():
+                if self._selection.follows_redis and self._queues_are_stale():
                     self._read_queues()
+                state = (take, self._in_line, int(time.time()))
+                if state != self._prepared_for:
+                    self._prepare(*state)
                 self.in_doubt = True
-                reply = self.redis.run(
-                    scripts.TURN,
-                    self._store.keys.prefix,
-                    self._id_bytes,
-                    self._owner.tag,
-                    self._owner.line,
-                    self.turns + 1,
-                    self._current_stamp() if take else "",
-                    1 if self._in_line else 0,
-                    self._known_queues,
-                    *(outcome or ()),
-                    keys=self._queues,
-                )
+                reply = self.redis.run(scripts.TURN, *self._arguments, self.turns + 1, *outcome)
                 if reply != _UNREGISTERED:
                     break
                 self._registered = False
@@ -187,7 +177,7 @@ class Shift:
         self._node_name = json.dumps(f"{host}:{self._owner.pid}")
         self.id = f"{host}:{self._owner.pid}:{','.join(self._selection.wanted)}"
         self._id_bytes = keys.encode(self.id)
-        self._stamp = (0, "")
+        self._prepared_for: object = None
 
     def _queues_are_stale(self) -> bool:
         if not self._selection.follows_redis:
@@ -201,14 +191,19 @@ class Shift:
         known = self._store.queue_names()
         self._queues = list(map(self._store.keys.queue, self._selection.expand(known)))
         self._known_queues, self._queues_read = len(known), time.monotonic()
+        self._prepared_for = None
 
-    def _current_stamp(self) -> str:
-        """The middle of a record. node-resque's API needs the `worker` field."""
-        second = int(time.time())
-        if second != self._stamp[0]:
-            stamp = f',"run_at":"{record.iso_time(second)}","worker":{self._node_name},'
-            self._stamp = (second, stamp)
-        return self._stamp[1]
+    def _prepare(self, take: bool, in_line: bool, second: int) -> None:
+        """Most of a turn's arguments stay the same for a whole second."""
+        # The middle of a record. node-resque's API needs the `worker` field.
+        stamp = f',"run_at":"{record.iso_time(second)}","worker":{self._node_name},'
+        owner, count = self._owner, len(self._queues)
+        words = (owner.tag, owner.line, int(in_line), self._known_queues, stamp if take else "")
+        self._arguments = (
+            *(b"%d" % count, *self._queues, self._store.keys.prefix, self._id_bytes),
+            *(keys.encode(str(word)) for word in words),
+        )
+        self._prepared_for = (take, in_line, second)
 
     def _redis_time(self) -> str:
         """Heartbeats go by Redis's clock, so that hosts need not agree on the time."""

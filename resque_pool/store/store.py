@@ -15,7 +15,7 @@ class Store:
         self.keys = keys.Keys(place.namespace)
 
     def run(self, script: Script, *arguments: Argument) -> Any:
-        return self.redis.run(script, self.keys.prefix, *arguments)
+        return self.redis.run(script, 0, self.keys.prefix, *arguments)
 
     def time(self) -> float:
         seconds, microseconds = self.redis.call("TIME")

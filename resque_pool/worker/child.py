@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import resource
 import select
@@ -36,10 +37,11 @@ class Child:
         self._feed = feed
         self._performer = performer
         self._link = link
-        self._link_inode = os.fstat(link).st_ino
         self._worker_pid = os.getpid()
+        fcntl.fcntl(link, fcntl.F_SETOWN, self._worker_pid)  # a mark that is quick to check
         self._left = brief.jobs_per_fork or -1
         self._told = BUSY
+        self._showing: object = None
 
     def run(self, job: Job) -> NoReturn:
         status = 1
@@ -53,6 +55,7 @@ class Child:
         except BaseException:
             sys.excepthook(*sys.exc_info())
         finally:
+            _flush()
             os._exit(status)
 
     def _work(self, first: Job) -> None:
@@ -60,9 +63,10 @@ class Child:
         pid = os.getpid()
         job: Job | None = first
         while job:
-            titles.show(f"Processing {job.queue} since {int(time.time())}")
+            if (showing := (job.queue, int(time.time()))) != self._showing:
+                self._showing = showing
+                titles.show(f"Processing {job.queue} since {showing[1]}")
             verdict = self._performer.perform(job)
-            _flush()
             if os.getpid() != pid:
                 return  # a fork of the job's own, which returned instead of exiting
             intact = self._intact()
@@ -80,13 +84,14 @@ class Child:
             job = self._feed.next_job(self, settle(job, verdict, shift.id, brief.requeue))
             if job:
                 slate.start(shift.turns, time.monotonic(), brief.job_timeout)
-                self._tell(BUSY)
+                if self._told is not BUSY:
+                    self._tell(BUSY)
         slate.words[LAST_TURN] = shift.turns
 
     def _intact(self) -> bool:
         """If the job closed our descriptors, their numbers may be its own files by now."""
         try:
-            return os.fstat(self._link).st_ino == self._link_inode
+            return fcntl.fcntl(self._link, fcntl.F_GETOWN) == self._worker_pid
         except OSError:
             return False
 
@@ -111,7 +116,9 @@ class Child:
             self._left = 0
 
     def show_idle(self) -> None:
+        _flush()
         titles.show("Idle")
+        self._showing = None
         self._tell(PAUSED if self._feed.shift.paused else IDLE)
 
     def _tell(self, state: bytes) -> None:
@@ -121,11 +128,12 @@ class Child:
 
 
 def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        try:  # noqa: SIM105 - contextlib.suppress costs as much as a small job
-            stream.flush()
-        except (OSError, ValueError, AttributeError):
-            pass
+    """Whole lines have gone out already. This is for what is left of one."""
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except Exception:  # the job may have closed or replaced them
+        pass
 
 
 def _peak_memory() -> int:

@@ -50,7 +50,7 @@ class Feed:
                 hungry = diner.hungry()
                 if not hungry and not outcome and not shift.in_doubt and diner.leaving():
                     return None
-                job = shift.turn(outcome, hungry)
+                job = shift.turn(outcome or (), hungry)
                 outcome = None
                 if job is None:
                     self._idle(diner, hungry)

@@ -12,5 +12,6 @@ call('HSET', P .. 'pool:workers', id, owner)
 call('HSET', P .. 'workers:heartbeat', id, heartbeat)
 call('SADD', P .. 'workers', id)
 call('SET', P .. 'worker:' .. id .. ':started', started, 'NX')
-call('SET', P .. 'pool:turn:' .. tag, turn, 'NX')
+-- With MSET, so that an ACL which forbids it stops us now, not after a turn has popped a job.
+call('MSET', P .. 'pool:turn:' .. tag, call('GET', P .. 'pool:turn:' .. tag) or turn)
 return 1

@@ -3,23 +3,23 @@ local WEEK = 7 * 86400
 -- How often this payload has been requeued. The count is kept beside the job rather than in
 -- it, so that payloads stay byte for byte as their clients wrote them.
 local function claim_interruptions(payload)
-  local count = call('LPOP', P .. 'pool:requeued:' .. redis.sha1hex(payload))
-  if count and call('DECR', P .. 'pool:requeued') <= 0 then
+  local times = call('LPOP', P .. 'pool:requeued:' .. redis.sha1hex(payload))
+  if times and call('DECR', P .. 'pool:requeued') <= 0 then
     call('DEL', P .. 'pool:requeued')
   end
-  return tonumber(count)
+  return tonumber(times)
 end
 
 local function requeue(plan, payload)
-  local count = plan.before
-  if plan.external then count = claim_interruptions(payload) or 0 end
-  count = count + plan.cost
-  if count > plan.limit then return false end
+  local times = plan.before
+  if plan.external then times = claim_interruptions(payload) or 0 end
+  times = times + plan.cost
+  if times > plan.limit then return false end
   call('LPUSH', P .. 'queue:' .. plan.queue, payload)
   call('SADD', P .. 'queues', plan.queue)
-  if count > 0 then
+  if times > 0 then
     local marks = P .. 'pool:requeued:' .. redis.sha1hex(payload)
-    call('LPUSH', marks, count)
+    call('LPUSH', marks, times)
     call('EXPIRE', marks, WEEK)
     call('INCR', P .. 'pool:requeued')
     call('EXPIRE', P .. 'pool:requeued', WEEK)
@@ -42,18 +42,8 @@ local function retry(plan, item)
   return true
 end
 
-local function count(id, what)
-  -- A counter that someone has spoiled must not keep a job from being settled.
-  redis.pcall('INCR', P .. 'stat:' .. what)
-  redis.pcall('INCR', P .. 'stat:' .. what .. ':' .. id)
-end
-
 -- Carries out an Outcome (see outcome.py), and says where the job went.
 local function settle(id, tag, json, entry, again, external)
-  if json == '{}' and entry == '' then
-    call('DEL', P .. 'worker:' .. id, P .. 'pool:job:' .. tag)
-    return count(id, 'processed')
-  end
   write_even_if_full()
   local plan, went, status = cjson.decode(json), 'done', 4
   if plan.requeue then plan.requeue.external = external end

@@ -2,62 +2,62 @@
 -- KEYS are its queues, in order. Returns the new record, or one of these:
 local WATCH, REST, UNREGISTERED, NEW_QUEUES, REPEATED = 0, 1, 2, 3, 4
 
-local id, tag, line, number, stamp = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
-local in_line, known_queues, plan = ARGV[7] == '1', ARGV[8], ARGV[9]
-local turn_key, record_key = P .. 'pool:turn:' .. tag, P .. 'worker:' .. id
-local copy_key = P .. 'pool:job:' .. tag
+local id, tag, line, in_line, known_queues, stamp, number, plan = unpack(ARGV, 2, 9)
+local turn_key, copy_key = P .. 'pool:turn:' .. tag, P .. 'pool:job:' .. tag
+local record_key = P .. 'worker:' .. id
 
-local state = call('MGET', turn_key, P .. 'pause-all-workers', P .. 'pool:requeued')
-if not state[1] then return UNREGISTERED end
+local last, pause, any_requeued = unpack(
+  call('MGET', turn_key, P .. 'pause-all-workers', P .. 'pool:requeued'))
+if not last then return UNREGISTERED end
 -- A repeat, after a lost reply, changes nothing and gets the job that the first one took.
-if tonumber(number) <= tonumber(state[1]) then return call('GET', copy_key) or REPEATED end
+if tonumber(number) <= tonumber(last) then return call('GET', copy_key) or REPEATED end
 
-local any_requeued = state[3]
-if not plan then
-  call('DEL', record_key, copy_key)
-elseif settle(id, tag, plan, ARGV[10], ARGV[11]) == 'requeued' then
-  any_requeued = true
+-- An empty plan is a plain success, which only has to be counted.
+if plan and plan ~= '' then
+  local went = library().settle(id, tag, plan, ARGV[10], ARGV[11])
+  call('MSET', turn_key, number)
+  any_requeued = any_requeued or went == 'requeued'
 end
-call('MSET', turn_key, number)  -- as below, so an ACL that forbids it stops us before the pop
 
-local trouble
-local function pop()
+local taking = stamp ~= '' and not (pause and string.match(string.lower(pause), '^%s*true%s*$'))
+local outdated = known_queues ~= '' and call('SCARD', P .. 'queues') ~= tonumber(known_queues)
+
+local record, trouble
+local i, queues = 1, taking and not outdated and #KEYS or 0
+while i <= queues and not record do
   -- EXISTS passes over many empty queues for the price of a few LPOPs.
-  for first = 1, #KEYS, 32 do
-    local last = math.min(first + 31, #KEYS)
-    if last - first < 4 or call('EXISTS', unpack(KEYS, first, last)) > 0 then
-      for i = first, last do
-        local payload = redis.pcall('LPOP', KEYS[i])
-        if type(payload) == 'string' then
-          return string.sub(KEYS[i], #P + #'queue:' + 1), payload
-        end
-        -- A key of the wrong type must not starve the queues behind it.
-        if payload then trouble = payload.err .. ' (' .. KEYS[i] .. ')' end
-      end
+  if i % 32 == 1 and queues - i > 4
+      and call('EXISTS', unpack(KEYS, i, math.min(i + 31, queues))) == 0 then
+    i = i + 32
+  else
+    local payload = redis.pcall('LPOP', KEYS[i])
+    if type(payload) == 'string' then
+      local before = any_requeued and library().claim_interruptions(payload)
+      record = '{"queue":' .. cjson.encode(string.sub(KEYS[i], #P + #'queue:' + 1)) .. stamp
+        .. (before and '"interruptions":' .. before .. ',' or '') .. '"payload":' .. payload .. '}'
+    elseif payload then
+      -- A key of the wrong type must not starve the queues behind it.
+      trouble = payload.err .. ' (' .. KEYS[i] .. ')'
     end
+    i = i + 1
   end
 end
 
-local paused = state[2] and string.match(string.lower(state[2]), '^%s*true%s*$')
-if stamp == '' or paused then
-  leave_line(line, tag)
-  return WATCH
+if record then
+  call('MSET', turn_key, number, record_key, record, copy_key, record)
+else
+  call('DEL', record_key, copy_key)
+  call('MSET', turn_key, number)
 end
-if known_queues ~= '' and call('SCARD', P .. 'queues') ~= tonumber(known_queues) then
+if plan == '' then count(id, 'processed') end
+
+if record then
+  if in_line == '1' then library().leave_line(line, tag) end
+  return record
+elseif trouble or not taking then
+  library().leave_line(line, tag)
+  return trouble and redis.error_reply(trouble) or WATCH
+elseif outdated then
   return NEW_QUEUES
 end
-
-local queue, payload = pop()
-if not queue then
-  if not trouble then return join_line(line, tag) and WATCH or REST end
-  leave_line(line, tag)
-  return redis.error_reply(trouble)
-end
-
-local interruptions = any_requeued and claim_interruptions(payload)
-local record = '{"queue":' .. cjson.encode(queue) .. stamp
-  .. (interruptions and '"interruptions":' .. interruptions .. ',' or '')
-  .. '"payload":' .. payload .. '}'
-call('MSET', record_key, record, copy_key, record)
-if in_line then leave_line(line, tag) end
-return record
+return library().join_line(line, tag) and WATCH or REST
