@@ -11,6 +11,7 @@ from resque_pool import processes
 from tests.support import BIN, children
 
 _SETTLE = 2  # seconds for start-up work to end before something idle is measured
+_WARM_UP = 5  # pickups that don't count, so that each worker has run a job
 
 
 def size(path):
@@ -38,9 +39,7 @@ def pickup(system, samples, workers=2, **how):
     stage, enqueue, gaps = system.stage, system.sender("stamp"), random.Random(1)
     system.start(workers, **how)
     enqueue()
-    stage.when(lambda: size(stage.done))
-    if workers > 2:
-        stage.when(lambda: system.ready() >= workers)
+    stage.when(lambda: size(stage.done) and (workers == 2 or system.ready() >= workers))
     time.sleep(_SETTLE)
     sent, before = [], cpu_seconds(stage, with_redis=True)
     for number in range(2, samples + 2):
@@ -51,6 +50,7 @@ def pickup(system, samples, workers=2, **how):
     cpu = cpu_seconds(stage, with_redis=True) - before
     started = array.array("d", stage.done.read_bytes())[1:]
     waits = [(end - start) * 1000 for start, end in zip(sent, started, strict=True)]
+    del waits[:_WARM_UP]
     figures = {
         "ms, median": statistics.median(waits),
         "ms, 99th percentile": statistics.quantiles(waits, n=100)[-1],

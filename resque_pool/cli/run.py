@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import os
 import signal
@@ -19,6 +20,7 @@ def hold_signals() -> None:
 
 def run(args: argparse.Namespace) -> int:
     hold_signals()
+    gc.disable()  # until Twisted is imported, which makes many objects and no garbage
     if not args.daemon:
         return _twistd(args, None)
     if args.pidfile is None:
@@ -57,6 +59,8 @@ def _twistd(args: argparse.Namespace, news: int | None) -> int:
 
     from resque_pool.cli import tap
 
+    gc.freeze()
+    gc.enable()
     options = tap.Options(args, news)
 
     class OnlyOurPlugin(twistd.ServerOptions):  # type: ignore[misc,name-defined]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 
 
@@ -24,7 +23,7 @@ class Selection:
 
 
 def _is_glob(item: str) -> bool:
-    return bool(re.search(r"[*?[]", item))
+    return any(wildcard in item for wildcard in "*?[")
 
 
 def _matching(glob: str, names: list[str]) -> list[str]:

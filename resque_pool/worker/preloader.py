@@ -19,6 +19,7 @@ def serve(brief: Brief, channel: Channel, log: Log) -> Channel | None:
     # The other signals stay blocked. A preloader's life ends with its channel.
     signal.signal(signal.SIGHUP, lambda *_: output.reopen(brief.log_files, log))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+    processes.machine()  # cached, for every worker
     app.prepare_to_fork()
     channel.send(ready=True)
     while not channel.closed:
