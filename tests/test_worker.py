@@ -325,6 +325,13 @@ class OtherTests(PoolCase):
         pops = self.redis.info("commandstats").get("cmdstat_lpop", {}).get("calls", 0)
         self.assertLessEqual(pops, 1)  # the end of job c at most: nobody has polled
 
+    def test_a_job_wakes_only_a_few_of_many_idle_workers(self):
+        self.run_pool("q: 30", workers=30, preload=True)
+        self.redis.config_resetstat()
+        for number in range(20):
+            self.run_one(number)
+        self.assertLess(self.redis.info("commandstats")["cmdstat_lpop"]["calls"], 20 * 8)
+
     def test_a_server_that_refuses_tracking(self):
         self.redis.execute_command("ACL", "SETUSER", "default", "-client", "-hello", "-info")
         self.run_pool('"a,*": 3', workers=3)

@@ -28,6 +28,7 @@ Command = tuple[Argument, ...]
 pack: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
 
 _NOTHING = object()
+_TRACK_NEXT = ("CLIENT", "CACHING", "YES")
 _CAUSES = {
     "WRONGPASS": "wrong user name or password",
     "NOAUTH": "it needs a password, and the URL has none",
@@ -53,7 +54,7 @@ class Connection:
     def __init__(self, endpoint: Endpoint, timeout: float = TIMEOUT, track: bool = False) -> None:
         self.endpoint = endpoint
         self.connected = False
-        self.tracking = False  # whether Redis tells us when keys that we have read change
+        self.tracking = False  # whether Redis tells us when watched keys change
         self.changed: set[bytes | None] = set()  # those keys; None stands for all
         self._timeout = timeout
         self._wants_tracking = track
@@ -70,6 +71,12 @@ class Connection:
 
     def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         return self.exchange(b"".join(map(pack, commands)), len(commands))
+
+    def watch(self, *reads: Command) -> list[Any]:
+        """Read keys and, if Redis is tracking, hear of their next change."""
+        if not self.tracking:
+            return self.pipeline(reads)
+        return self.pipeline([each for read in reads for each in (_TRACK_NEXT, read)])[1::2]
 
     def run(self, script: Script, *arguments: Argument) -> Any:
         """The arguments are EVALSHA's: a count of keys, the keys, and the rest."""
@@ -196,7 +203,10 @@ class Connection:
         )
         if about.get(b"mode") == b"cluster":
             raise self._refusal("CLUSTERDOWN")
-        self.tracking = about.get(b"proto") == 3 and bool(self._try("CLIENT", "TRACKING", "ON"))
+        # OPTIN, or every key that a script touches would be tracked, for every worker.
+        self.tracking = about.get(b"proto") == 3 and all(
+            self._try(*command) for command in [("CLIENT", "TRACKING", "ON", "OPTIN"), _TRACK_NEXT]
+        )
         if endpoint.db:
             self.call("SELECT", endpoint.db)
 

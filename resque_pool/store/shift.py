@@ -101,7 +101,7 @@ class Shift:
         """
         Is there a reason to take a turn?
 
-        If not, Redis will say when that changes, since it tracks the keys that we read.
+        If not, Redis will say when that changes.
         """
         store, everything = self._store, not self.redis.tracking
         if self._unfinished or self._queues_are_stale():
@@ -114,7 +114,7 @@ class Shift:
         ]
         if self._selection.follows_redis:
             commands.append(("SCARD", store.keys.queues))
-        found, pause, *known = self.redis.pipeline(commands)
+        found, pause, *known = self.redis.watch(*commands)
         was_paused, self.paused = self.paused, (pause or b"").strip().lower() == b"true"
         if known and known[0] != self._known_queues:
             self.redis.changed.add(store.keys.queues)
@@ -188,7 +188,8 @@ class Shift:
 
     def _read_queues(self) -> None:
         self.redis.changed.clear()
-        known = self._store.queue_names()
+        [names] = self.redis.watch(("SMEMBERS", self._store.keys.queues))
+        known = list(map(keys.decode, names))
         self._queues = list(map(self._store.keys.queue, self._selection.expand(known)))
         self._known_queues, self._queues_read = len(known), time.monotonic()
         self._prepared_for = None
