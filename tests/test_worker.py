@@ -145,6 +145,17 @@ class ForkingTests(PoolCase):
         wait_for(lambda: self.counter() == 2)
         self.assertEqual(self.failures(), [])
 
+    def test_a_large_payload_is_recorded_and_recovered_whole(self):
+        self.run_pool()
+        code = f"hold(len('{'x' * 3_000_000}'))"
+        self.client.enqueue("q", "Run", code)
+        job = self.wait_started(3_000_000)
+        [worker_id] = self.registered()
+        record = json.loads(self.redis.get(f"resque:worker:{worker_id}"))
+        os.kill(job["worker"], signal.SIGKILL)
+        for payload in (record["payload"], self.failures(1)[0]["payload"]):
+            self.assertTrue(payload == {"class": "Run", "args": [code]})
+
     def test_async(self):
         self.run_pool()
         self.client.enqueue("q", "Async", "a")

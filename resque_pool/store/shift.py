@@ -82,9 +82,9 @@ class Shift:
             raise
         self.in_doubt = False
         self.turns += 1
-        if type(reply) is bytes:
+        if type(reply) is not int:
             self._in_line = False
-            return record.parse(reply)
+            return record.parse(reply if type(reply) is bytes else b"".join(reply))
         self._in_line = True
         self._watching = reply != _REST
         self._unfinished = reply in (_NEW_QUEUES, _REPEATED)

@@ -12,6 +12,9 @@ call('HSET', P .. 'pool:workers', id, owner)
 call('HSET', P .. 'workers:heartbeat', id, heartbeat)
 call('SADD', P .. 'workers', id)
 call('SET', P .. 'worker:' .. id .. ':started', started, 'NX')
--- With MSET, so that an ACL which forbids it stops us now, not after a turn has popped a job.
-call('MSET', P .. 'pool:turn:' .. tag, call('GET', P .. 'pool:turn:' .. tag) or turn)
+-- An ACL that forbids what a turn does after its pop must stop us now, with no job in hand.
+local turn_key = P .. 'pool:turn:' .. tag
+call('MSET', turn_key, call('GET', turn_key) or turn)
+call('APPEND', turn_key, '')
+call('COPY', P .. 'pool:nothing', turn_key)
 return 1

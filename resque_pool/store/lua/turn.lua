@@ -22,19 +22,19 @@ end
 local taking = stamp ~= '' and not (pause and string.match(string.lower(pause), '^%s*true%s*$'))
 local outdated = known_queues ~= '' and call('SCARD', P .. 'queues') ~= tonumber(known_queues)
 
-local record, trouble
+local head, payload, trouble
 local i, queues = 1, taking and not outdated and #KEYS or 0
-while i <= queues and not record do
+while i <= queues and not head do
   -- EXISTS passes over many empty queues for the price of a few LPOPs.
   if i % 32 == 1 and queues - i > 4
       and call('EXISTS', unpack(KEYS, i, math.min(i + 31, queues))) == 0 then
     i = i + 32
   else
-    local payload = redis.pcall('LPOP', KEYS[i])
+    payload = redis.pcall('LPOP', KEYS[i])
     if type(payload) == 'string' then
       local before = any_requeued and library().claim_interruptions(payload)
-      record = '{"queue":' .. cjson.encode(string.sub(KEYS[i], #P + #'queue:' + 1)) .. stamp
-        .. (before and '"interruptions":' .. before .. ',' or '') .. '"payload":' .. payload .. '}'
+      head = '{"queue":' .. cjson.encode(string.sub(KEYS[i], #P + #'queue:' + 1)) .. stamp
+        .. (before and '"interruptions":' .. before .. ',' or '') .. '"payload":'
     elseif payload then
       -- A key of the wrong type must not starve the queues behind it.
       trouble = payload.err .. ' (' .. KEYS[i] .. ')'
@@ -43,8 +43,17 @@ while i <= queues and not record do
   end
 end
 
-if record then
+local record
+if head and #payload < 4096 then
+  record = head .. payload .. '}'
   call('MSET', turn_key, number, record_key, record, copy_key, record)
+elseif head then
+  -- Lua hashes every byte of each string that it makes, so a large one stays in pieces.
+  record = {head, payload, '}'}
+  call('MSET', turn_key, number, record_key, head)
+  call('APPEND', record_key, payload)
+  call('APPEND', record_key, '}')
+  call('COPY', record_key, copy_key, 'REPLACE')
 else
   call('DEL', record_key, copy_key)
   call('MSET', turn_key, number)
