@@ -28,10 +28,7 @@ class Client:
     """
 
     def __init__(self, url: str | None = None, namespace: str | None = None) -> None:
-        try:
-            place = _pool_place() if url is None else Place(endpoint.parse(url), "resque")
-        except ValueError as error:
-            raise ConfigError(str(error) if url is None else f"the Redis URL: {error}") from None
+        place = _pool_place(url) if url in (None, "embedded") else _place_at(str(url))
         self._place = place._replace(namespace=values.namespace(namespace or place.namespace))
         self._by_pid: dict[int, tuple[threading.Lock, Store]] = {}
 
@@ -103,10 +100,18 @@ def use(place: Place) -> None:
     _place = place
 
 
-def _pool_place() -> Place:
-    if _place:
-        return _place
-    from resque_pool.config import places, poolfile, source
+def _place_at(url: str) -> Place:
+    try:
+        return Place(endpoint.parse(url), "resque")
+    except ValueError as error:
+        raise ConfigError(f"the Redis URL: {error}") from None
 
-    settings = poolfile.load_settings(source.Source(places.directory_of_running_pool()))
-    return settings.place
+
+def _pool_place(redis: str | None) -> Place:
+    if _place and not redis:
+        return _place
+    from resque_pool.config import places, poolfile
+    from resque_pool.config.source import Source
+
+    source = Source(places.directory_of_running_pool(), flags={"redis": redis})
+    return poolfile.load_settings(source).place

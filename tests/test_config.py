@@ -119,6 +119,11 @@ class GroupTests(ConfigCase):
         redis = self.load("a: 1", env=env).settings.redis
         self.assertEqual((redis.hosts[0][0], redis.db, redis.password), ("jobs", 2, "50%25"))
 
+    def test_paths_in_a_url_start_from_the_pools_directory(self):
+        redis = self.load("a: 1", flags={"redis": "unix://r.sock?ssl_ca_certs=ca"}).settings.redis
+        self.assertEqual(redis.path, f"{self.dir}/r.sock")
+        self.assertEqual(redis.options, (("ssl_ca_certs", f"{self.dir}/ca"),))
+
     def test_a_variable_matters_only_if_it_is_used(self):
         env = {"REDIS_URL": "memcached://x"}
         self.assertIn("REDIS_URL: expected redis://", self.refusal("a: 1", env=env))

@@ -14,7 +14,7 @@ from hypothesis.stateful import (
 from twisted.trial.unittest import SynchronousTestCase
 
 from resque_pool.config import layers
-from resque_pool.config.poolfile import GroupConfig
+from resque_pool.config.group import GroupConfig
 from resque_pool.config.settings import Settings
 from resque_pool.config.values import Count
 from resque_pool.manager import policy

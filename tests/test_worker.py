@@ -136,6 +136,8 @@ class ForkingTests(PoolCase):
             "assert p.exitcode == -15\n"
             "assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])\n"
             "assert sys.stdin.read() == ''\n"
+            "assert os.popen('ls /proc/self/fd').read().split() == list('0123')\n"
+            "assert os.system('test ! -e /proc/self/fd/3') == 0\n"
             "pid = os.fork()\n"
             "if pid: os.waitpid(pid, 0)"
         )

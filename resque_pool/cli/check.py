@@ -17,7 +17,8 @@ from typing import Any
 from resque_pool.cli import flags, terminal
 from resque_pool.config import places, poolfile
 from resque_pool.config.endpoint import Endpoint
-from resque_pool.config.poolfile import GroupConfig, PoolConfig
+from resque_pool.config.group import NO_JOBS, GroupConfig
+from resque_pool.config.poolfile import PoolConfig
 from resque_pool.config.settings import SETTINGS
 from resque_pool.config.source import Source
 from resque_pool.errors import PoolError, RedisError
@@ -142,7 +143,7 @@ def _try_apps(config: PoolConfig, source: Source) -> Iterator[str]:
     for group in apps.values():
         jobs = _load_app(group, source)
         if group.settings.app and not jobs:
-            terminal.warn(f"{group.name}: {poolfile.NO_JOBS}")
+            terminal.warn(f"{group.name}: {NO_JOBS}")
         yield f"the app registers {terminal.plural(len(jobs), 'job')}: {', '.join(jobs) or 'none'}"
 
 

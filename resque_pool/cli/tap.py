@@ -76,6 +76,8 @@ def _make_service(options: Options) -> PoolService:
         graceful_term=term != "immediate",
         log_files={fd: source.path(name) for fd, name in named.items() if name},
     )
+    if twistd["uid"] is None:  # otherwise it belongs to a user that we are not yet
+        places.make_runtime(directory)
     for path in manner.log_files.values():
         os.close(_create(path))
     if lock := args.lock or (args.hot_swap and "tmp/resque-pool.lock"):

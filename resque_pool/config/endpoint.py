@@ -49,6 +49,16 @@ class Endpoint(NamedTuple):
             url = f"{scheme}://{login}{hosts}{service}/{self.db}"
         return f"{url}?{urlencode(query)}" if query else url
 
+    def within(self, directory: str) -> Endpoint:
+        """With its relative paths made absolute, since workers may run somewhere else."""
+        options = tuple(
+            (name, os.path.join(directory, value) if name in _TLS_FILES else value)
+            for name, value in self.options
+        )
+        return self._replace(
+            path=self.path and os.path.join(directory, self.path), options=options
+        )
+
     def php_variables(self) -> dict[str, str]:
         """The spelling that php-resque reads."""
         if self.path:
@@ -88,7 +98,7 @@ def parse(url: str, *, db: str = "0", password_encoding: str = "u") -> Endpoint:
     db = query.pop("db", db)
 
     if scheme == "unix" or (path and not match["scheme"] and not match["hosts"]):
-        endpoint = endpoint._replace(path=os.path.abspath(unquote(match["hosts"] + path)))
+        endpoint = endpoint._replace(path=unquote(match["hosts"] + path))
     else:
         parts = path.strip("/").split("/")
         if scheme.endswith("+sentinel"):
@@ -110,7 +120,6 @@ def parse(url: str, *, db: str = "0", password_encoding: str = "u") -> Endpoint:
         raise ValueError("the database should be a number (a key prefix goes in `namespace`)")
     if set(query) - set(_OPTIONS):
         raise ValueError(f"the URL has an unknown option; known: db, {', '.join(_OPTIONS)}")
-    query.update({name: os.path.abspath(query[name]) for name in _TLS_FILES if name in query})
     return endpoint._replace(db=int(db), options=tuple(sorted(query.items())))
 
 

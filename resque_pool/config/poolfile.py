@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
-import shutil
 import signal
-import sys
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from resque_pool.config import document, layers, places, render, schedule, values
 from resque_pool.config.document import Mistake, Node
 from resque_pool.config.endpoint import Endpoint
+from resque_pool.config.group import NO_JOBS, GroupConfig, has_no_app, problems
 from resque_pool.config.layers import Given, Layer
 from resque_pool.config.schedule import Periodic
 from resque_pool.config.settings import EMBEDDED, SETTINGS, Settings
@@ -27,24 +25,6 @@ _USUAL_SECTIONS = re.compile(
     r"settings|workers|defaults|(pre)?prod(uction)?|dev(elopment)?|stag(e|ing)|test(ing)?"
     r"|qa|uat|ci|demo|sandbox|local|integration|review|preview"
 )
-
-NO_JOBS = (
-    "no Python job is registered, so these workers take nothing. Set `app` to the modules "
-    "that define your jobs, or `command` to your PHP, Ruby or Node worker."
-)
-
-
-@dataclass(frozen=True)
-class GroupConfig:
-    name: str
-    queues: tuple[str, ...]
-    count: Count
-    settings: Settings
-    origins: Mapping[str, str] = field(default_factory=dict, compare=False)
-
-    @property
-    def built_in(self) -> bool:
-        return self.settings.command is None
 
 
 @dataclass(frozen=True)
@@ -149,7 +129,7 @@ class _PoolFile:
             redis = embedded_endpoint(self._embedded)
         return replace(
             found,
-            redis=redis,
+            redis=redis.within(self._source.directory),
             directory=self._source.path(found.directory),
             socket=found.socket and self._source.path(found.socket),
         )
@@ -211,7 +191,7 @@ class _PoolFile:
             self.settings(layer),
             {key: given.origin for key, given in layer.items() if key != "name"},
         )
-        for key, cause in _problems(group, self._environ):
+        for key, cause in problems(group, self._environ):
             raise layer[key].mistake(f"{name}: {cause}")
         return group
 
@@ -231,7 +211,7 @@ class _PoolFile:
         )
 
     def _warnings(self, groups: list[GroupConfig]) -> Iterator[str]:
-        if jobless := [group.name for group in groups if _has_no_app(group, self._environ)]:
+        if jobless := [group.name for group in groups if has_no_app(group, self._environ)]:
             yield f"{'; '.join(jobless)}: {NO_JOBS}"
         for group in groups:
             if group.name in SETTINGS and group.queues == (group.name,):
@@ -249,37 +229,3 @@ def _is_mapping(node: Node) -> bool:
 def _reserved(level: dict[str, Node], key: str) -> dict[str, Node]:
     """What is under `settings:` or `workers:`. With a count, either is just a queue."""
     return level[key].entries(key) if key in level and _is_mapping(level[key]) else {}
-
-
-def _has_no_app(group: GroupConfig, environ: Mapping[str, str]) -> bool:
-    django = "DJANGO_SETTINGS_MODULE" in {**environ, **(group.settings.env or {})}
-    return group.built_in and not group.settings.app and not django
-
-
-def _problems(group: GroupConfig, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """What would keep a group from running, with the setting to blame."""
-    settings = group.settings
-    if not os.path.isdir(settings.directory):
-        yield "directory", f"the directory {settings.directory} does not exist"
-    if not group.queues and group.count.low != group.count.high:
-        yield "count", "a range follows a backlog, so it needs queues"
-    if settings.command is None:
-        if not group.queues:
-            yield "queues", "a group with no queues needs a `command`"
-        if settings.preload and sys.platform != "linux":
-            yield "preload", "preload needs Linux, where a process can adopt another's children"
-        return
-    program = settings.command[0]
-    if not find_program(program, settings.directory, {**environ, **(settings.env or {})}):
-        yield "command", f"the command {program!r} does not exist, or is not executable"
-    patterns = [name for name in group.queues if name != "*" and re.search(r"^!|[*?[]", name)]
-    if patterns and re.fullmatch(r"php[\d.]*", os.path.basename(program)):
-        yield "queues", f"php-resque would take {patterns[0]!r} for a name: list the queues"
-
-
-def find_program(name: str, directory: str, environ: Mapping[str, str]) -> str | None:
-    """As a shell in that directory would find it."""
-    if "/" in name:
-        return shutil.which(os.path.join(directory, name))
-    folders = (os.path.join(directory, each) for each in os.get_exec_path(environ))
-    return shutil.which(name, path=os.pathsep.join(folders))

@@ -19,7 +19,7 @@ INTERVAL = 0.25
 # A command can't say that it is ready. It counts as ready once it has stayed up this long.
 STAYED_UP = 5
 STAYED_UP_REGISTERED = 2
-NEVER_REGISTERED = 30
+NEVER_REGISTERED = 15
 
 
 def _commands(pool: Pool) -> list[Child]:
@@ -40,11 +40,12 @@ class Minder:
             age = now - worker.born
             if ward.ids:
                 self._registering.add(ward.group)
-            elif ward.queues and age > NEVER_REGISTERED:
+            elif ward.queues and age > NEVER_REGISTERED and ward.group not in self._registering:
                 self._pool.warn_once(
                     f"the command has not registered as a worker in {ward.place.endpoint} under "
-                    f"the namespace {ward.place.namespace!r}, so it is probably using another "
-                    "Redis. Its jobs can't be recovered until `redis` and `namespace` match it.",
+                    f"the namespace {ward.place.namespace!r}. Unless it is still booting, it is "
+                    "probably using another Redis, and its jobs can't be recovered: "
+                    "set `redis` and `namespace` to match it.",
                     worker.release,
                 )
             if not worker.ready and age >= self._probation(child):

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 
 import resque_pool
-from resque_pool.config.poolfile import GroupConfig
+from resque_pool.config.group import GroupConfig
 
 # With these a PHP or Ruby worker would fork, detach, or work queues that aren't its own.
 _WITHHELD = ("COUNT", "BACKGROUND", "PIDFILE", "NOTIFY_SOCKET", "QUEUE", "QUEUES")

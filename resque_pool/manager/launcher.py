@@ -14,7 +14,7 @@ from typing import Any
 from twisted.internet.protocol import ProcessProtocol
 
 from resque_pool import processes
-from resque_pool.config.poolfile import GroupConfig, find_program
+from resque_pool.config.group import GroupConfig, find_program
 from resque_pool.config.source import Source
 from resque_pool.manager.environment import Python, worker_environ
 from resque_pool.worker.brief import Brief
@@ -70,6 +70,7 @@ class Launcher:
             log_format=settings.log_format,
             log_files={str(fd): path for fd, path in manner.log_files.items()},
             own_session=manner.own_sessions,
+            locks=len(manner.locks),
             **more,
         )
 

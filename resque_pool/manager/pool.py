@@ -17,7 +17,8 @@ from resque_pool import log, processes
 from resque_pool.config.endpoint import Place
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.manager import policy
-from resque_pool.manager.children import BuiltInChild, Child, CommandChild
+from resque_pool.manager.built_in import BuiltInChild
+from resque_pool.manager.children import Child, CommandChild
 from resque_pool.manager.keeper import Keeper
 from resque_pool.manager.launcher import Launcher, Manner
 from resque_pool.manager.preload import Preloaders

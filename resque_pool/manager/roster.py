@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
 
-from resque_pool.config.poolfile import GroupConfig
+from resque_pool.config.group import GroupConfig
 from resque_pool.config.values import Count
 
 MAX_BACKOFF = 30

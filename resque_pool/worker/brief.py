@@ -35,6 +35,7 @@ class Brief(NamedTuple):
     unknown_job_grace: float | None = None
     graceful_term: bool = False
     own_session: bool = True
+    locks: int = 0  # how many descriptors, from 3 up, it holds for the pool
 
     @property
     def place(self) -> Place:

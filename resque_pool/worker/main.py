@@ -50,6 +50,8 @@ def main() -> NoReturn:
 def _settle_in(brief: Brief, log: Log) -> None:
     if brief.own_session:
         os.setsid()  # or Ctrl-C in the manager's terminal would reach us directly
+    for descriptor in range(3, 3 + brief.locks):
+        os.set_inheritable(descriptor, False)  # a daemon that a job starts must not keep them
     titles.show("Starting")
     log.role, log.appname, log.format = brief.role, brief.appname, brief.log_format
     log.group = brief.group
