@@ -65,6 +65,13 @@ class ControlTests(PoolCase):
         path.unlink()
         wait_for(lambda: self.cli("status", "--socket", path).returncode == 0)
 
+    def test_enqueue_follows_the_running_pools_flags(self):
+        self.run_pool("q: 1", "--namespace", "other")
+        self.assertSucceeded(self.cli("enqueue", "q", "EchoJob", "--", "--term-graceful", "1"))
+        self.assertEqual(wait_for(self.labels), [repr((("--term-graceful", 1), {}))])
+        self.assertSucceeded(self.cli("enqueue", "q", "A", env={"RAILS_ENV": "another"}))
+        self.assertEqual(self.redis.llen("resque:queue:q"), 1)
+
     def test_scale(self):
         pool = self.run_pool('"q,r": 3\ns: 1', workers=4)
         other, job = pool.workers[-1], self.hold()
@@ -79,6 +86,7 @@ class ControlTests(PoolCase):
 
     def test_pause_one_group(self):
         pool = self.run_pool("q: 1\nr: 1", workers=2)
+        self.assertRefused(self.cli("pause", ""), "no group")
         self.assertSucceeded(self.cli("pause", "q"))
         self.client.enqueue("q", "Note", "later")
         self.assertSucceeded(self.cli("reload"))

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 
-from tests.support import Pool, PoolCase, children, gone, title, wait_for
+from tests.support import BIN, Pool, PoolCase, children, gone, title, wait_for
 
 CLASSIC = 'foo: 1\nbar: 2\n"foo,bar,baz": 1\nproduction:\n  "foo,bar,baz": 4\n'
 
@@ -91,6 +91,24 @@ class StartTests(DeployCase):
             self.assertRefused(result, "resque-pool.yml, line 2")
             self.assertEqual(len(result.stderr.splitlines()), 1)
         self.assertEqual(list(self.dir.rglob("*.pid")), [])
+
+    def test_closed_standard_streams(self):
+        self.configure("q: 1")
+        for command in ("resque-pool -d", "twistd resque-pool", "resque-pool enqueue q Note x"):
+            subprocess.run(
+                f"{BIN}/{command} <&- >&- 2>&-", shell=True, check=True, **self._where(None, None)
+            )
+        wait_for(lambda: len(self.registered()) == 2 and self.labels() == ["x"])
+
+    def test_a_second_pool_in_one_directory_is_warned_of(self):
+        self.run_pool()
+        self.daemon("-d")
+        self.assertIn("Both pools run jobs", self.said.stderr)
+
+    def test_a_mistyped_pidfile_is_not_destroyed(self):
+        self.configure("q: 1")
+        self.assertRefused(self.cli("-d", "-p", "jobs.py"), "doesn't look like a pidfile")
+        self.assertIn("def hold", (self.dir / "jobs.py").read_text())
 
     def test_php_spellings(self):
         pool = self.run_pool("q: 1", "--appName", "shop", "--term-graceful-wait", "1", "--nosync")
@@ -268,6 +286,12 @@ class HotSwapTests(DeployCase):
         wait_for(lambda: gone(job["worker"]))
         self.assertEqual((self.labels(), self.failures()), (["one", "held"], []))
 
+    def test_a_named_pidfile_changes_hands(self):
+        self.configure("q: 1")
+        self.daemon("-d", "-p", "pool.pid")
+        new = self.daemon("-d", "-H", "-p", "pool.pid")
+        self.assertEqual((self.dir / "pool.pid").read_text(), str(new.pid))
+
     def test_an_unhealthy_pool_replaces_nothing(self):
         old = self.run_pool()
         result = self.cli("-d", "--kill-others", "--app", "missing")
@@ -318,10 +342,20 @@ class EmbeddedTests(DeployCase):
         self.assertSucceeded(self.cli("stop"))
         self.assertTrue(gone(server))
 
+    def test_it_stops_when_its_data_has_been_deleted(self):
+        self.configure("q: 1", redis="embedded")
+        self.assertRefused(self.cli("enqueue", "q", "A"), "starts with the pool")
+        pool = self.run_pool(redis="embedded")
+        [server] = self.servers(pool)
+        shutil.rmtree(self.dir / ".resque-pool")
+        pool.signal("TERM")
+        self.assertEqual(pool.wait_exit(), 0)
+        self.assertTrue(gone(server))
+
     def test_its_data_outlives_a_release_and_a_hot_swap(self):
         self.configure("q: 1", redis="embedded")
         current = self.deploy("one")
-        self.daemon("-d", "-H", cwd=current)
+        self.daemon("-d", "-H", cwd=current.resolve())
         self.assertSucceeded(self.cli("enqueue", "later", "Note", "x", cwd=current))
         self.configure("later: 1", redis="embedded")
         self.deploy("two")

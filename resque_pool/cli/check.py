@@ -26,6 +26,8 @@ from resque_pool.manager.environment import Python, worker_environ
 from resque_pool.store.store import Store
 from resque_pool.worker.brief import Brief, Channel
 
+_BUILT_IN_ONLY = ("app", "jobs_per_fork", "preload", "unknown_job_grace")
+
 
 def check_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--connect", action="store_true", help="try Redis, and import the app")
@@ -100,11 +102,9 @@ def _as_text(report: dict[str, Any]) -> Iterator[str]:
         count = "..".join(map(str, dict.fromkeys([group["count"], group["max_count"]])))
         shown = {"count": count, "queues": ",".join(group["queues"]) or "none"}
         for name in SETTINGS:
-            if origins[name] != "default" and group[name] is not None:
-                value = group[name]
-                shown[name] = (
-                    shlex.join(map(str, value)) if isinstance(value, tuple | list) else value
-                )
+            unused = group["command"] and name in _BUILT_IN_ONLY
+            if origins[name] != "default" and group[name] is not None and not unused:
+                shown[name] = _as_typed(name, group[name])
         yield terminal.lines(f"\n{group['name']}")
         yield terminal.table([(k, v, f"({origins[k]})") for k, v in shown.items()], "  ")
     for each in report["schedule"]:
@@ -118,8 +118,18 @@ def _as_text(report: dict[str, Any]) -> Iterator[str]:
         yield terminal.lines("\n" + "\n".join(report["connected"]))
 
 
+def _as_typed(name: str, value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return shlex.join(map(str, value))
+    if name == "max_memory":
+        return f"{value / 2**20:g}MB"
+    if name.endswith(("_timeout", "_grace")):
+        return f"{value:g}s"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def _try_redis(config: PoolConfig) -> Iterator[str]:
-    embedded = config.embedded and poolfile.embedded_endpoint(config.embedded)
+    embedded = config.embedded and poolfile.embedded_endpoint(config.embedded, None)
     used = {group.settings.redis: group.settings.place for group in config.groups if group.queues}
     for endpoint, place in used.items():
         try:

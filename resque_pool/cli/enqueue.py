@@ -6,8 +6,8 @@ import argparse
 from typing import Any
 
 from resque_pool import client
-from resque_pool.cli import flags, terminal
-from resque_pool.config import places, poolfile, values
+from resque_pool.cli import remote, terminal
+from resque_pool.config import values
 from resque_pool.errors import PayloadError, PoolError
 from resque_pool.store import payload
 
@@ -25,14 +25,14 @@ def enqueue(args: argparse.Namespace) -> None:
         delay = None if args.delay is None else values.seconds(args.delay)
     except ValueError as error:
         raise PoolError(f"--in: {error}") from None
-    source = flags.source(args, places.directory_of_running_pool())
-    client.use(poolfile.load_settings(source).place)
+    place = remote.locate_redis(args)
+    client.use(place)
     if delay is None:
         client.Client().enqueue(args.queue, args.name, *arguments)
-        print(terminal.lines(f"queued {args.name} on {args.queue}"))
     else:
         client.Client().enqueue_in(delay, args.queue, args.name, *arguments)
-        print(terminal.lines(f"{args.name} will be queued on {args.queue} in {args.delay}"))
+    when = "" if delay is None else f" for {args.delay} from now"
+    print(terminal.lines(f"queued {args.name} on {args.queue}{when}, in {place.endpoint}"))
 
 
 def _argument(number: int, text: str) -> Any:

@@ -10,8 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from resque_pool.cli import flags, terminal
-from resque_pool.config import places, poolfile
+from resque_pool.cli import remote, terminal
 from resque_pool.errors import PoolError
 from resque_pool.store import failed as entries
 from resque_pool.store.failed import Entry
@@ -41,8 +40,7 @@ def failed(args: argparse.Namespace) -> None:
     chosen = args.ids or args.all or any(getattr(args, name) for name in _FILTERS)
     if args.action != "list" and not chosen:
         raise PoolError(f"say which entries to {args.action}: ids, a filter, or --all")
-    source = flags.source(args, places.directory_of_running_pool())
-    store = Store(poolfile.load_settings(source).place)
+    store = Store(remote.locate_redis(args))
     found = _select(store, args)
     if args.action in ("retry", "remove"):
         _take(store, found, args)

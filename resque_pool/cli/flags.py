@@ -89,20 +89,20 @@ class Parser(argparse.ArgumentParser):
             )
 
 
-def source(args: argparse.Namespace, directory: str) -> Source:
+def source(args: argparse.Namespace, directory: str, uid: int | None = None) -> Source:
     try:
         renderer = values.argv(args.render) if args.render else ()
     except ValueError as error:
         raise ConfigError(f"--render: {error}") from None
     flags = {name: getattr(args, f"setting_{name}") for name in SETTINGS}
-    return Source(directory, args.config, args.environment, renderer, flags)
+    return Source(directory, args.config, args.environment, renderer, uid, flags)
 
 
 def _without_php_values(argv: Sequence[str]) -> list[str]:
     """The PHP pool's --term flags take a value by mistake, so scripts for it give one."""
-    words = [re.sub(r"^(--term[-_][a-z-]+)=.*", r"\1", word) for word in argv]
-    return [
-        word
-        for before, word in zip(["", *words], words, strict=False)
-        if not (before.startswith("--term") and word.lower() in ("1", "true", "yes", "on"))
-    ]
+    end = argv.index("--") if "--" in argv else len(argv)
+    flag, value = r"--term[-_](?:graceful|graceful-wait|immediate)", r"(?i:1|true|yes|on)"
+    words = [re.sub(f"^({flag})={value}$", r"\1", word) for word in argv[:end]]
+    pairs = zip(["", *words], words, strict=False)
+    kept = [b for a, b in pairs if not (re.fullmatch(flag, a) and re.fullmatch(value, b))]
+    return [*kept, *argv[end:]]

@@ -27,6 +27,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    terminal.prepare()
     try:
         with terminal.refusing():
             status = _dispatch(list(sys.argv[1:] if argv is None else argv))

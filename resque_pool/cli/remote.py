@@ -12,9 +12,17 @@ from typing import Any
 
 from resque_pool.cli import flags
 from resque_pool.config import places
+from resque_pool.config.endpoint import Endpoint, Place
+from resque_pool.config.source import ENVIRONMENT_VARIABLES
 from resque_pool.errors import ConfigError, PoolError
 
 _TIMEOUT = 10
+# Variables that bear on which Redis is meant.
+_DECIDING = (
+    *ENVIRONMENT_VARIABLES,
+    *("RESQUE_POOL_CONFIG", "RESQUE_POOL_REDIS", "RESQUE_POOL_NAMESPACE"),
+    *("REDIS_BACKEND", "REDIS_BACKEND_DB", "REDIS_URL", "PREFIX"),
+)
 
 
 class PoolGone(PoolError):
@@ -66,6 +74,20 @@ class Remote:
         if "error" in answer:
             raise PoolError(answer["error"])
         return answer["result"]
+
+
+def locate_redis(args: argparse.Namespace) -> Place:
+    """The running pool's, unless a flag or variable here says otherwise."""
+    source = flags.source(args, places.directory_of_running_pool())
+    named = source.flags["redis"] or source.flags["namespace"] or args.config or args.render
+    variables = {name: source.environ[name] for name in _DECIDING if source.environ.get(name)}
+    if not named:
+        with contextlib.suppress(PoolError):
+            endpoint, namespace = Remote.find(args).ask("locate", variables=variables)
+            return Place(Endpoint.from_json(endpoint), namespace)
+    from resque_pool.config import poolfile
+
+    return poolfile.load_settings(source).place
 
 
 def _candidates(args: argparse.Namespace) -> Iterator[str]:

@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     gc.disable()  # until Twisted is imported, which makes many objects and no garbage
     if not args.daemon:
         return _twistd(args, None)
-    if args.pidfile is None:
+    if args.pidfile is None and not args.hot_swap:
         args.pidfile = "tmp/pids/resque-pool.pid"
     args.stdout = "log/resque-pool.stdout.log" if args.stdout is None else args.stdout
     args.stderr = "log/resque-pool.stderr.log" if args.stderr is None else args.stderr

@@ -35,6 +35,7 @@ class Options(usage.Options):
         self.service: PoolService | None = None
 
     def parseOptions(self, options: Sequence[str] | None = None) -> None:
+        terminal.prepare()
         self.args = self.args or flags.Parser("twistd resque-pool").read(options or [])
         run.hold_signals()
         # twistd looks at its pidfile before makeService, and trusts whatever is in it.
@@ -60,7 +61,8 @@ def _make_service(options: Options) -> PoolService:
     rundir = os.path.join(places.typed_directory(args.config), twistd["rundir"])
     os.chdir(rundir)
     twistd["rundir"] = directory = places.typed_directory(os.path.normpath(rundir))
-    source = flags.source(args, directory)
+    uid = os.geteuid() if twistd["uid"] is None else twistd["uid"]
+    source = flags.source(args, directory, uid)
     config = poolfile.load(source)
     kill_others = args.kill_others or args.hot_swap
     _check(config, may_wait=kill_others)
@@ -76,10 +78,13 @@ def _make_service(options: Options) -> PoolService:
         graceful_term=term != "immediate",
         log_files={fd: source.path(name) for fd, name in named.items() if name},
     )
-    if twistd["uid"] is None:  # otherwise it belongs to a user that we are not yet
+    if uid == os.geteuid():  # otherwise it belongs to a user that we are not yet
         places.make_runtime(directory)
     for path in manner.log_files.values():
+        new = not os.path.exists(path)
         os.close(_create(path))
+        if new:
+            os.chown(path, uid, -1)  # so that it can be opened again at a reload
     if lock := args.lock or (args.hot_swap and "tmp/resque-pool.lock"):
         manner.locks.append(_create(source.path(lock)))
         try:
@@ -106,6 +111,13 @@ def _make_service(options: Options) -> PoolService:
         facts = facts and [f"resque-pool is running as pid {os.getpid()}", *facts]
         log.write(options.news, json.dumps([facts, warnings, error]).encode() + b"\n")
 
+    def take_over_the_pidfile() -> None:
+        if args.hot_swap and args.pidfile:
+            twistd["pidfile"] = path = source.path(args.pidfile)
+            rivals.check_pidfile(path, may_be_held=True)
+            with open(_create(path), "w") as file:
+                file.write(str(os.getpid()))
+
     def spare_a_successors_pidfile() -> None:
         if twistd["pidfile"] and not rivals.holds(twistd["pidfile"]):
             twistd["pidfile"] = ""
@@ -118,6 +130,7 @@ def _make_service(options: Options) -> PoolService:
         spawn_delay=max(0, args.spawn_delay) / 1000,
         kill_others=kill_others,
         announce=None if options.news is None else announce,
+        on_swap=take_over_the_pidfile,
         on_stop=spare_a_successors_pidfile,
     )
     sys.stdout.flush()

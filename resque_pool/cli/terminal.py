@@ -3,11 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import io
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from resque_pool.errors import PoolError
 from resque_pool.log import printable
+
+
+def prepare() -> None:
+    """Fill any closed standard descriptor, or the next socket that we open would become it."""
+    for descriptor, name in enumerate(["stdin", "stdout", "stderr"]):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r", closefd=False))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def lines(text: object) -> str:

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
+EMBEDDED_SOCKET = "embedded-redis"
+
 _URL = re.compile(
     r"(?:(?P<scheme>[a-z+]+)://)?"
     r"(?:(?P<username>[^:@/]*)(?::(?P<password>.*))?@)?"

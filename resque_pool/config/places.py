@@ -21,7 +21,10 @@ def typed_directory(*hints: str | None) -> str:
         for path in (Path(hint), *Path(hint).parents):
             if path.is_absolute() and _same(path, ".") and path != path.resolve():
                 return os.path.normpath(path)
-    return os.getcwd()
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise PoolError("the working directory has been deleted: cd to it again") from None
 
 
 def directory_of_running_pool() -> str:
@@ -45,11 +48,11 @@ def control_sockets() -> list[Path]:
     return sockets
 
 
-def runtime_path(owner: str) -> Path:
+def runtime_path(owner: str, uid: int | None = None) -> Path:
     """Where sockets and locks for a directory go: a short path that outlives any release."""
     name = os.fsencode(owner)
     digest = f"{binascii.crc32(name):08x}{binascii.crc32(name[::-1]):08x}"
-    return _base(os.geteuid()) / digest
+    return _base(os.geteuid() if uid is None else uid) / digest
 
 
 def make_runtime(owner: str) -> Path:
@@ -64,11 +67,19 @@ def make_runtime(owner: str) -> Path:
 
 
 def embedded_data(directory: str, pool_file: str) -> str:
-    """Beside the pool file; or beside a symlink like `current`, whose target gets deleted."""
+    """Beside the pool file, unless that is in a release, which a later deploy will delete."""
     if os.path.islink(directory):
         parent, name = os.path.split(directory)
         return os.path.join(os.path.realpath(parent), f".resque-pool-{name}")
-    return os.path.join(os.path.realpath(os.path.dirname(pool_file)), ".resque-pool")
+    folder = Path(pool_file).parent.resolve()
+    if (release := release_of(folder)) and release.parent.with_name("current").is_symlink():
+        return str(release.parent.with_name(".resque-pool-current"))
+    return str(folder / ".resque-pool")
+
+
+def release_of(path: Path) -> Path | None:
+    """The release that holds a real path, as Capistrano and its kin lay them out."""
+    return next((each for each in (path, *path.parents) if each.parent.name == "releases"), None)
 
 
 def _base(uid: int) -> Path:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import signal
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from resque_pool.config import document, layers, places, render, schedule, values
 from resque_pool.config.document import Mistake, Node
-from resque_pool.config.endpoint import Endpoint
+from resque_pool.config.endpoint import EMBEDDED_SOCKET, Endpoint
 from resque_pool.config.group import NO_JOBS, GroupConfig, has_no_app, problems
 from resque_pool.config.layers import Given, Layer
 from resque_pool.config.schedule import Periodic
@@ -52,8 +53,11 @@ def load_settings(source: Source) -> Settings:
         return file.settings(file.pool_layer)
 
 
-def embedded_endpoint(data: str) -> Endpoint:
-    return Endpoint(path=str(places.runtime_path(data) / "redis"))
+def embedded_endpoint(data: str, uid: int | None) -> Endpoint:
+    """Its socket is among the pool's user's. A client takes that for the data's owner."""
+    if uid is None and os.path.exists(data):
+        uid = os.stat(data).st_uid
+    return Endpoint(path=str(places.runtime_path(data, uid) / EMBEDDED_SOCKET))
 
 
 @contextlib.contextmanager
@@ -126,7 +130,7 @@ class _PoolFile:
         redis = found.redis
         if redis == EMBEDDED:
             self._embedded = places.embedded_data(self._source.directory, self._path)
-            redis = embedded_endpoint(self._embedded)
+            redis = embedded_endpoint(self._embedded, self._source.uid)
         return replace(
             found,
             redis=redis.within(self._source.directory),

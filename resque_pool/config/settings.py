@@ -89,7 +89,9 @@ class Settings:
         values.signal_name, "QUIT", "Tells a command to finish its job and exit."
     )
     immediate_signal: Signals = _setting(
-        values.signal_name, "INT", "Tells a command to stop now. KILL under on_interrupt: requeue."
+        values.signal_name,
+        "INT",
+        "Tells a command to stop now. Unset, it is KILL if on_interrupt is requeue.",
     )
     reload_surge: int = _setting(
         values.whole, "4", "Extra workers that a reload may start, in all.", pool=True

@@ -21,6 +21,7 @@ class Source:
     config: str | None = None
     chosen_environment: str | None = None
     renderer: tuple[str, ...] = ()
+    uid: int | None = None  # of the pool, if this is about to be one
     flags: Mapping[str, Any] = field(default_factory=dict, repr=False)
     inherited: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
 

@@ -162,7 +162,7 @@ def variables(raw: Any) -> dict[str, str]:
     if not isinstance(raw, dict):
         words = raw if isinstance(raw, list) else shlex.split(raw)
         if not all(isinstance(word, str) and "=" in word for word in words):
-            raise ValueError("expected a mapping, or NAME=value")
+            raise ValueError("expected NAME=value; a section is chosen with --environment")
         raw = dict(word.split("=", 1) for word in words)
     for name, value in raw.items():
         if not name or "=" in name or not isinstance(value, str):

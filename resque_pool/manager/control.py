@@ -51,6 +51,10 @@ class Controls(ServerFactory):
         match request:
             case {"do": "status"}:
                 return await status.report(pool, reloading=bool(self._reloader.in_progress))
+            case {"do": "locate", "variables": dict(variables)}:
+                if not variables.items() <= pool.manner.source.environ.items():
+                    raise PoolError("the pool was started with other variables")
+                return pool.config.settings.place
             case {"do": "reload"}:
                 self._log.info("reloading, as asked")
                 if error := await self._reloader.reload():
@@ -58,7 +62,7 @@ class Controls(ServerFactory):
             case {"do": "scale", "group": str(name), "count": str(count)}:
                 await self._scale(self._group(name), values.count(count))
             case {"do": "pause" | "resume" as verb, "group": str() | None as name}:
-                name = name and self._group(name)
+                name = None if name is None else self._group(name)
                 self._log.info("{verb}, as asked", verb=verb, group=name)
                 pool.pause(name, paused=verb == "pause", hold=verb == "pause")
             case {"do": "reopen-logs"}:
@@ -72,6 +76,10 @@ class Controls(ServerFactory):
 
     async def _scale(self, name: str, count: values.Count) -> None:
         groups = self._pool.roster.groups
+        if self._pool.roster.shutdown:
+            raise PoolError("the pool is stopping")
+        if self._pool.roster.winched:
+            raise PoolError("WINCH has stopped every worker: reload first")
         others = sum(group.release.count.high for group in groups.values() if group.name != name)
         if others + count.high > values.MAX_WORKERS:
             raise PoolError(f"that is past the limit of {values.MAX_WORKERS:,} workers")
@@ -83,7 +91,7 @@ class Controls(ServerFactory):
         self._pool.changed()
 
     def _group(self, typed: str) -> str:
-        name, known = ",".join(values.names(typed)), self._pool.roster.groups
+        name, known = typed.strip() and ",".join(values.names(typed)), self._pool.roster.groups
         if name not in known:
             hint = layers.suggestion(name, known) or f". The groups are: {'; '.join(known)}"
             raise PoolError(f"there is no group {name!r}{hint}")

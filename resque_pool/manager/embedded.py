@@ -6,9 +6,9 @@ import contextlib
 import fcntl
 import os
 import shutil
-import signal
 import time
 from pathlib import Path
+from typing import TextIO
 
 from twisted.internet.protocol import ProcessProtocol
 from twisted.internet.task import deferLater
@@ -23,7 +23,7 @@ from resque_pool.manager import chores
 from resque_pool.manager.pool import Pool
 from resque_pool.store.connection import Connection
 
-_START_WAIT = 30
+_PATIENCE = 30
 
 
 def find_server() -> str:
@@ -43,16 +43,16 @@ class EmbeddedRedis(ProcessProtocol):
     def __init__(self, pool: Pool, data: str) -> None:
         self._pool = pool
         self._data = Path(data)
-        self._endpoint = embedded_endpoint(data)
+        self._endpoint = embedded_endpoint(data, os.geteuid())
         self._stopping = False
-        self._data.mkdir(0o700, parents=True, exist_ok=True)
-        self._managers = open(self._data / "managers.lock", "w")  # noqa: SIM115
+        self._managers = self._open("managers.lock")
+        self._probe = self._open("server.lock")
 
     async def start(self) -> None:
         """Return once it answers, or has had long enough to."""
         await self._pool.threads.run(fcntl.flock, self._managers, fcntl.LOCK_SH)
         chores.repeat(self._pool.reactor, 1, self._revive, lambda: self._stopping)
-        redis, deadline = Connection(self._endpoint), time.monotonic() + _START_WAIT
+        redis, deadline = Connection(self._endpoint), time.monotonic() + _PATIENCE
         while time.monotonic() < deadline and not self._stopping:
             with contextlib.suppress(RedisError):
                 await self._pool.threads.run(redis.call, "PING")
@@ -64,14 +64,10 @@ class EmbeddedRedis(ProcessProtocol):
         self._stopping = True
         if not _try_lock(self._managers.fileno()):
             return
-        while self._running():
-            # The pidfile may be a moment behind a server that has just been started.
-            with contextlib.suppress(OSError, ValueError):
-                pid = int((self._data / "redis.pid").read_text())
-                if processes.running(pid):
-                    processes.send(pid, signal.SIGTERM)
-                    while processes.running(pid):
-                        await deferLater(self._pool.reactor, 0.01)
+        redis, deadline = Connection(self._endpoint), time.monotonic() + _PATIENCE
+        while self._running() and time.monotonic() < deadline:
+            with contextlib.suppress(RedisError):  # its only answer is to hang up
+                await self._pool.threads.run(redis.call, "SHUTDOWN")
             await deferLater(self._pool.reactor, 0.01)
 
     def processExited(self, reason: Failure) -> None:
@@ -81,16 +77,26 @@ class EmbeddedRedis(ProcessProtocol):
                 "the embedded Redis {how}; see {dir}/redis.log", how=how, dir=self._data
             )
 
+    def _open(self, name: str) -> TextIO:
+        self._data.mkdir(0o700, parents=True, exist_ok=True)
+        return open(self._data / name, "w")
+
     def _running(self) -> bool:
-        with open(self._data / "server.lock", "w") as lock:
-            return not _try_lock(lock.fileno())
+        """Through a file that stays open, in case someone deletes the directory."""
+        if not _try_lock(self._probe.fileno()):
+            return True
+        fcntl.flock(self._probe, fcntl.LOCK_UN)
+        return False
 
     async def _revive(self) -> None:
-        with open(self._data / "server.lock", "w") as lock:
+        if self._running():
+            return
+        self._probe.close()
+        self._probe = self._open("server.lock")
+        with self._open("server.lock") as lock:
             if not _try_lock(lock.fileno()):
                 return
             places.make_runtime(os.fspath(self._data))
-            (self._data / "redis.pid").unlink(missing_ok=True)
             options = {
                 "port": "0",
                 "unixsocket": self._endpoint.path,
@@ -100,7 +106,6 @@ class EmbeddedRedis(ProcessProtocol):
                 "appendfsync": "always",  # or a crash could lose a second of accepted jobs
                 "save": "",
                 "logfile": self._data / "redis.log",
-                "pidfile": self._data / "redis.pid",
             }
             words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
             self._pool.launcher.spawn_server(self, [find_server(), *words], lock.fileno())

@@ -9,7 +9,6 @@ import stat
 from typing import Any
 
 from twisted.internet.error import CannotListenError
-from twisted.logger import Logger
 
 from resque_pool.errors import ConfigError
 
@@ -48,28 +47,25 @@ def check_port(address: tuple[str, int]) -> None:
 class Listener:
     """Takes its address as soon as that is free, and again if a cleaner deletes its socket."""
 
-    _log = Logger()
-
     def __init__(self, reactor: Any, address: str | tuple[str, int], factory: Any):
         self._reactor = reactor
         self._address = address
         self._factory = factory
         self._port: Any = None
-        self._complained = False
 
-    def claim(self, *, quietly: bool = False) -> None:
+    def claim(self) -> str | None:
+        """Return why it can't listen yet."""
         address = self._address
         if self._port and (not isinstance(address, str) or os.path.exists(address)):
-            return
+            return None
         try:
             if isinstance(address, str):
                 self._port = self._listen_unix(address)
             else:
                 self._port = self._reactor.listenTCP(address[1], self._factory, 50, address[0])
         except (CannotListenError, OSError, ConfigError) as error:
-            if not self._complained and not quietly:
-                self._complained = True
-                self._log.warn("{error}; this pool will listen once it can", error=error)
+            return str(error)
+        return None
 
     def _listen_unix(self, path: str) -> Any:
         check_socket(path, may_wait=False)

@@ -9,26 +9,30 @@ from pathlib import Path
 
 import psutil
 
+from resque_pool.config import places
 from resque_pool.errors import PoolError
 
+_LONGEST_PID = 12  # bytes
 _TITLE = re.compile(r"resque-pool-(?:manager|master)(?:\[(.*?)\])?:")
 # A pool that has written its pidfile but not yet set its title.
 _STARTING = re.compile(r"(\S*/)?(ruby|php|python)[\d.]* (\S+ )*?(\S*/)?resque-pool( |$)")
 
 
-def check_pidfile(path: str) -> None:
+def check_pidfile(path: str, *, may_be_held: bool = False) -> None:
     """Refuse one that a live pool holds. Remove any other, which twistd would balk at."""
     with contextlib.suppress(OSError, ValueError, OverflowError, psutil.Error):
         with open(path, "rb") as file:
             holder = psutil.Process(int(file.read(100)))
         title = " ".join(holder.cmdline())
-        ours = holder.pid in (os.getpid(), os.getppid())
+        ours = may_be_held or holder.pid in (os.getpid(), os.getppid())
         if not ours and (_TITLE.match(title) or _STARTING.match(title)):
             raise PoolError(
                 f"{path}: a pool is already running, as pid {holder.pid}. "
                 "Stop it first, or replace it with --hot-swap."
             )
     if os.path.isfile(path):
+        if "pid" not in os.path.basename(path) and os.path.getsize(path) > _LONGEST_PID:
+            raise PoolError(f"{path} doesn't look like a pidfile, so it won't be replaced")
         os.unlink(path)
 
 
@@ -66,9 +70,7 @@ def find(
 
 
 def _app_root(directory: str) -> Path:
-    """Releases of one app, as Capistrano and its kin lay them out, count as one place."""
+    """All releases of one app count as one place."""
     path = Path(directory).resolve()
-    for release in (path, *path.parents):
-        if release.parent.name == "releases":
-            return release.parent / path.relative_to(release)
-    return path
+    release = places.release_of(path)
+    return release.parent / path.relative_to(release) if release else path

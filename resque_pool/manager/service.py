@@ -49,6 +49,7 @@ class Conduct:
     kill_others: bool
     # Told the facts and warnings of the start, or why it was given up.
     announce: Callable[[list[str], list[str], str | None], None] | None
+    on_swap: Callable[[], None]
     on_stop: Callable[[], None]
 
 
@@ -95,7 +96,13 @@ class PoolService(Service):
             argv = pool.launcher.python.argv("resque_pool.manager.executor")
             self._executor = Executor(argv, keep_stdout=not manner.log_files)
         processes.adopt_orphans()
-        self._reactor.callWhenRunning(lambda: Deferred.fromCoroutine(self._run()))
+        self._reactor.callWhenRunning(
+            lambda: (
+                Deferred.fromCoroutine(self._run())
+                .addErrback(lambda failure: self._log.failure("the manager failed", failure))
+                .addCallback(lambda _: self._reactor.stop())
+            )
+        )
 
     def stopService(self) -> None:
         super().stopService()
@@ -121,7 +128,6 @@ class PoolService(Service):
             if self._executor:
                 self._executor.dismiss()
         self._log.info("the manager is exiting")
-        self._reactor.stop()
 
     async def _start(self) -> None:
         pool, config, conduct = self._pool, self._config, self._conduct
@@ -152,6 +158,7 @@ class PoolService(Service):
         if conduct.kill_others:
             await debut.replace_rivals(pool, conduct.appname, str(self._runtime / "control"))
             await self._claim()
+            conduct.on_swap()
         if conduct.announce:
             conduct.announce(*await debut.summary(pool), None)
 
@@ -202,13 +209,18 @@ class PoolService(Service):
 
             self._listeners.append(Listener(reactor, settings.http, QuietSite(self._pool)))
         for listener in self._listeners:
-            listener.claim(quietly=self._conduct.kill_others)
+            if (trouble := listener.claim()) and not self._conduct.kill_others:
+                self._pool.warn_once(
+                    f"{trouble}. Both pools run jobs, and commands reach that one until it stops."
+                    if "another pool" in trouble
+                    else f"{trouble}; this pool will listen once it can"
+                )
 
     async def _claim(self) -> None:
         if not self._runtime.exists():
             places.make_runtime(self._manner.source.directory)
         for listener in self._listeners:
-            listener.claim(quietly=True)
+            listener.claim()
 
     def _publish(self) -> None:
         pool = self._pool

@@ -6,6 +6,7 @@ redis-py would cost each worker 18 MB, double the price of its forks and halve i
 
 from __future__ import annotations
 
+import os
 import select
 import socket
 import struct
@@ -15,7 +16,7 @@ from typing import Any
 import hiredis
 from hiredis import ProtocolError, PushNotification, Reader, ReplyError
 
-from resque_pool.config.endpoint import Endpoint
+from resque_pool.config.endpoint import EMBEDDED_SOCKET, Endpoint
 from resque_pool.errors import RedisError
 
 # Silence for this long counts as a lost connection.
@@ -161,6 +162,8 @@ class Connection:
         if endpoint.path:
             self._socket = sock = socket.socket(socket.AF_UNIX)
             sock.settimeout(self._timeout)
+            if endpoint.path.endswith(EMBEDDED_SOCKET) and not os.path.exists(endpoint.path):
+                raise OSError("the embedded Redis is not running; it starts with the pool")
             sock.connect(endpoint.path)
         else:
             host, port = self._ask_sentinels() if endpoint.service else endpoint.hosts[0]
