@@ -7,8 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from resque_pool import processes
-from tests.support import Workbench, descendants, wait_for
+from tests.support import Workbench, descendants, kill_all_but
 
 HERE = Path(__file__).parent
 
@@ -35,10 +34,7 @@ class Stage(Workbench):
         self.tear_down()
 
     def clear(self):
-        while living := self.processes():
-            for process in living:
-                processes.send(process.pid, 9)
-            wait_for(lambda: not any(processes.running(process.pid) for process in living))
+        kill_all_but(self.server.process.pid)
         self.redis.flushall()
         for path in (self.done, self.ready):
             path.write_bytes(b"")

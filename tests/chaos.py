@@ -16,7 +16,15 @@ import time
 
 from resque_pool import processes
 from tests.proxy import Proxy
-from tests.support import FIXTURES, Workbench, children, descendants, gone, title, wait_for
+from tests.support import (
+    FIXTURES,
+    Workbench,
+    children,
+    descendants,
+    kill_together,
+    title,
+    wait_for,
+)
 
 GROUPS = """
 workers:
@@ -118,11 +126,7 @@ class Chaos(Workbench):
 
     def kill_everything(self):
         """But for what jobs have started, which the next pool has to find."""
-        ours = [process.pid for process in descendants() if "resque" in title(process.pid)]
-        for signum in (signal.SIGSTOP, signal.SIGKILL):
-            for pid in ours:
-                processes.send(pid, signum)
-        wait_for(lambda: gone(*ours))
+        kill_together([p.pid for p in descendants() if "resque" in title(p.pid)])
         self.start_pool()
 
     def cut_before(self):

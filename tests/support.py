@@ -79,13 +79,21 @@ def descendants():
     return [p for p in psutil.Process().children(recursive=True) if processes.running(p.pid)]
 
 
+def kill_together(pids):
+    """Stopped first, so that none reacts to the death of another."""
+    for signum in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            processes.send(pid, signum)
+    wait_for(lambda: gone(*pids))
+
+
+def kill_all_but(*spared):
+    while living := [process.pid for process in descendants() if process.pid not in spared]:
+        kill_together(living)
+
+
 def end_descendants():
-    while living := descendants():
-        # Stopped first, so that none reacts to the death of another.
-        for signum in (signal.SIGSTOP, signal.SIGKILL):
-            for process in living:
-                processes.send(process.pid, signum)
-        wait_for(lambda: gone(*(process.pid for process in living)))
+    kill_all_but()
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass

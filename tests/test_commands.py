@@ -7,7 +7,7 @@ import signal
 import sys
 
 from resque_pool.manager import commands
-from tests.support import FIXTURES, PoolCase, gone, wait_for
+from tests.support import FIXTURES, PoolCase, gone, kill_all_but, wait_for
 
 FOREIGN = f"{shlex.quote(sys.executable)} foreign.py"
 
@@ -160,6 +160,20 @@ class OtherTests(CommandCase):
         self.run_one()
         pool.signal("QUIT")
         self.assertEqual(pool.wait_exit(), 0)
+
+    def test_none_starts_until_a_dead_ones_job_is_safe(self):
+        """A PHP worker would prune the record, if it reached Redis before the manager."""
+        pool = self.run_commands("q: 1\nworkers: {clock: {queues: []}}", workers=2)
+        self.hold()
+        wait_for(lambda: self.status()["groups"][0]["workers"][0]["job"])
+        self.server.process.send_signal(signal.SIGSTOP)
+        kill_all_but(self.server.process.pid)
+        pool = self.start()
+        pool.wait_log("timed out")
+        self.assertEqual(len(pool.workers), 1)
+        self.server.process.send_signal(signal.SIGCONT)
+        self.run_one()
+        self.assertEqual(len(self.failures()), 1)
 
     def test_a_wrapper_that_forwards_and_does_not_wait(self):
         script = f"#!/bin/bash\n{FOREIGN} &\ntrap 'kill -QUIT $!' QUIT\nwait"

@@ -9,7 +9,7 @@ import subprocess
 import psutil
 from twisted.trial.unittest import SkipTest
 
-from tests.support import PoolCase, children, descendants, gone, title, wait_for
+from tests.support import PoolCase, children, gone, kill_all_but, title, wait_for
 
 CONTAINER = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 
@@ -53,12 +53,7 @@ class ForkingTests(PoolCase):
 
     def test_all_die_at_once(self):
         _, job = self.busy_pool()
-        spared = {self.server.process.pid, *job["helpers"]}
-        doomed = [process.pid for process in descendants() if process.pid not in spared]
-        for signum in (signal.SIGSTOP, signal.SIGKILL):
-            for pid in reversed(doomed):
-                os.kill(pid, signum)
-        wait_for(lambda: gone(*doomed))
+        kill_all_but(self.server.process.pid, *job["helpers"])
         self.assertEqual(self.failures(), [])
         self.prune_as_php_does(*self.registered())
         pool = self.run_pool()

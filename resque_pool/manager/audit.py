@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import time
 from collections.abc import Container, Iterator
 
 from resque_pool import processes
 from resque_pool.errors import RedisError
+from resque_pool.manager.lifeline import is_slack
 from resque_pool.store import registry, survey
 from resque_pool.store.outcome import DIRTY_EXIT, PRUNED, Failure
 from resque_pool.store.registry import Listing, Owner
@@ -78,19 +78,4 @@ def _alive(owner: Owner) -> bool | None:
         tag = processes.tag_of(owner.pid)
         return None if tag is None else processes.worker_tag(tag) == owner.tag
     same_kernel = owner.machine.partition("/")[0] == processes.machine().partition("/")[0]
-    return False if same_kernel and _unlocked(owner.lifeline) else None
-
-
-def _unlocked(lifeline: str) -> bool:
-    """A restarted container has new pids, but still has its predecessor's files."""
-    try:
-        descriptor = os.open(lifeline, os.O_RDONLY | os.O_NONBLOCK)
-    except OSError:
-        return False
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError:
-        return False
-    finally:
-        os.close(descriptor)
-    return True
+    return False if same_kernel and is_slack(owner.lifeline) else None

@@ -29,7 +29,7 @@ class BuiltInChild(Child):
             queues=list(self.config.queues),
             tag=ward.tag,
             lifeline=ward.lifeline,
-            line=f"{pool.token}:{self.worker.release.generation}:{self.config.name}",
+            line=f"{pool.lifeline.path.stem}:{self.worker.release.generation}:{self.config.name}",
             jobs_per_fork=settings.jobs_per_fork,
             job_timeout=settings.job_timeout,
             max_memory=settings.max_memory,

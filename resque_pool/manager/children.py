@@ -39,7 +39,7 @@ class Child(ProcessProtocol):
             queues=config.queues,
             built_in=config.built_in,
             requeue=settings.on_interrupt == "requeue",
-            lifeline=pool.manner.lifeline,
+            lifeline=str(pool.lifeline.path),
             graceful=signal.SIGQUIT if config.built_in else settings.graceful_signal,
             immediate=signal.SIGINT if config.built_in else settings.immediate_signal,
             stop_timeout=settings.stop_timeout,
@@ -130,13 +130,9 @@ class Child(ProcessProtocol):
     async def _recover(self, how: str) -> None:
         pool, ward, keeper = self.pool, self.ward, self.pool.keeper(self.ward.place)
         cause = ward.cause or Failure(DIRTY_EXIT, f"its worker {ward.pid} {how}", interrupted=True)
-        group = pool.roster.group_of(self.worker)
 
         def give_up_the_seat_if_redis_is_away() -> None:
-            # Not a command's: a new PHP worker would delete the record, and the job with it.
-            exposed = ward.ids and not ward.built_in
-            moved = group.release.config.settings.place != ward.place
-            if (keeper.trouble or keeper.stuck) and (moved or not exposed):
+            if keeper.trouble or keeper.stuck:
                 pool.forget(self)
 
         impatience = LoopingCall(give_up_the_seat_if_redis_is_away)

@@ -83,6 +83,7 @@ class Guardian:
         if beat:
             self._beat_due = now + HEARTBEAT_INTERVAL
         if before != [child.ward.ids for child in children]:
+            self._pool.lifeline.note(keeper.place)
             self._pool.changed()
         await self._notice_deaths_behind_wrappers(children)
         await self._enforce_timeouts([c for c in children if c.config.settings.job_timeout])

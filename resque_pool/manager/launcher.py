@@ -41,7 +41,6 @@ class Manner:
     own_sessions: bool = True
     graceful_term: bool = False
     log_files: dict[int, str] = field(default_factory=dict)
-    lifeline: str = ""
     locks: list[int] = field(default_factory=list)  # held for as long as any worker lives
 
 

@@ -140,6 +140,8 @@ def _run(roster: Roster, now: float) -> Iterator[Action]:
     starved = False
     for view in views:
         yield from view.tend()
+        if view.group.blocked:
+            continue
         due = [backoff for backoff in view.group.backoffs if backoff.until <= now]
         yield from (WakeAt(b.until) for b in view.group.backoffs if b.until > now)
         missing = view.goal - len(view.fresh) - (len(view.group.backoffs) - len(due))

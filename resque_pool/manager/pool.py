@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import resource
 import signal
 import time
@@ -14,6 +13,7 @@ from twisted.internet.interfaces import IDelayedCall
 from twisted.logger import Logger
 
 from resque_pool import log, processes
+from resque_pool.config import places
 from resque_pool.config.endpoint import Place
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.manager import policy
@@ -21,6 +21,7 @@ from resque_pool.manager.built_in import BuiltInChild
 from resque_pool.manager.children import Child, CommandChild
 from resque_pool.manager.keeper import Keeper
 from resque_pool.manager.launcher import Launcher, Manner
+from resque_pool.manager.lifeline import Lifeline
 from resque_pool.manager.preload import Preloaders
 from resque_pool.manager.reaper import Reaper
 from resque_pool.manager.roster import Force, Release, Roster
@@ -39,7 +40,8 @@ class Pool:
         self.manner = manner
         self.config = config
         self.scheduled = config  # lags behind, so that no job is fired before workers know it
-        self.token = os.urandom(6).hex()
+        self.lifeline = Lifeline(places.make_runtime(manner.source.directory))
+        manner.locks.append(self.lifeline.descriptor)
         self.roster = Roster(config.groups, config.settings.reload_surge, spawn_delay)
         self.children: dict[int, Child] = {}
         self.unburied: set[Child] = set()  # dead, with a job that may not be recovered yet
@@ -71,9 +73,9 @@ class Pool:
         """One for each Redis that a group or a worker with queues is using."""
         configs = [group.release.config for group in self.roster.groups.values()]
         configs += {id(c.config): c.config for c in self.children.values()}.values()
-        places = (c.settings.place for c in configs if c.queues)
+        used = (c.settings.place for c in configs if c.queues)
         scheduled = [c.settings.place for c in (self.config, self.scheduled) if c.schedule]
-        return list(map(self.keeper, dict.fromkeys([*places, *scheduled])))
+        return list(map(self.keeper, dict.fromkeys([*used, *scheduled])))
 
     @property
     def wards(self) -> list[Ward]:
@@ -151,6 +153,7 @@ class Pool:
         roster, census, exiting = self.roster, Census(), False
         if self.finished.called:
             return
+        self._block_commands()
         actions = policy.decide(roster, time.monotonic()) if self.opened or roster.shutdown else []
         for action in actions:
             match action:
@@ -173,6 +176,15 @@ class Pool:
             waiter[1].callback(None)
         if exiting:
             self.finished.callback(None)
+
+    def _block_commands(self) -> None:
+        """A starting PHP worker deletes dead workers' records, so we have to be there first."""
+        exposed = {c.ward.place for c in self.unburied if c.ward.ids and not c.ward.built_in}
+        for group in self.roster.groups.values():
+            config = group.release.config
+            place = config.settings.place
+            risky = not config.built_in and bool(config.queues)
+            group.blocked = risky and (place in exposed or self.lifeline.may_hold_jobs(place))
 
     def _perform(self, action: policy.Action, census: Census) -> None:
         roster, now = self.roster, time.monotonic()

@@ -78,6 +78,7 @@ class Group:
     removed: bool = False  # from the pool file
     paused: bool = False
     held: bool = False  # paused by `pause`, which stops commands; USR2 only keeps new ones back
+    blocked: bool = False  # no worker may be started just now
     backoffs: list[Backoff] = field(default_factory=list)
     restarts: int = 0
     last_exit: str | None = None

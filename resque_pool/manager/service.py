@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import functools
 import os
 from collections.abc import Callable
@@ -89,9 +87,6 @@ class PoolService(Service):
         self._pool = pool = Pool(self._reactor, manner, self._config, self._conduct.spawn_delay)
         self._reloader = Reloader(pool, self._prepare)
 
-        manner.lifeline = str(self._runtime / f"{pool.token}.life")
-        manner.locks.append(os.open(manner.lifeline, os.O_WRONLY | os.O_CREAT, 0o600))
-        fcntl.flock(manner.locks[-1], fcntl.LOCK_EX)
         if os.getpid() != 1:  # whose exit ends every other process
             argv = pool.launcher.python.argv("resque_pool.manager.executor")
             self._executor = Executor(argv, keep_stdout=not manner.log_files)
@@ -123,8 +118,7 @@ class PoolService(Service):
         for server in self._embedded.values():
             await server.stop()
         if not pool.wards:
-            with contextlib.suppress(OSError):
-                os.unlink(self._manner.lifeline)
+            pool.lifeline.remove()
             if self._executor:
                 self._executor.dismiss()
         self._log.info("the manager is exiting")
@@ -184,6 +178,9 @@ class PoolService(Service):
             for worker_id, went in await keeper.ask(keeper.auditor.audit, own):
                 job = f"; its job {WENT[went]}" if went in WENT else ""
                 self._log.warn("cleared the dead worker {id}{job}", id=worker_id, job=job)
+            if pool.lifeline.may_hold_jobs(keeper.place):
+                pool.changed()
+            pool.lifeline.audited(keeper.place)
             if not keeper.vetted:
                 keeper.vetted = True
                 if warning := await keeper.ask(keeper.store.eviction_warning):
