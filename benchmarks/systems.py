@@ -1,4 +1,4 @@
-"""How each system is started and fed, with the best settings found for it."""
+"""How each system is started and fed, with results, logs and needless chatter off."""
 
 import importlib
 import json
