@@ -30,6 +30,8 @@ SHARED = ROOT.parent / "shared"
 BIN = Path(sys.executable).parent
 REDIS_SERVER = os.environ.get("TEST_REDIS_SERVER", "redis-server")
 
+CLASSIC = 'foo: 1\nbar: 2\n"foo,bar,baz": 1\nproduction:\n  "foo,bar,baz": 4\n'
+
 _INHERITED = ("PATH", "HOME", "LANG", "LD_LIBRARY_PATH")
 
 

@@ -15,9 +15,7 @@ from resque_pool.config import endpoint, poolfile, render, values
 from resque_pool.config.endpoint import Endpoint
 from resque_pool.config.settings import SETTINGS
 from resque_pool.config.source import Source
-from tests.support import ROOT, SHARED, need
-
-CLASSIC = 'foo: 1\nbar: 2\n"foo,bar,baz": 1\nproduction:\n  "foo,bar,baz": 4\n'
+from tests.support import CLASSIC, ROOT, SHARED, need
 
 
 class ConfigCase(SynchronousTestCase):

@@ -9,9 +9,7 @@ import socket
 import subprocess
 import sys
 
-from tests.support import BIN, Pool, PoolCase, children, gone, title, wait_for
-
-CLASSIC = 'foo: 1\nbar: 2\n"foo,bar,baz": 1\nproduction:\n  "foo,bar,baz": 4\n'
+from tests.support import BIN, CLASSIC, Pool, PoolCase, children, gone, title, wait_for
 
 
 class DeployCase(PoolCase):

@@ -10,7 +10,7 @@ import sys
 
 from twisted.trial.unittest import SkipTest
 
-from tests.support import ROOT, Pool, PoolCase, gone, need, title, wait_for
+from tests.support import CLASSIC, ROOT, Pool, PoolCase, gone, need, title, wait_for
 
 NODE = ROOT / "tests" / "node"
 
@@ -45,11 +45,10 @@ class WheelTests(NodeCase):
         if not os.environ.get("CI"):
             raise SkipTest("installs from the package index; set CI=true")
         twistd = self.install() / "twistd"
-        classic = 'foo: 1\nbar: 2\n"foo,bar,baz": 1\nproduction:\n  "foo,bar,baz": 4\n'
         for quota in (1, "unlimited"):
             self.redis.flushall()
             (self.top / "ledger").unlink(missing_ok=True)
-            self.configure(classic, jobs_per_fork=quota)
+            self.configure(CLASSIC, jobs_per_fork=quota)
             self.assertSucceeded(self.cli("resque-pool", "-E", "production", program=twistd))
             pool = Pool(int((self.dir / "twistd.pid").read_text()), self.dir / "twistd.log")
             workers = pool.wait_idle(7)

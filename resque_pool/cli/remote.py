@@ -80,7 +80,9 @@ def locate_redis(args: argparse.Namespace) -> Place:
     """The running pool's, unless a flag or variable here says otherwise."""
     source = flags.source(args, places.directory_of_running_pool())
     named = source.flags["redis"] or source.flags["namespace"] or args.config or args.render
-    variables = {name: source.environ[name] for name in _DECIDING if source.environ.get(name)}
+    variables = {
+        name: value for name, value in source.environ.items() if name in _DECIDING and value
+    }
     if not named:
         with contextlib.suppress(PoolError):
             endpoint, namespace = Remote.find(args).ask("locate", variables=variables)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -95,11 +94,8 @@ def resolve(layer: Layer) -> dict[str, Any]:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    near = _nearest(word.lower(), list(known))
+    near = difflib.get_close_matches(word.lower(), list(known), n=1)
     return f": did you mean {near[0]!r}?" if near else ""
-
-
-_nearest = functools.partial(difflib.get_close_matches, n=1)
 
 
 def _lenient(origin: str, parse: Callable[[Any], Any], raw: Any) -> Given:

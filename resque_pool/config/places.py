@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import binascii
 import contextlib
 import os
 import stat
 from pathlib import Path
 
+from resque_pool.digest import digest
 from resque_pool.errors import PoolError
 
 
@@ -50,9 +50,7 @@ def control_sockets() -> list[Path]:
 
 def runtime_path(owner: str, uid: int | None = None) -> Path:
     """Where sockets and locks for a directory go: a short path that outlives any release."""
-    name = os.fsencode(owner)
-    digest = f"{binascii.crc32(name):08x}{binascii.crc32(name[::-1]):08x}"
-    return _base(os.geteuid() if uid is None else uid) / digest
+    return _base(os.geteuid() if uid is None else uid) / digest(os.fsencode(owner))
 
 
 def make_runtime(owner: str) -> Path:

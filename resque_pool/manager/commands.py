@@ -11,7 +11,7 @@ from resque_pool.manager.pool import Pool
 from resque_pool.manager.roster import Force
 from resque_pool.processes import Census
 from resque_pool.store import registry, survey
-from resque_pool.store.outcome import DIRTY_EXIT, JOB_TIMEOUT, Failure
+from resque_pool.store.outcome import DIRTY_EXIT, Failure, timed_out
 from resque_pool.store.shift import HEARTBEAT_INTERVAL
 from resque_pool.store.survey import Glimpse
 
@@ -117,5 +117,4 @@ class Guardian:
         for (worker_id, _), since in self._jobs.items():
             limit = by_id[worker_id].config.settings.job_timeout
             if limit and asked - since >= limit:
-                error = f"the job ran past its timeout of {limit:g} s"
-                by_id[worker_id].kill(Failure(JOB_TIMEOUT, error))
+                by_id[worker_id].kill(timed_out(limit))

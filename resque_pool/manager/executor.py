@@ -25,6 +25,7 @@ from setproctitle import setproctitle
 from resque_pool import log, processes
 from resque_pool.errors import RedisError
 from resque_pool.log import Log
+from resque_pool.manager.policy import KILL_AFTER
 from resque_pool.manager.wards import WENT, Lookout, Ward
 from resque_pool.processes import Census
 from resque_pool.store import registry
@@ -34,7 +35,6 @@ from resque_pool.store.store import Store
 
 _WAIT = 'trap "" HUP TERM USR1 USR2; exec 3<&0; { read done <&3 || exec "$@"; } &'
 _TICK = 0.1
-_KILL_AFTER = 10
 _REDIS_PATIENCE = 10  # then a dead worker is left for the next pool's audit
 
 
@@ -115,7 +115,7 @@ class _Estate:
             ward.stop(ward.immediate, census)
         elif ward.stop_signal is None:
             ward.stop(ward.graceful, census)
-        elif ward.stop_signal != ward.graceful and now > self._deadline(ward, _KILL_AFTER):
+        elif ward.stop_signal != ward.graceful and now > self._deadline(ward, KILL_AFTER):
             ward.kill(census)
         else:
             ward.press(census)

@@ -193,7 +193,8 @@ class Pool:
                 worker = roster.spawned(name, backoff, now)
                 kind = BuiltInChild if worker.release.config.built_in else CommandChild
                 self.children[worker.id] = kind(self, worker)
-                _allow_descriptors(len(self.children) * 2 + _SPARE_DESCRIPTORS, kind)
+                if kind is BuiltInChild:
+                    _allow_descriptors(len(self.children) * 2 + _SPARE_DESCRIPTORS)
                 self.children[worker.id].start()
             case policy.Seat(id) if isinstance(child := self.children.get(id), BuiltInChild):
                 child.worker.seated = True
@@ -210,10 +211,10 @@ class Pool:
                 del roster.groups[name]
 
 
-def _allow_descriptors(needed: int, kind: type[Child]) -> None:
+def _allow_descriptors(needed: int) -> None:
     """Each built-in worker costs one. The limit is raised no further, since jobs inherit it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if kind is BuiltInChild and 0 < soft < needed:
+    if 0 < soft < needed:
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (min(needed, hard) if hard > 0 else needed, hard)
         )

@@ -9,6 +9,7 @@ import re
 import time
 from typing import Any, NamedTuple
 
+from resque_pool.digest import digest
 from resque_pool.errors import PayloadError
 from resque_pool.store import keys, payload
 from resque_pool.store.record import Job, iso_time
@@ -63,6 +64,10 @@ Outcome = tuple[bytes, ...]
 _PLAIN_SUCCESS: Outcome = (b"",)
 
 
+def timed_out(limit: float) -> Failure:
+    return Failure(JOB_TIMEOUT, f"the job ran past its timeout of {limit:g} s")
+
+
 def settle(job: Job, verdict: Verdict, worker_id: str, requeue: bool) -> Outcome:
     status = status_key(job)
     if verdict is SUCCESS and not status:
@@ -94,7 +99,7 @@ def tally(job: Job) -> str:
     """The same for a job after Ruby's scheduler has rewritten its payload."""
     fields = payload.decode(job.payload)
     text = json.dumps([job.queue, fields.get("class"), fields.get("args")]).encode()
-    return f"{binascii.crc32(text):08x}{binascii.crc32(text[::-1]):08x}"
+    return digest(text)
 
 
 def status_key(job: Job) -> str | None:

@@ -16,12 +16,12 @@ from resque_pool.errors import RedisError
 from resque_pool.log import Log
 from resque_pool.store.outcome import (
     DIRTY_EXIT,
-    JOB_TIMEOUT,
     Failure,
     Outcome,
     Verdict,
     give_back,
     settle,
+    timed_out,
 )
 from resque_pool.store.record import Job
 from resque_pool.store.registry import Owner
@@ -210,7 +210,7 @@ class Worker:
         slate = self._slate
         limit = slate.times[TIMEOUT]
         if slate.running and limit and time.monotonic() - slate.times[STARTED] >= limit:
-            return Failure(JOB_TIMEOUT, f"the job ran past its timeout of {limit:g} s")
+            return timed_out(limit)
         return None
 
     def _beat_due(self) -> float:
