@@ -38,7 +38,10 @@ class WheelTests(NodeCase):
         subprocess.run([*pip, "wheel", "--no-deps", "-w", self.top, source], check=True)
         shutil.rmtree(source)
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin/pip", "-q", "install", *self.top.glob("*.whl")], check=True)
+        # trial --jobs sets PYTHONPATH, through which pip would find everything installed already.
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        install = [venv / "bin/pip", "-q", "install", *self.top.glob("*.whl")]
+        subprocess.run(install, env=env, check=True)
         return venv / "bin"
 
     def test_ten_thousand_jobs_from_node(self):
