@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Tests mostly wait for other processes, so more of them than there are cores can run at once.
+JOBS ?= 6
 BIN := .venv/bin
 
 .PHONY: setup demo test lint chaos bench
@@ -16,12 +18,13 @@ demo: setup
 	$(BIN)/python etc/example/demo.py
 
 test: setup
-	$(BIN)/python -m twisted.trial $(or $(TESTS),tests)
+	$(BIN)/python -m twisted.trial --jobs $(JOBS) $(or $(TESTS),tests)
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy resque_pool
+	$(BIN)/lint-imports --no-cache
 
 chaos: setup
 	$(BIN)/python -m tests.chaos --jobs 100000 --faults 1000

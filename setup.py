@@ -25,6 +25,7 @@ setup(
             "django",
             "trustme",
             "ruff",
+            "import-linter>=2.6",
             "mypy<2.5",  # the newest that mypy-zope accepts
             "mypy-zope",
             "types-PyYAML",

@@ -7,7 +7,7 @@ import statistics
 import time
 from pathlib import Path
 
-from resque_pool import processes
+from resque_pool.system import processes
 from tests.support import BIN, children
 
 _SETTLE = 2  # seconds for start-up work to end before something idle is measured

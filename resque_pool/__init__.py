@@ -3,8 +3,8 @@
 from resque_pool._version import VERSION as __version__
 from resque_pool.client import Client
 from resque_pool.errors import ConfigError, PayloadError, PoolError, RedisError
-from resque_pool.worker.hooks import RunningJob, after_fork, around_job, on_worker_start
-from resque_pool.worker.jobs import JobFunction, job
+from resque_pool.worker.python.hooks import RunningJob, after_fork, around_job, on_worker_start
+from resque_pool.worker.python.jobs import JobFunction, job
 
 __all__ = [
     "Client",

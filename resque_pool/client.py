@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from resque_pool.config import endpoint, values
-from resque_pool.config.endpoint import Place
+from resque_pool.config.endpoint import RedisTarget
 from resque_pool.errors import ConfigError, PayloadError
 from resque_pool.store import payload, scripts
 from resque_pool.store.connection import pack
@@ -28,8 +28,8 @@ class Client:
     """
 
     def __init__(self, url: str | None = None, namespace: str | None = None) -> None:
-        place = _pool_place(url) if url in (None, "embedded") else _place_at(str(url))
-        self._place = place._replace(namespace=values.namespace(namespace or place.namespace))
+        target = _pool_target(url) if url in (None, "embedded") else _target_at(str(url))
+        self._target = target._replace(namespace=values.namespace(namespace or target.namespace))
         self._by_pid: dict[int, tuple[threading.Lock, Store]] = {}
 
     def enqueue(self, queue: str, name: str, *args: Any) -> None:
@@ -82,7 +82,7 @@ class Client:
         """A fork must use neither its parent's socket, nor a lock that a thread there held."""
         pid = os.getpid()
         return self._by_pid.get(pid) or self._by_pid.setdefault(
-            pid, (threading.Lock(), Store(self._place))
+            pid, (threading.Lock(), Store(self._target))
         )
 
 
@@ -91,27 +91,27 @@ def _check_queue(queue: str) -> None:
         raise PayloadError(f"a queue's name should be text without a comma, not {queue!r}")
 
 
-_place: Place | None = None
+_target: RedisTarget | None = None
 
 
-def use(place: Place) -> None:
+def use(target: RedisTarget) -> None:
     """Workers call this, so that a job enqueues to the Redis that it came from."""
-    global _place
-    _place = place
+    global _target
+    _target = target
 
 
-def _place_at(url: str) -> Place:
+def _target_at(url: str) -> RedisTarget:
     try:
-        return Place(endpoint.parse(url), "resque")
+        return RedisTarget(endpoint.parse(url), "resque")
     except ValueError as error:
         raise ConfigError(f"the Redis URL: {error}") from None
 
 
-def _pool_place(redis: str | None) -> Place:
-    if _place and not redis:
-        return _place
+def _pool_target(redis: str | None) -> RedisTarget:
+    if _target and not redis:
+        return _target
     from resque_pool.config import places, poolfile
     from resque_pool.config.source import Source
 
     source = Source(places.directory_of_running_pool(), flags={"redis": redis})
-    return poolfile.load_settings(source).place
+    return poolfile.load_settings(source).target

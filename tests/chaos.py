@@ -14,7 +14,7 @@ import signal
 import sys
 import time
 
-from resque_pool import processes
+from resque_pool.system import processes
 from tests.proxy import Proxy
 from tests.support import (
     FIXTURES,

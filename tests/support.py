@@ -21,8 +21,9 @@ from redis.retry import Retry
 from twisted.logger import Logger
 from twisted.trial.unittest import SkipTest, SynchronousTestCase
 
-from resque_pool import Client, processes
+from resque_pool import Client
 from resque_pool.config import places
+from resque_pool.system import processes
 
 ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -10,7 +10,7 @@ from twisted.trial.unittest import SkipTest
 import resque_pool
 from resque_pool import Client, PayloadError, RedisError, client, job
 from resque_pool.config import endpoint
-from resque_pool.worker import activejob, jobs
+from resque_pool.worker.python import activejob, jobs
 from tests.proxy import Proxy
 from tests.support import SHARED, PoolCase, wait_for
 
@@ -19,7 +19,9 @@ class ClientTests(PoolCase):
     def setUp(self):
         super().setUp()
         self.patch(jobs, "REGISTRY", {})
-        self.patch(client, "_place", endpoint.Place(endpoint.parse(self.server.url), "resque"))
+        self.patch(
+            client, "_target", endpoint.RedisTarget(endpoint.parse(self.server.url), "resque")
+        )
         self.addCleanup(jobs._client.cache_clear)
 
     def queued(self, queue="q"):

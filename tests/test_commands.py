@@ -6,7 +6,19 @@ import shutil
 import signal
 import sys
 
-from resque_pool.manager import commands
+from twisted.internet import reactor
+from twisted.internet.task import Clock
+
+from resque_pool.config import poolfile
+from resque_pool.config.source import Source
+from resque_pool.policy.events import Open
+from resque_pool.policy.state import PoolState
+from resque_pool.runtimes.launcher import Launcher, SpawnOptions
+from resque_pool.runtimes.preload import Preloaders
+from resque_pool.runtimes.reaper import Reaper
+from resque_pool.services import commands
+from resque_pool.supervisor.pool import Pool
+from resque_pool.supervisor.recoverer import Recoverer
 from tests.support import FIXTURES, PoolCase, gone, kill_all_but, wait_for
 
 FOREIGN = f"{shlex.quote(sys.executable)} foreign.py"
@@ -188,8 +200,18 @@ class OtherTests(CommandCase):
         self.assertEqual(self.labels(), ["held"])
 
     def test_one_that_never_registers_is_warned_of(self):
-        pool = self.run_commands(namespace="elsewhere")
-        pool.wait_log("probably using another Redis", timeout=commands.NEVER_REGISTERED + 10)
+        self.configure("q: 1", command="sleep 600", app=None)
+        self.addCleanup(os.chdir, os.getcwd())
+        clock, source = Clock(), Source(str(self.dir), inherited=self.environ)
+        launcher = Launcher(reactor, SpawnOptions(source, "app"))
+        recoverer = Recoverer(clock, None, None, launcher.pool_lock)
+        state = PoolState(poolfile.load(source))
+        pool = Pool(clock, state, launcher, Preloaders(launcher), Reaper(), recoverer)
+        pool.apply(Open())
+        for seconds, warned in [(0, False), (commands.NEVER_REGISTERED, False), (1, True)]:
+            clock.advance(seconds)
+            self.successResultOf(commands.tend(clock, pool))
+            self.assertEqual("probably using another Redis" in str(pool.warnings), warned)
 
     def test_pause_stops_it(self):
         self.run_commands()

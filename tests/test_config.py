@@ -105,7 +105,7 @@ class GroupTests(ConfigCase):
 
     def test_a_groups_own_app_beats_the_pools_command(self):
         config = self.load("a: 1\nworkers: {b: {app: shop}}", flags={"command": "sh"})
-        self.assertEqual([group.built_in for group in config.groups], [False, True])
+        self.assertEqual([group.language for group in config.groups], [None, "python"])
 
     def test_the_other_pools_variables(self):
         env = {"REDIS_URL": "redis://cache", "FORK_PER_JOB": "false"}
@@ -295,7 +295,8 @@ class ValueTests(SynchronousTestCase):
         }.items():
             self.assertEqual(endpoint.parse(url), expected)
             self.assertEqual(endpoint.parse(expected.url()), expected)
-            self.assertEqual(Endpoint.from_json(json.loads(json.dumps(expected))), expected)
+            target = endpoint.RedisTarget(expected, "resque")
+            self.assertEqual(target.from_json(json.loads(json.dumps(target))), target)
             if not expected.path:
                 self.assertEqual(endpoint.parse_php(expected.php_variables()), expected)
 

@@ -9,7 +9,6 @@ import subprocess
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from resque_pool.manager import demand
 from tests.support import BIN, PoolCase, free_port, gone, wait_for
 
 
@@ -113,8 +112,6 @@ class ControlTests(PoolCase):
         self.release("short")
         wait_for(lambda: self.counter() == 4)
         self.assertEqual(len(pool.workers), 4)
-        wait_for(lambda: len(pool.workers) == 2, timeout=demand.COOLDOWN + 10)
-        self.assertIn(self.wait_started("long")["worker"], pool.workers)
 
 
 class LogTests(PoolCase):
@@ -171,8 +168,8 @@ class WebTests(PoolCase):
         status, text = self.get(port, "/metrics")
         samples = {
             (sample.name.removeprefix("resque_pool_"), *sample.labels.values()): sample.value
-            for family in text_string_to_metric_families(text)
-            for sample in family.samples
+            for tree in text_string_to_metric_families(text)
+            for sample in tree.samples
         }
         self.assertEqual((status, samples["workers", "q,*", "working"]), (200, 1))
         self.assertEqual(

@@ -15,13 +15,20 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from resque_pool.config import layers
 from resque_pool.config.group import GroupConfig
+from resque_pool.config.poolfile import PoolConfig
 from resque_pool.config.settings import Settings
 from resque_pool.config.values import Count
-from resque_pool.manager import policy
-from resque_pool.manager.policy import Abandon, Accept, Drop, Exit, Seat, Spawn, Stop, WakeAt
-from resque_pool.manager.roster import Force, Roster
+from resque_pool.policy import decide as policy
+from resque_pool.policy import events
+from resque_pool.policy.decide import Abandon, Exit, WakeAt
+from resque_pool.policy.events import Accept, Activate, Died, Drop, Ready, Recovered, Spawn, Stop
+from resque_pool.policy.state import Force, PoolState
 
 DEFAULTS = Settings(**layers.resolve(layers.defaults({})))
+
+
+def pool_file(groups, surge):
+    return PoolConfig("", None, replace(DEFAULTS, reload_surge=surge), groups, (), None, ())
 
 
 def group(name, count, command=False, **more):
@@ -30,19 +37,28 @@ def group(name, count, command=False, **more):
 
 
 class World:
-    """Carries actions out on the roster alone."""
+    """Carries actions out on the state alone."""
 
     def __init__(self, groups, surge=4, spawn_delay=0):
-        self.roster = Roster(groups, surge, spawn_delay)
+        self.state = PoolState(pool_file(groups, surge), spawn_delay)
+        self.surge = surge
         self.now = 0.0
         self.exited = False
         self.wake = None
+        self.apply(events.Open())
+
+    @property
+    def workers(self):
+        return list(self.state.workers.values())
+
+    def apply(self, event):
+        events.apply(self.state, event, self.now)
 
     def act(self):
         done = []
         for _ in range(100):
             self.wake = None
-            actions = policy.decide(self.roster, self.now)
+            actions = policy.decide(self.state, self.now)
             for action in actions:
                 self.perform(action)
             steps = [a for a in actions if not isinstance(a, WakeAt | Exit)]
@@ -52,53 +68,54 @@ class World:
         raise AssertionError("the policy never comes to rest")
 
     def perform(self, action):
-        roster = self.roster
-        workers = {worker.id: worker for worker in roster.workers}
+        state, workers = self.state, self.state.workers
         match action:
-            case Spawn(name, backoff):
-                assert not roster.shutdown and not roster.winched
-                roster.spawned(name, backoff, self.now)
-                self.check_seats(name, roster.groups[name].release.config.built_in)
-            case Seat(number):
+            case Spawn(name):
+                assert not state.shutdown and not state.winched
+                self.apply(action)
+                if not workers[state.last_id].ready and workers[state.last_id].active:
+                    self.check_count(name)
+            case Activate(number):
                 assert workers[number].ready and workers[number].staying
-                workers[number].seated = True
-                self.check_seats(workers[number].release.config.name, False)
+                self.apply(action)
+                self.check_count(workers[number].release.config.name)
             case Stop(number, force):
                 assert force > workers[number].force and workers[number].died_at is None
                 # Only a stop of the whole pool may cut a job off.
-                assert force is Force.GRACEFUL or roster.shutdown or not workers[number].seated
-                roster.forced(workers[number], force, self.now)
-            case Abandon(number):
-                roster.died(workers[number], "hung", self.now)
-            case Accept(name):
-                roster.accept(name)
+                assert force is Force.GRACEFUL or state.shutdown or not workers[number].active
+                self.apply(action)
+            case Abandon(number, why):
+                self.apply(Died(number, why))
             case Drop(name):
-                assert not roster.groups.pop(name).workers
+                assert not state.groups[name].workers
+                self.apply(action)
             case WakeAt(time):
                 assert time > self.now
                 self.wake = time
             case Exit():
                 self.exited = True
+            case _:
+                self.apply(action)
 
-    def check_seats(self, name, exempt):
-        each = self.roster.groups[name]
+    def check_count(self, name):
+        each = self.state.groups[name]
         limit = max(each.count(release) for release in (each.release, each.fallback) if release)
-        assert exempt or sum(worker.seated for worker in each.workers.values()) <= limit
+        assert sum(worker.active for worker in each.workers.values()) <= limit
 
     def end(self, worker):
         if worker.died_at is None:
-            self.roster.died(worker, "died", self.now)
-        self.roster.forget(worker)
+            self.apply(Died(worker.id, "died"))
+        self.apply(Recovered(worker.id))
 
     def settle(self, stuck=()):
         """Let every worker do as it is told, except some that are in endless jobs."""
         for _ in range(200):
             self.act()
-            behind = [w for w in self.roster.workers if not (w.staying and w.ready)]
+            behind = [w for w in self.workers if not (w.staying and w.ready)]
             behind = [w for w in behind if w.id not in stuck]
             for worker in behind:
                 if worker.staying:
-                    worker.ready_at = self.now
+                    self.apply(Ready(worker.id))
                 else:
                     self.end(worker)
             if not behind:
@@ -108,11 +125,11 @@ class World:
         raise AssertionError("the pool never settles")
 
     def working(self, generation):
-        workers = self.roster.workers
-        return sum(w.seated and w.staying and w.release.generation == generation for w in workers)
+        workers = self.workers
+        return sum(w.active and w.staying and w.release.generation == generation for w in workers)
 
     def reload(self, groups):
-        self.roster.reload(groups, self.roster.surge, self.now)
+        self.apply(events.Reload(pool_file(groups, self.surge)))
         return self.act()
 
 
@@ -127,9 +144,9 @@ class ExampleTests(SynchronousTestCase):
     def test_backoff(self):
         world, delays = running(group("a", 1)), []
         for _ in range(9):
-            [worker] = world.roster.workers
-            delays.append(world.roster.died(worker, "died", world.now))
-            world.roster.forget(worker)
+            [worker] = world.workers
+            world.end(worker)
+            delays.append(world.state.groups["a"].backoffs[0].until - world.now)
             self.assertEqual(len(world.act()), 0 if delays[-1] else 1)
             world.now += delays[-1]
             world.act()
@@ -142,11 +159,11 @@ class ExampleTests(SynchronousTestCase):
     def test_an_old_worker_stays_until_its_replacement_is_ready(self):
         world = running(group("a", 1))
         self.assertEqual(world.reload([group("a", 1)]), [Spawn("a")])
-        old, new = world.roster.workers
-        new.ready_at = world.now
+        old, new = world.workers
+        world.apply(Ready(new.id))
         self.assertEqual(world.act(), [Accept("a"), Stop(old.id, Force.GRACEFUL)])
         world.end(old)
-        self.assertEqual(world.act(), [Seat(new.id)])
+        self.assertEqual(world.act(), [Activate(new.id)])
 
     def test_a_long_job_holds_up_no_other_replacement(self):
         for command in (False, True):
@@ -162,11 +179,11 @@ class ExampleTests(SynchronousTestCase):
         for command, left in ((False, 3), (True, 2)):
             world = running(group("a", 3, command), group("gone", 1))
             world.reload([group("a", 1, command)])
-            while not world.roster.failures:
-                for worker in world.roster.workers:
+            while not world.state.failures:
+                for worker in world.workers:
                     if not (worker.staying and worker.ready):
                         world.end(worker)
-                if not world.roster.failures:
+                if not world.state.failures:
                     world.act()
             self.assertEqual(world.working(0), left + 1)
             world.settle()
@@ -175,21 +192,48 @@ class ExampleTests(SynchronousTestCase):
     def test_a_hung_release_is_given_up(self):
         world = running(group("a", 1))
         world.reload([group("a", 1)])
-        world.now = world.wake
-        self.assertEqual(world.act(), [Abandon(2)])
-        self.assertEqual((world.roster.failures, world.working(0)), ({"a": "hung"}, 1))
+        world.now, why = world.wake, "had not loaded the app after 60 s (start_timeout)"
+        self.assertEqual(world.act(), [Abandon(2, why)])
+        self.assertEqual((world.state.failures, world.working(0)), ({"a": why}, 1))
+
+    def test_a_release_that_has_lost_its_jobs_is_given_up(self):
+        world = running(group("a", 1, app=("shop",)))
+        world.reload([group("a", 1, app=("shop",))])
+        world.apply(Ready(2, has_jobs=False))
+        world.act()
+        self.assertIn("registers no job", world.state.failures["a"])
+        self.assertEqual(world.working(0), 1)
 
     def test_idle_workers_retire_first(self):
         world = running(group("a", 3))
-        world.roster.set_jobs({1: 5.0, 3: 5.0})
-        world.roster.scale("a", Count(2, 2))
+        world.apply(events.Surveyed({1: 5.0, 3: 5.0}, {}))
+        world.apply(events.Scale("a", Count(2, 2)))
         self.assertEqual(world.act(), [Stop(2, Force.GRACEFUL)])
+
+    def test_a_range_rises_at_once_and_falls_after_a_while(self):
+        world, counts = running(replace(group("a", 0), count=Count(0, 3))), []
+        for seconds, queued in [(0, 9), (1, 1), (events.COOLDOWN - 2, 1), (2, 1)]:
+            world.now += seconds
+            world.apply(events.Surveyed({}, {"a": queued}))
+            world.act()
+            counts.append(sum(worker.staying for worker in world.workers))
+        self.assertEqual(counts, [3, 3, 3, 1])
+
+    def test_a_command_is_ready_once_it_has_stayed_up(self):
+        world = World([group("a", 2, command=True)])
+        world.act()
+        self.assertEqual(world.wake, policy.STAYED_UP)
+        world.apply(events.Registered(1))
+        world.act()
+        world.now = world.wake
+        self.assertEqual((world.now, world.act()), (2, [Ready(1, has_jobs=False)]))
+        self.assertEqual(world.wake, DEFAULTS.start_timeout)  # the other is still booting
 
     def test_a_second_stop_does_not_move_the_deadline(self):
         world = running(group("a", 1, stop_timeout=5))
         steps = []
         for _ in range(3):
-            world.roster.stop(Force.GRACEFUL, True, world.now)
+            world.apply(events.ShutDown(Force.GRACEFUL, True))
             steps += [(world.now - 100, action.force) for action in world.act()]
             world.now = world.wake or world.now
         self.assertEqual(steps, [(0, Force.GRACEFUL), (5, Force.NOW), (15, Force.KILL)])
@@ -205,35 +249,39 @@ PICKS = st.integers(0, 50)
 class PoolMachine(RuleBasedStateMachine):
     """Anything may happen in any order. World.perform checks each action as it comes."""
 
+    @property
+    def workers(self):
+        return self.world.workers
+
     @initialize(groups=FILES, surge=st.integers(0, 3), up=st.booleans())
     def start(self, groups, surge, up):
         self.world = World(groups, surge)
-        self.roster = self.world.roster
+        self.state, self.apply = self.world.state, self.world.apply
         self.world.settle() if up else self.world.act()
 
     def pick(self, number, condition):
-        matching = [worker for worker in self.roster.workers if condition(worker)]
+        matching = [worker for worker in self.workers if condition(worker)]
         return matching and [matching[number % len(matching)]]
 
     @rule(number=PICKS)
     def become_ready(self, number):
         for worker in self.pick(number, lambda w: not w.ready and w.died_at is None):
-            worker.ready_at = self.world.now
+            self.apply(Ready(worker.id))
 
     @rule(number=PICKS, asked=st.booleans())
     def die(self, number, asked):
         for worker in self.pick(number, lambda w: w.died_at is None and asked != w.staying):
-            self.roster.died(worker, "died", self.world.now)
+            self.apply(Died(worker.id, "died"))
 
     @rule(number=PICKS)
     def be_cleared(self, number):
         for worker in self.pick(number, lambda w: w.died_at is not None):
-            self.roster.forget(worker)
+            self.apply(Recovered(worker.id))
 
     @rule(number=PICKS)
-    def wear_out(self, number):
-        for worker in self.pick(number, lambda w: w.ready and w.seated):
-            worker.worn_out = True
+    def pass_max_memory(self, number):
+        for worker in self.pick(number, lambda w: w.ready and w.active):
+            self.apply(events.OverMemory(worker.id))
 
     @rule(seconds=st.sampled_from([0.1, 1, 7, 61]))
     def time_passes(self, seconds):
@@ -241,54 +289,53 @@ class PoolMachine(RuleBasedStateMachine):
 
     @rule(groups=FILES)
     def hup(self, groups):
-        if not self.roster.shutdown:
-            self.roster.winched = False
-            self.roster.reload(groups, self.roster.surge, self.world.now)
+        if not self.state.shutdown:
+            self.apply(events.Reload(pool_file(groups, self.world.surge)))
 
     @rule(name=NAMES, low=st.integers(0, 3), more=st.integers(0, 3), demand=st.integers(0, 9))
     def scale(self, name, low, more, demand):
-        if name in self.roster.groups:
-            self.roster.scale(name, Count(low, low + more))
-            self.roster.groups[name].demand = demand
+        if name in self.state.groups:
+            self.apply(events.Scale(name, Count(low, low + more)))
+            self.apply(events.Surveyed({}, {name: demand}))
 
     @rule(name=st.none() | NAMES, paused=st.booleans(), hold=st.booleans())
     def pause(self, name, paused, hold):
-        self.roster.pause(name, paused=paused, hold=hold)
+        self.apply(events.Pause(name, paused, hold))
 
     @rule(what=st.integers(0, 11))
     def rarely_stop(self, what):
         if what == 11:
-            self.roster.winched = True
+            self.apply(events.Winch())
         elif what > 8:
-            self.roster.stop(Force(what - 8), True, self.world.now)
+            self.apply(events.ShutDown(Force(what - 8), True))
 
     @invariant()
     def extra_processes_are_bounded(self):
-        before = {worker.id for worker in self.roster.workers}
+        before = {worker.id for worker in self.workers}
         self.world.act()
         beyond = 0
-        for each in self.roster.groups.values():
+        for each in self.state.groups.values():
             living = [worker for worker in each.workers.values() if worker.died_at is None]
             limit = max(1, *(each.count(r) for r in (each.release, each.fallback) if r))
             new = sum(worker.id not in before for worker in living)
             beyond += max(0, min(new, len(living) - limit))
-        assert beyond <= self.roster.surge
+        assert beyond <= self.world.surge
 
     @invariant()
     def it_waits_for_the_last_worker(self):
-        assert not self.world.exited or all(w.died_at is not None for w in self.roster.workers)
+        assert not self.world.exited or all(w.died_at is not None for w in self.workers)
 
     def teardown(self):
         """Once things stop going wrong, the pool ends up as it was asked to be."""
         if not hasattr(self, "world"):
             return
         self.world.settle()
-        assert self.world.exited == bool(self.roster.shutdown)
-        for each in self.roster.groups.values():
+        assert self.world.exited == bool(self.state.shutdown)
+        for each in self.state.groups.values():
             workers = each.workers.values()
-            assert len(workers) == policy.wanted(self.roster, each)
-            assert all(worker.seated and each.is_fresh(worker) for worker in workers)
-        assert self.roster.shutdown or policy.settled(self.roster, self.world.now)
+            assert len(workers) == policy.wanted(self.state, each)
+            assert all(worker.active and each.is_fresh(worker) for worker in workers)
+        assert self.state.shutdown or policy.settled(self.state, self.world.now)
 
 
 class MachineTests(SynchronousTestCase):

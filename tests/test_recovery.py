@@ -9,6 +9,11 @@ import subprocess
 import psutil
 from twisted.trial.unittest import SkipTest
 
+from resque_pool.config.endpoint import RedisTarget, parse
+from resque_pool.recovery import audit
+from resque_pool.recovery.audit import Auditor
+from resque_pool.recovery.process import recover
+from resque_pool.store.store import Store
 from tests.support import PoolCase, children, gone, kill_all_but, title, wait_for
 
 CONTAINER = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
@@ -139,18 +144,22 @@ class HostTests(PoolCase):
             self.plant("fresh", "2999-01-01T00:00:00Z", requeue=True),
         ]
         recovers = self.plant("recovers", old, requeue=True)
-        pools = [self.run_pool(), self.run_pool()]
-        # As after an outage: it is stale when first seen, and then it beats again.
-        self.redis.hset("resque:workers:heartbeat", recovers, "2999-01-01T00:00:00Z")
-        self.prune_as_php_does(rebooted)
-        wait_for(lambda: len(self.labels()) == 2 and self.failures(), timeout=40)
+        store = Store(RedisTarget(parse(self.server.url), "resque"))
+        pools = [Auditor(), Auditor()]
+        for now in range(0, audit.GRACE + 1, 5):
+            self.assertEqual(self.failures(), [])
+            for dead in [each for pool in pools for each in pool.audit(store, (), 100 + now)]:
+                recover(store, *dead)
+            # As after an outage: it is stale when first seen, and then it beats again.
+            self.redis.hset("resque:workers:heartbeat", recovers, "2999-01-01T00:00:00Z")
+            self.prune_as_php_does(rebooted)
 
         [entry] = self.failures()
         self.assertEqual(entry["exception"], "Resque::PruneDeadWorkerDirtyExit")
         self.assertEqual(entry["payload"]["args"], ["fails"])
-        self.assertEqual(set(self.labels()), {"requeues", socket.gethostname()})
-        self.assertEqual(len(self.registered()), len(pools) + 3)
-        self.assertLessEqual({*kept, recovers}, set(self.registered()))
+        requeued = [json.loads(p)["args"][0] for p in self.redis.lrange("resque:queue:q", 0, -1)]
+        self.assertEqual(sorted(requeued), sorted(["requeues", socket.gethostname()]))
+        self.assertEqual(self.registered(), sorted([*kept, recovers]))
 
     def start_container(self):
         self.configure("q: 1")

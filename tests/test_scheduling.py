@@ -23,7 +23,7 @@ class SchedulingCase(PoolCase):
         self.redis.zadd("resque:delayed_queue_schedule", {second: second})
 
     def promote(self):
-        store = Store(endpoint.Place(endpoint.parse(self.server.url), "resque"))
+        store = Store(endpoint.RedisTarget(endpoint.parse(self.server.url), "resque"))
         while delayed.promote(store, "host:1:scheduler")[1]:
             pass
 

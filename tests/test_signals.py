@@ -5,7 +5,7 @@ import pty
 import re
 import signal
 
-from resque_pool import processes
+from resque_pool.system import processes
 from tests.support import BIN, Pool, PoolCase, children, descendants, gone, title, wait_for
 
 

@@ -1,4 +1,4 @@
-"""The built-in worker, in each way that it can fork."""
+"""The Python worker, in each way that it can fork."""
 
 import base64
 import json
@@ -10,7 +10,7 @@ import socket
 import time
 from datetime import datetime
 
-from resque_pool.store.shift import HEARTBEAT_INTERVAL
+from resque_pool.store.session import HEARTBEAT_INTERVAL
 from tests.support import PoolCase, children, gone, title, wait_for
 
 

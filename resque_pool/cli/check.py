@@ -22,11 +22,12 @@ from resque_pool.config.poolfile import PoolConfig
 from resque_pool.config.settings import SETTINGS
 from resque_pool.config.source import Source
 from resque_pool.errors import PoolError, RedisError
-from resque_pool.manager.environment import Python, worker_environ
+from resque_pool.protocol.channel import Channel
+from resque_pool.protocol.messages import WORKER_ENTRY, WorkerConfig
+from resque_pool.runtimes.environment import Python, worker_environ
 from resque_pool.store.store import Store
-from resque_pool.worker.brief import Brief, Channel
 
-_BUILT_IN_ONLY = ("app", "jobs_per_fork", "preload", "unknown_job_grace")
+_NOT_FOR_COMMANDS = ("app", "jobs_per_fork", "preload", "unknown_job_grace")
 
 
 def check_arguments(parser: argparse.ArgumentParser) -> None:
@@ -102,7 +103,7 @@ def _as_text(report: dict[str, Any]) -> Iterator[str]:
         count = "..".join(map(str, dict.fromkeys([group["count"], group["max_count"]])))
         shown = {"count": count, "queues": ",".join(group["queues"]) or "none"}
         for name in SETTINGS:
-            unused = group["command"] and name in _BUILT_IN_ONLY
+            unused = group["command"] and name in _NOT_FOR_COMMANDS
             if origins[name] != "default" and group[name] is not None and not unused:
                 shown[name] = _as_typed(name, group[name])
         yield terminal.lines(f"\n{group['name']}")
@@ -130,10 +131,10 @@ def _as_typed(name: str, value: Any) -> str:
 
 def _try_redis(config: PoolConfig) -> Iterator[str]:
     embedded = config.embedded and poolfile.embedded_endpoint(config.embedded, None)
-    used = {group.settings.redis: group.settings.place for group in config.groups if group.queues}
-    for endpoint, place in used.items():
+    used = {group.settings.redis: group.settings.target for group in config.groups if group.queues}
+    for endpoint, target in used.items():
         try:
-            store = Store(place)
+            store = Store(target)
             store.time()
             if warning := store.eviction_warning():
                 terminal.warn(warning)
@@ -148,7 +149,7 @@ def _try_apps(config: PoolConfig, source: Source) -> Iterator[str]:
     apps = {
         (group.settings.app, group.settings.directory, str(group.settings.env)): group
         for group in config.groups
-        if group.built_in
+        if group.language
     }
     for group in apps.values():
         jobs = _load_app(group, source)
@@ -162,11 +163,11 @@ def _load_app(group: GroupConfig, source: Source) -> list[str]:
     settings = group.settings
     ours, theirs = socket.socketpair()
     channel = Channel(ours.detach())
-    channel.send(**Brief("check", list(settings.app or ()), *settings.place)._asdict())
+    channel.send(**WorkerConfig("check", list(settings.app or ()), settings.target)._asdict())
     try:
         with theirs:
             status = subprocess.run(
-                Python(source.directory).argv("resque_pool.worker.main"),
+                Python(source.directory).argv(WORKER_ENTRY),
                 stdin=theirs.fileno(),
                 stdout=sys.stderr,
                 cwd=settings.directory,

@@ -7,10 +7,10 @@ import json
 import os
 import select
 import time
-from typing import Any
 
 from resque_pool.cli import terminal, view
-from resque_pool.cli.remote import PoolGone, Remote
+from resque_pool.cli.remote import find
+from resque_pool.protocol.control import PoolGone, Remote, Snapshot, WorkerStatus
 
 _POLL = 0.25
 
@@ -20,13 +20,13 @@ def status_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def status(args: argparse.Namespace) -> int:
-    report = Remote.find(args).ask("status")
+    report = find(args).ask("status")
     print(json.dumps(report, indent=2) if args.json else view.as_text(report))
     return 0 if report["healthy"] else 1
 
 
 def top(args: argparse.Namespace) -> None:
-    remote = Remote.find(args)
+    remote = find(args)
     view.live(lambda: remote.ask("status"))
 
 
@@ -36,7 +36,7 @@ def scale_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def scale(args: argparse.Namespace) -> None:
-    Remote.find(args).ask("scale", group=args.group, count=args.count)
+    find(args).ask("scale", group=args.group, count=args.count)
     print(terminal.lines(f"{args.group}: scaling to {args.count}"))
 
 
@@ -48,22 +48,22 @@ resume_arguments = pause_arguments
 
 
 def pause(args: argparse.Namespace) -> None:
-    Remote.find(args).ask("pause", group=args.group)
+    find(args).ask("pause", group=args.group)
     print(terminal.lines(f"paused {args.group or 'the pool'}; running jobs will finish"))
 
 
 def resume(args: argparse.Namespace) -> None:
-    Remote.find(args).ask("resume", group=args.group)
+    find(args).ask("resume", group=args.group)
     print(terminal.lines(f"resumed {args.group or 'the pool'}"))
 
 
 def reopen_logs(args: argparse.Namespace) -> None:
-    Remote.find(args).ask("reopen-logs")
+    find(args).ask("reopen-logs")
     print("reopened the logs")
 
 
 def reload(args: argparse.Namespace) -> None:
-    remote = Remote.find(args)
+    remote = find(args)
     watcher, progress = Remote(remote.path), _Progress()
     before = {worker["pid"] for _, worker in _workers(watcher.ask("status"))}
     remote.send("reload")
@@ -82,9 +82,9 @@ def reload(args: argparse.Namespace) -> None:
 
 
 def stop(args: argparse.Namespace) -> None:
-    from resque_pool import processes
+    from resque_pool.system import processes
 
-    remote, progress = Remote.find(args), _Progress()
+    remote, progress = find(args), _Progress()
     pid = remote.ask("status")["pid"]
     try:
         remote.ask("stop")
@@ -101,11 +101,11 @@ def stop(args: argparse.Namespace) -> None:
     print("stopped")
 
 
-def _workers(report: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+def _workers(report: Snapshot) -> list[tuple[str, WorkerStatus]]:
     return [(group["name"], worker) for group in report["groups"] for worker in group["workers"]]
 
 
-def _still_working(report: dict[str, Any]) -> list[str]:
+def _still_working(report: Snapshot) -> list[str]:
     return [
         f"worker {worker['pid']} of {name}"
         + (

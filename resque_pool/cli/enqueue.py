@@ -25,14 +25,14 @@ def enqueue(args: argparse.Namespace) -> None:
         delay = None if args.delay is None else values.seconds(args.delay)
     except ValueError as error:
         raise PoolError(f"--in: {error}") from None
-    place = remote.locate_redis(args)
-    client.use(place)
+    target = remote.locate_redis(args)
+    client.use(target)
     if delay is None:
         client.Client().enqueue(args.queue, args.name, *arguments)
     else:
         client.Client().enqueue_in(delay, args.queue, args.name, *arguments)
     when = "" if delay is None else f" for {args.delay} from now"
-    print(terminal.lines(f"queued {args.name} on {args.queue}{when}, in {place.endpoint}"))
+    print(terminal.lines(f"queued {args.name} on {args.queue}{when}, in {target.endpoint}"))
 
 
 def _argument(number: int, text: str) -> Any:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
-import re
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from resque_pool.cli import remote, terminal
 from resque_pool.errors import PoolError
@@ -17,7 +15,6 @@ from resque_pool.store.failed import Entry
 from resque_pool.store.store import Store
 
 _LISTED = 50  # without --all
-_FILTERS = ("job_class", "queue", "exception")
 
 
 def failed_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,11 +34,12 @@ def failed_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def failed(args: argparse.Namespace) -> None:
-    chosen = args.ids or args.all or any(getattr(args, name) for name in _FILTERS)
+    query = entries.Query(args.ids, args.job_class, args.queue, args.exception)
+    chosen = args.all or any(query)
     if args.action != "list" and not chosen:
         raise PoolError(f"say which entries to {args.action}: ids, a filter, or --all")
     store = Store(remote.locate_redis(args))
-    found = _select(store, args)
+    found = entries.select(store, query)
     if args.action in ("retry", "remove"):
         _take(store, found, args)
     elif args.json:
@@ -58,42 +56,11 @@ def failed(args: argparse.Namespace) -> None:
             print(f"These are the last {len(shown)} of {len(found):,}. Use --all for the rest.")
 
 
-def _select(store: Store, args: argparse.Namespace) -> list[Entry]:
-    found = list(entries.read(store))
-    if args.ids:
-        wanted = set(args.ids)
-        found = [entry for entry in found if entry.id in wanted]
-        if missing := wanted - {entry.id for entry in found}:
-            raise PoolError(f"the failed list has no entry {', '.join(sorted(missing))}")
-    if any(getattr(args, name) for name in _FILTERS):
-        found = [entry for entry in found if _matches(entry.fields(), args)]
-    return found
-
-
-def _matches(fields: dict[str, Any], args: argparse.Namespace) -> bool:
-    exception = str(fields.get("exception"))
-    return (
-        args.job_class in (None, *_classes(fields))
-        and args.queue in (None, fields.get("queue"))
-        and args.exception in (None, exception, re.split(r"::|\\|\.", exception)[-1])
-    )
-
-
-def _classes(fields: dict[str, Any]) -> list[Any]:
-    """An ActiveJob's own class, and then the payload's."""
-    match fields.get("payload"):
-        case {"class": wrapper, "args": [{"job_class": name}]}:
-            return [name, wrapper]
-        case {"class": name}:
-            return [name]
-    return ["?"]
-
-
 def _row(entry: Entry) -> tuple[str, ...]:
     fields = entry.fields()
     error = f"{fields.get('exception')}: {fields.get('error')}"
     error = f"(retried) {error}" if fields.get("retried_at") else error
-    cells = (fields.get("failed_at", ""), fields.get("queue", ""), _classes(fields)[0])
+    cells = (fields.get("failed_at", ""), fields.get("queue", ""), entries.classes(fields)[0])
     return entry.id, *(str(cell)[:40] for cell in cells), error[:100]
 
 

@@ -10,16 +10,10 @@ import signal
 from typing import Any
 
 from resque_pool.cli import terminal
-from resque_pool.worker.orders import SIGNALS
-
-
-def hold_signals() -> None:
-    """Until the manager has handlers, any of these would kill it or be lost."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, [*SIGNALS, signal.SIGWINCH])
 
 
 def run(args: argparse.Namespace) -> int:
-    hold_signals()
+    terminal.hold_signals()
     gc.disable()  # until Twisted is imported, which makes many objects and no garbage
     if not args.daemon:
         return _twistd(args, None)

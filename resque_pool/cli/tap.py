@@ -12,15 +12,16 @@ from typing import Any
 
 from twisted.python import usage
 
-from resque_pool import log
-from resque_pool.cli import flags, run, terminal
+from resque_pool.cli import flags, terminal
 from resque_pool.config import places, poolfile
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.config.source import Source
 from resque_pool.errors import PoolError
-from resque_pool.manager import embedded, listeners, rivals
-from resque_pool.manager.launcher import Manner
-from resque_pool.manager.service import Conduct, PoolService
+from resque_pool.runtimes.launcher import SpawnOptions
+from resque_pool.services import embedded, listeners
+from resque_pool.services.manager import DaemonOptions, Manager
+from resque_pool.supervisor import other_pools
+from resque_pool.system import log
 
 
 class Options(usage.Options):
@@ -32,27 +33,27 @@ class Options(usage.Options):
         super().__init__()
         self.args = args
         self.news = news  # a pipe to the terminal that is waiting for the daemon
-        self.service: PoolService | None = None
+        self.service: Manager | None = None
 
     def parseOptions(self, options: Sequence[str] | None = None) -> None:
         terminal.prepare()
         self.args = self.args or flags.Parser("twistd resque-pool").read(options or [])
-        run.hold_signals()
+        terminal.hold_signals()
         # twistd looks at its pidfile before makeService, and trusts whatever is in it.
         if self.args.hot_swap or self.args.pidfile is not None:
             self.parent["pidfile"] = "" if self.args.hot_swap else self.args.pidfile
         with terminal.refusing():
             if self.parent["pidfile"]:
-                rivals.check_pidfile(self.parent["pidfile"])
+                other_pools.check_pidfile(self.parent["pidfile"])
 
 
-def makeService(options: Options) -> PoolService:
+def makeService(options: Options) -> Manager:
     with terminal.refusing():
         options.service = _make_service(options)
     return options.service
 
 
-def _make_service(options: Options) -> PoolService:
+def _make_service(options: Options) -> Manager:
     from twisted.internet import reactor
 
     args, twistd = options.args, options.parent
@@ -71,7 +72,7 @@ def _make_service(options: Options) -> PoolService:
     fallback = logfile or (daemon and "twistd.log")
     named = {1: args.stdout or fallback, 2: args.stderr or fallback}
     term = _term(args, source)
-    manner = Manner(
+    spawn_options = SpawnOptions(
         source,
         args.appname or os.path.basename(directory),
         own_sessions=not args.single_process_group and not _is_on(source, "RESQUE_SINGLE_PGRP"),
@@ -80,25 +81,24 @@ def _make_service(options: Options) -> PoolService:
     )
     if uid == os.geteuid():  # otherwise it belongs to a user that we are not yet
         places.make_runtime(directory)
-    for path in manner.log_files.values():
+    for path in spawn_options.log_files.values():
         new = not os.path.exists(path)
         os.close(_create(path))
         if new:
             os.chown(path, uid, -1)  # so that it can be opened again at a reload
     if lock := args.lock or (args.hot_swap and "tmp/resque-pool.lock"):
-        manner.locks.append(_create(source.path(lock)))
+        spawn_options.locks.append(_create(source.path(lock)))
         try:
-            fcntl.flock(manner.locks[-1], fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(spawn_options.locks[-1], fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             raise PoolError(f"{lock}: another process holds this lock exclusively") from None
     if pidfile := twistd["pidfile"]:
         os.close(_create(pidfile))
 
-    own_log = log.Log("manager", manner.appname, config.settings.log_format)
     if twistd["umask"] is None:  # twistd's 0077 would hide what jobs write from the web server
         twistd["umask"] = inherited = os.umask(0)
         os.umask(inherited)
-    if manner.log_files:  # otherwise the log is about to say the same
+    if spawn_options.log_files:  # otherwise the log is about to say the same
         for warning in config.warnings:
             terminal.warn(warning)
     if "DYNO" in source.inherited and term == "immediate":
@@ -114,15 +114,15 @@ def _make_service(options: Options) -> PoolService:
     def take_over_the_pidfile() -> None:
         if args.hot_swap and args.pidfile:
             twistd["pidfile"] = path = source.path(args.pidfile)
-            rivals.check_pidfile(path, may_be_held=True)
+            other_pools.check_pidfile(path, may_be_held=True)
             with open(_create(path), "w") as file:
                 file.write(str(os.getpid()))
 
     def spare_a_successors_pidfile() -> None:
-        if twistd["pidfile"] and not rivals.holds(twistd["pidfile"]):
+        if twistd["pidfile"] and not other_pools.holds(twistd["pidfile"]):
             twistd["pidfile"] = ""
 
-    conduct = Conduct(
+    daemon_options = DaemonOptions(
         daemon=daemon,
         syslog=twistd["syslog"],
         term=term,
@@ -134,7 +134,7 @@ def _make_service(options: Options) -> PoolService:
         on_stop=spare_a_successors_pidfile,
     )
     sys.stdout.flush()
-    return PoolService(reactor, manner, conduct, config, own_log)
+    return Manager(reactor, spawn_options, daemon_options, config)
 
 
 def _check(config: PoolConfig, *, may_wait: bool) -> None:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from resque_pool.errors import PoolError
-from resque_pool.log import printable
+from resque_pool.protocol.messages import SIGNALS
+from resque_pool.system.log import printable
 
 
 def prepare() -> None:
@@ -21,6 +23,11 @@ def prepare() -> None:
             setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r", closefd=False))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def hold_signals() -> None:
+    """Until the manager has handlers, any of these would kill it or be lost."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [*SIGNALS, signal.SIGWINCH])
 
 
 def lines(text: object) -> str:

@@ -1,22 +1,20 @@
-"""A status report, drawn for `status` and `top`."""
+"""A snapshot, drawn for `status` and `top`."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from resque_pool.cli import terminal
-from resque_pool.log import printable
-
-Report = dict[str, Any]
+from resque_pool.protocol.control import GroupStatus, Snapshot, WorkerStatus
+from resque_pool.system.log import printable
 
 _COLUMNS = ("PID", "STATE", "MEMORY", "UP", "JOB")
 _STYLES = {"working": "green", "paused": "yellow", "stopping": "red", "starting": "cyan"}
 _QUEUES_SHOWN = 8
 
 
-def as_text(report: Report) -> str:
+def as_text(report: Snapshot) -> str:
     parts = list(map(printable, _headlines(report)))
     for group in report["groups"]:
         parts += ["", *map(printable, _group_lines(group))]
@@ -25,13 +23,13 @@ def as_text(report: Report) -> str:
     return "\n".join(parts)
 
 
-def live(fetch: Callable[[], Report]) -> None:
+def live(fetch: Callable[[], Snapshot]) -> None:
     from rich.console import Console, Group
     from rich.live import Live
     from rich.table import Table
     from rich.text import Text
 
-    def draw(report: Report, rate: float) -> Group:
+    def draw(report: Snapshot, rate: float) -> Group:
         first, *problems = _headlines(report)
         table = Table("GROUP", *_COLUMNS, box=None, header_style="reverse", expand=True)
         table.columns[-1].ratio = 1
@@ -64,20 +62,20 @@ def live(fetch: Callable[[], Report]) -> None:
             then = now
 
 
-def _headlines(report: Report) -> Iterator[str]:
+def _headlines(report: Snapshot) -> Iterator[str]:
     environment = f" in {report['environment']}" if report["environment"] else ""
     counts = f"{report['processed']:,} processed, {report['failed']:,} failed"
     yield f"pool {report['pid']} is {report['state']}{environment}: {counts}"
     yield from (f"problem: {problem}" for problem in report["problems"])
 
 
-def _group_lines(group: Report) -> Iterator[str]:
+def _group_lines(group: GroupStatus) -> Iterator[str]:
     low, high = group["range"]
     facts = [f"{len(group['workers'])} of {group['count']} workers"]
     facts += [f"range {low}..{high}"] * (low != high) + ["paused"] * group["paused"]
     facts.append(terminal.plural(group["restarts"], "restart"))
     if depths := group["depths"]:
-        deepest = sorted(depths, key=depths.get, reverse=True)[:_QUEUES_SHOWN]
+        deepest = sorted(depths, key=depths.__getitem__, reverse=True)[:_QUEUES_SHOWN]
         each = ", ".join(f"{queue} {depths[queue]:,}" for queue in depths if queue in deepest)
         facts.append(
             f"{sum(depths.values()):,} queued" + (f" ({each})" if len(depths) > 1 else "")
@@ -87,7 +85,7 @@ def _group_lines(group: Report) -> Iterator[str]:
         yield f"  last exit: {group['last_exit'].splitlines()[-1]}"
 
 
-def _row(worker: Report) -> tuple[str, ...]:
+def _row(worker: WorkerStatus) -> tuple[str, ...]:
     job = worker["job"]
     return (
         str(worker["pid"]),

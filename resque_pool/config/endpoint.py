@@ -71,17 +71,18 @@ class Endpoint(NamedTuple):
             backend = self.url()
         return {"REDIS_BACKEND": backend, "REDIS_BACKEND_DB": str(self.db)}
 
-    @classmethod
-    def from_json(cls, fields: list[Any]) -> Endpoint:
-        hosts, *middle, options = fields
-        return cls._make([tuple(map(tuple, hosts)), *middle, tuple(map(tuple, options))])
 
-
-class Place(NamedTuple):
+class RedisTarget(NamedTuple):
     """One Redis, and one namespace in it."""
 
     endpoint: Endpoint
     namespace: str
+
+    @classmethod
+    def from_json(cls, fields: list[Any]) -> RedisTarget:
+        (hosts, *middle, options), namespace = fields
+        endpoint = Endpoint._make([tuple(map(tuple, hosts)), *middle, tuple(map(tuple, options))])
+        return cls(endpoint, namespace)
 
 
 def parse(url: str, *, db: str = "0", password_encoding: str = "u") -> Endpoint:

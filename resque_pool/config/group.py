@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from resque_pool.config.settings import Settings
 from resque_pool.config.values import Count
@@ -16,6 +17,20 @@ NO_JOBS = (
     "no Python job is registered, so these workers take nothing. Set `app` to the modules "
     "that define your jobs, or `command` to your PHP, Ruby or Node worker."
 )
+
+
+class Runtime(NamedTuple):
+    """What the policy has to know about a kind of worker."""
+
+    reports_ready: bool  # so it can load the app on standby, beside the worker that it replaces
+    starts_paused: bool  # if asked to
+    notices_within: float  # seconds in which an idle one acts on a signal
+    prunes: bool  # as it starts, it may delete the records of dead workers
+
+
+PROTOCOL = Runtime(reports_ready=True, starts_paused=True, notices_within=1, prunes=False)
+# Idle Ruby and PHP commands look up every 5 s, and php-resque prunes.
+COMMAND = Runtime(reports_ready=False, starts_paused=False, notices_within=6, prunes=True)
 
 
 @dataclass(frozen=True)
@@ -27,13 +42,22 @@ class GroupConfig:
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
-    def built_in(self) -> bool:
-        return self.settings.command is None
+    def runtime(self) -> Runtime:
+        return COMMAND if self.settings.command else PROTOCOL
+
+    @property
+    def language(self) -> str | None:
+        """None for a command."""
+        return None if self.settings.command else "python"
+
+    @property
+    def uses_preloader(self) -> bool:
+        return bool(self.language and self.settings.preload)
 
 
 def has_no_app(group: GroupConfig, environ: Mapping[str, str]) -> bool:
     django = "DJANGO_SETTINGS_MODULE" in {**environ, **(group.settings.env or {})}
-    return group.built_in and not group.settings.app and not django
+    return group.language == "python" and not group.settings.app and not django
 
 
 def problems(group: GroupConfig, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:

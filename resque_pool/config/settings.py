@@ -8,7 +8,7 @@ from signal import Signals
 from typing import Any, NamedTuple
 
 from resque_pool.config import endpoint, values
-from resque_pool.config.endpoint import Endpoint, Place
+from resque_pool.config.endpoint import Endpoint, RedisTarget
 from resque_pool.config.values import optional
 
 EMBEDDED = Endpoint(hosts=(), path="embedded")
@@ -117,8 +117,8 @@ class Settings:
     log_format: str = _setting(values.choice("text", "json"), "text", "text or json.", pool=True)
 
     @property
-    def place(self) -> Place:
-        return Place(self.redis, self.namespace)
+    def target(self) -> RedisTarget:
+        return RedisTarget(self.redis, self.namespace)
 
 
 SETTINGS = {each.name: Setting(each.name, *each.metadata["declared"]) for each in fields(Settings)}

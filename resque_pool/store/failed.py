@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from resque_pool.errors import PoolError
 from resque_pool.store import keys, scripts
 from resque_pool.store.connection import Argument
 from resque_pool.store.store import Store
@@ -53,6 +54,40 @@ class Entry(NamedTuple):
             return keys.encode(queue), keys.encode(payload)
         except (ValueError, TypeError):
             return None
+
+
+class Query(NamedTuple):
+    ids: Sequence[str] = ()
+    job_class: str | None = None
+    queue: str | None = None
+    exception: str | None = None
+
+    def matches(self, fields: dict[str, Any]) -> bool:
+        exception = str(fields.get("exception"))
+        return (
+            self.job_class in (None, *classes(fields))
+            and self.queue in (None, fields.get("queue"))
+            and self.exception in (None, exception, re.split(r"::|\\|\.", exception)[-1])
+        )
+
+
+def classes(fields: dict[str, Any]) -> list[Any]:
+    """An ActiveJob's own class, and then the payload's."""
+    match fields.get("payload"):
+        case {"class": wrapper, "args": [{"job_class": name}]}:
+            return [name, wrapper]
+        case {"class": name}:
+            return [name]
+    return ["?"]
+
+
+def select(store: Store, query: Query) -> list[Entry]:
+    found = list(read(store))
+    if wanted := set(query.ids):
+        found = [entry for entry in found if entry.id in wanted]
+        if missing := wanted - {entry.id for entry in found}:
+            raise PoolError(f"the failed list has no entry {', '.join(sorted(missing))}")
+    return [entry for entry in found if query.matches(entry.fields())] if any(query[1:]) else found
 
 
 def read(store: Store) -> Iterator[Entry]:

@@ -36,7 +36,7 @@ class Keys:
         return b"%bpool:job:%d" % (self.prefix, tag)
 
     def wake(self, tag: int) -> bytes:
-        """Set when an idle worker moves to the front of its line."""
+        """Set when an idle worker moves to the front of its wait list."""
         return b"%bpool:wake:%d" % (self.prefix, tag)
 
 

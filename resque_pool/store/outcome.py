@@ -52,12 +52,12 @@ class Retry(NamedTuple):
     growth: float = 1
 
 
-class Verdict(NamedTuple):
+class Result(NamedTuple):
     failure: Failure | None = None
     retry: Retry | None = None
 
 
-SUCCESS = Verdict()
+SUCCESS = Result()
 
 # The arguments of settle.lua: its plan as JSON, a failure entry, and what to queue again.
 Outcome = tuple[bytes, ...]
@@ -68,11 +68,11 @@ def timed_out(limit: float) -> Failure:
     return Failure(JOB_TIMEOUT, f"the job ran past its timeout of {limit:g} s")
 
 
-def settle(job: Job, verdict: Verdict, worker_id: str, requeue: bool) -> Outcome:
+def settle(job: Job, result: Result, worker_id: str, requeue: bool) -> Outcome:
     status = status_key(job)
-    if verdict is SUCCESS and not status:
+    if result is SUCCESS and not status:
         return _PLAIN_SUCCESS
-    failure, retry = verdict
+    failure, retry = result
     plan: dict[str, Any] = {"status": status} if status else {}
     again = b""
     if failure and not retry:

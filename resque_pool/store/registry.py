@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from resque_pool.store import keys, outcome, record, scripts
-from resque_pool.store.outcome import Failure, Verdict
+from resque_pool.store.outcome import Result
+from resque_pool.store.record import Job
 from resque_pool.store.store import Store
 
 
 class Owner(NamedTuple):
-    """What any pool needs to know about a worker that one of ours started."""
+    """What any pool needs to know about a worker that one of ours started, as it is stored."""
 
     tag: int
     pid: int
     machine: str
     lifeline: str  # a file that stays locked while any process of its pool lives
     requeue: bool
-    line: str = ""  # where a built-in worker waits when idle
+    line: str = ""  # the wait list that it joins when idle; a command has none
 
     def encode(self) -> str:
         # The tag goes as text, because Lua's numbers would round it.
@@ -59,31 +60,33 @@ def adopt(store: Store, owners: Mapping[str, Owner]) -> None:
     store.run(scripts.ADOPT, record.iso_time(store.time()), *pairs)
 
 
-def dismiss(
-    store: Store, worker_id: str, owner: Owner, cause: Failure, heartbeat: bytes = b""
+def unregister(
+    store: Store,
+    worker_id: str,
+    owner: Owner,
+    judge: Callable[[Job], Result],
+    heartbeat: bytes = b"",
 ) -> str:
     """
     Unlist a worker that has ended. Say where its job went: "failed" or "requeued".
 
+    `judge` gives the result of the job that it held.
     The answer is "idle" if it had none, and "gone" if someone else got there first.
     """
     while True:
         held = store.run(scripts.READ_HELD, keys.encode(worker_id), owner.tag)
-        plan = (
-            outcome.settle(record.parse(held), Verdict(cause), worker_id, owner.requeue)
-            if held
-            else ()
-        )
+        job = record.parse(held) if held else None
+        plan = outcome.settle(job, judge(job), worker_id, owner.requeue) if job else ()
         went: bytes = store.run(
-            scripts.DISMISS, keys.encode(worker_id), owner.tag, held, heartbeat, *plan
+            scripts.UNREGISTER, keys.encode(worker_id), owner.tag, held, heartbeat, *plan
         )
         if went != b"changed":
             return went.decode()
 
 
-def shelter(store: Store, listing: Listing) -> None:
+def backup_record(store: Store, listing: Listing) -> None:
     """Keep a command's job from being pruned away before we can tell that it is dead."""
-    store.run(scripts.SHELTER, keys.encode(listing.id), listing.owner.tag)
+    store.run(scripts.BACKUP_RECORD, keys.encode(listing.id), listing.owner.tag)
 
 
 def check_writable(store: Store) -> None:

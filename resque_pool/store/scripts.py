@@ -18,19 +18,19 @@ def _script(*names: str) -> Script:
 
 
 _START = _read("keys", "basics")
-_SETTLING = ("postpone", "status", "settle", "line")
+_SETTLING = ("postpone", "status", "settle", "wait_list")
 
 # Lua makes every function anew on each run, so a turn makes the rarer ones only on demand.
 TURN = Script(f"""{_read("keys", "count")}
 local function library()
 {_read("basics", *_SETTLING)}
 return {{settle = settle, claim_interruptions = claim_interruptions,
-  join_line = join_line, leave_line = leave_line}}
+  join_wait_list = join_wait_list, leave_wait_list = leave_wait_list}}
 end
 {_read("turn")}""")
-DISMISS = _script("count", *_SETTLING, "held", "dismiss")
+UNREGISTER = _script("count", *_SETTLING, "held", "unregister")
 READ_HELD = _script("held", "read_held")
-SHELTER = _script("shelter")
+BACKUP_RECORD = _script("backup_record")
 REGISTER = _script("register")
 ADOPT = _script("adopt")
 SET_STATUS = _script("status", "set_status")

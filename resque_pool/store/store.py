@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from resque_pool.config.endpoint import Place
+from resque_pool.config.endpoint import RedisTarget
 from resque_pool.store import keys
 from resque_pool.store.connection import TIMEOUT, Argument, Connection, Refusal, Script
 
 
 class Store:
-    def __init__(self, place: Place, timeout: float = TIMEOUT, track: bool = False) -> None:
-        self.redis = Connection(place.endpoint, timeout, track)
-        self.keys = keys.Keys(place.namespace)
+    def __init__(self, target: RedisTarget, timeout: float = TIMEOUT, track: bool = False) -> None:
+        self.redis = Connection(target.endpoint, timeout, track)
+        self.keys = keys.Keys(target.namespace)
 
     def run(self, script: Script, *arguments: Argument) -> Any:
         return self.redis.run(script, 0, self.keys.prefix, *arguments)

@@ -16,7 +16,7 @@ from resque_pool.store.store import Store
 _END = 1024
 
 
-class Glimpse(NamedTuple):
+class JobSummary(NamedTuple):
     ends: bytes  # the same for as long as it is the same job
 
     @property
@@ -46,7 +46,7 @@ class Glimpse(NamedTuple):
 
 
 class Survey(NamedTuple):
-    jobs: Mapping[str, Glimpse] = {}  # by worker id
+    jobs: Mapping[str, JobSummary] = {}  # by worker id
     depths: Mapping[str, Mapping[str, int]] = {}  # by group, then by queue
     processed: int = 0
     failed: int = 0
@@ -69,7 +69,7 @@ def take(store: Store, worker_ids: Sequence[str], groups: Mapping[str, Sequence[
     depths = {queue: next(replies) for queue in queues}
     ends = {worker_id: next(replies) + next(replies) for worker_id in worker_ids}
     return Survey(
-        {worker_id: Glimpse(seen) for worker_id, seen in ends.items() if seen},
+        {worker_id: JobSummary(seen) for worker_id, seen in ends.items() if seen},
         {name: {queue: depths[queue] for queue in names} for name, names in served.items()},
         processed,
         failed,

@@ -1,1 +1,1 @@
-"""The built-in worker. Nothing here imports Twisted."""
+"""The fetcher, and the runners' Python side. Nothing here imports Twisted."""

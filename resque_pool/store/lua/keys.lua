@@ -17,8 +17,8 @@
 --   pool:workers            hash: id -> who owns the worker, and how to recover its job
 --   pool:turn:TAG           the number of the worker's last turn
 --   pool:job:TAG            a copy of its record, since php-resque deletes those of the dead
---   pool:idle:LINE          list of the tags of a group's idle workers
---   pool:wake:TAG           set when a worker reaches the front of that line
+--   pool:idle:NAME          wait list: the tags of a group's idle workers
+--   pool:wake:TAG           set when a worker reaches the front of that list
 --   pool:requeued           how many requeued jobs have not been taken again
 --   pool:requeued:SHA1      list: how often each such job with this payload was requeued
 --   pool:tries:DIGEST       sorted set: attempts so far of identical jobs, by when each is due

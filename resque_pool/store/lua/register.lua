@@ -1,4 +1,4 @@
--- Lists a built-in worker. Returns 0 if its id is another worker's. Safe to repeat.
+-- Lists a slot. Returns 0 if its id is another worker's. Safe to repeat.
 local id, tag, owner, turn, started, heartbeat = unpack(ARGV, 2)
 
 write_even_if_full()

@@ -2,7 +2,7 @@
 -- KEYS are its queues, in order. Returns the new record, or one of these:
 local WATCH, REST, UNREGISTERED, NEW_QUEUES, REPEATED = 0, 1, 2, 3, 4
 
-local id, tag, line, in_line, known_queues, stamp, number, plan = unpack(ARGV, 2, 9)
+local id, tag, wait_list, waiting, known_queues, stamp, number, plan = unpack(ARGV, 2, 9)
 local turn_key, copy_key = P .. 'pool:turn:' .. tag, P .. 'pool:job:' .. tag
 local record_key = P .. 'worker:' .. id
 
@@ -61,12 +61,12 @@ end
 if plan == '' then count(id, 'processed') end
 
 if record then
-  if in_line == '1' then library().leave_line(line, tag) end
+  if waiting == '1' then library().leave_wait_list(wait_list, tag) end
   return record
 elseif trouble or not taking then
-  library().leave_line(line, tag)
+  library().leave_wait_list(wait_list, tag)
   return trouble and redis.error_reply(trouble) or WATCH
 elseif outdated then
   return NEW_QUEUES
 end
-return library().join_line(line, tag) and WATCH or REST
+return library().join_wait_list(wait_list, tag) and WATCH or REST

@@ -1,1 +1,0 @@
-"""The policy, and the Twisted shell around it. Nothing here imports the app."""

@@ -1,0 +1,272 @@
+"""
+The policy: the pool's state and the time go in, and what to do about them comes out.
+
+A group never has more active workers than its count, and only an active worker runs jobs. A
+replacement that can report ready loads the app on standby, and is activated when an old worker
+has left. A command can't wait like that, so its predecessor goes first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from resque_pool.policy.events import Accept, Activate, Drop, Ready, Spawn, Stop
+from resque_pool.policy.state import Force, Group, Phase, PoolState, Shutdown, Worker
+
+KILL_AFTER = 10.0  # when told to stop now
+RECOVERY_WAIT = 2.0  # how long an exiting manager waits for Redis to take a dead worker's job
+SPAWNS_AT_ONCE = 50  # so that signals get a turn while hundreds start
+# A command can't say that it is ready. It counts as ready once it has stayed up this long.
+STAYED_UP = 5
+STAYED_UP_REGISTERED = 2
+
+
+class Abandon(NamedTuple):
+    """Give up on a worker that is starting."""
+
+    worker: int
+    why: str
+
+
+class WakeAt(NamedTuple):
+    time: float
+
+
+class Exit(NamedTuple):
+    """The manager has no more to do."""
+
+
+Action = Spawn | Ready | Activate | Stop | Abandon | Accept | Drop | WakeAt | Exit
+
+
+def decide(state: PoolState, now: float) -> list[Action]:
+    """Once these have been carried out, ask again: one step often allows the next."""
+    if state.shutdown:
+        actions = list(_shut_down(state, state.shutdown, now))
+    else:
+        actions = list(_run(state, now)) if state.opened else []
+    wakes = [action.time for action in actions if isinstance(action, WakeAt)]
+    others = [action for action in actions if not isinstance(action, WakeAt)]
+    return [*others, WakeAt(min(wakes))] if wakes else [*others]
+
+
+def wanted(state: PoolState, group: Group) -> int:
+    """How many workers the group should have now."""
+    replaced = group.removed and all(g.canary_since is None for g in state.groups.values())
+    if state.shutdown or state.winched or replaced:
+        return 0
+    count = group.count(group.release)
+    if group.release.config.runtime.starts_paused or not group.paused:
+        return count
+    running = sum(w.staying and group.is_fresh(w) for w in group.workers.values())
+    return 0 if group.held else min(count, running)
+
+
+def is_up(state: PoolState) -> bool:
+    """Has each group the workers that it wants, all of them at work?"""
+    return state.opened and all(
+        sum(w.phase is Phase.ACTIVE and w.staying for w in group.workers.values())
+        >= wanted(state, group)
+        for group in state.groups.values()
+    )
+
+
+def settled(state: PoolState, now: float) -> bool:
+    """Has a start or a reload gone as far as it can without waiting for long jobs?"""
+    for group in state.groups.values():
+        if group.name in state.failures:
+            continue
+        view = _View(state, group, now)
+        starting = any(worker.phase is Phase.STARTING for worker in view.fresh)
+        missing = view.vacancies > len(view.waiting) and len(view.fresh) < view.goal
+        if view.canary or view.old or view.just_asked or starting or missing:
+            return False
+    return state.opened
+
+
+def escalate(
+    asked: Shutdown, force: Force, forced_at: float, stop_timeout: float | None, now: float
+) -> tuple[Force, float | None]:
+    """How hard to stop a worker that has had `force` so far, and when to look again."""
+    if force is Force.NOW:
+        deadline, harder = forced_at + KILL_AFTER, Force.KILL
+    elif stop_timeout is not None:
+        deadline, harder = asked.since + stop_timeout, Force.NOW
+    else:
+        return asked.force, None
+    return (max(asked.force, harder), None) if now >= deadline else (asked.force, deadline)
+
+
+def _shut_down(state: PoolState, shutdown: Shutdown, now: float) -> Iterator[Action]:
+    waiting = False
+    for worker in state.workers.values():
+        if worker.died_at is not None:
+            if now < worker.died_at + RECOVERY_WAIT:
+                waiting = True
+                yield WakeAt(worker.died_at + RECOVERY_WAIT)
+            continue
+        waiting = True
+        timeout = worker.release.config.settings.stop_timeout
+        force, deadline = escalate(shutdown, worker.force, worker.forced_at, timeout, now)
+        force = force if worker.active else Force.KILL
+        if deadline is not None:
+            yield WakeAt(deadline)
+        if force > worker.force:
+            yield Stop(worker.id, force)
+    if not (waiting and shutdown.wait):
+        yield Exit()
+
+
+def _run(state: PoolState, now: float) -> Iterator[Action]:
+    views = [_View(state, group, now) for group in state.groups.values()]
+    room = state.config.settings.reload_surge - sum(view.extra for view in views)
+    spawns: list[Spawn] = []
+    starved = False
+    for view in views:
+        yield from view.tend()
+        config = view.group.release.config
+        if config.runtime.prunes and config.queues and config.settings.target in state.unrecovered:
+            continue
+        due = [backoff for backoff in view.group.backoffs if backoff.until <= now]
+        yield from (WakeAt(b.until) for b in view.group.backoffs if b.until > now)
+        missing = view.goal - len(view.fresh) - (len(view.group.backoffs) - len(due))
+        free = max(0, min(missing, view.vacancies - view.inactive))
+        extra = 0 if view.in_place else max(0, min(missing - free, view.relief - view.spare))
+        granted = max(0, min(extra, room))
+        room -= granted
+        starved = starved or granted < extra
+        spawns += [
+            Spawn(view.group.name, due.pop() if due else None) for _ in range(free + granted)
+        ]
+
+    if spawns and now < state.next_spawn:
+        yield WakeAt(state.next_spawn)
+    else:
+        yield from spawns[: 1 if state.spawn_delay else SPAWNS_AT_ONCE]
+    if starved:
+        # A replacement that only waits for a long job makes room for one that can start work.
+        for view in views:
+            if not view.old and not view.just_asked:
+                yield from map(_retire, view.waiting[view.vacancies :])
+
+
+def _retire(worker: Worker) -> Stop:
+    """One that isn't active has no job, and it may be deep in an import."""
+    return Stop(worker.id, Force.GRACEFUL if worker.active else Force.KILL)
+
+
+def _dispensable(worker: Worker) -> tuple[bool, bool, bool, float, int]:
+    """Sorts first those whose leaving costs least: inactive, unready, idle, newest job."""
+    since = worker.job_since
+    return worker.active, worker.ready, since is not None, -(since or 0), -worker.id
+
+
+def _given_up_on(worker: Worker) -> float:
+    """A worker that hasn't left by then is in a long job, so another is asked instead."""
+    since = worker.forced_at if worker.died_at is None else worker.died_at
+    return since + worker.release.config.runtime.notices_within
+
+
+class _View:
+    """One group's workers, sorted by what they are to the policy."""
+
+    def __init__(self, state: PoolState, group: Group, now: float) -> None:
+        self.group, self.now = group, now
+        standby = group.release.config.runtime.reports_ready
+        self.in_place = not standby or state.config.settings.reload_surge == 0
+        self.canary = group.canary_since is not None
+        self.limit = self.goal = wanted(state, group)
+
+        workers = sorted(group.workers.values(), key=_dispensable)
+        staying = [w for w in workers if w.staying]
+        self.unwanted = [
+            w for w in staying if w.over_memory or not (w.active or group.is_fresh(w))
+        ]
+        kept = [w for w in staying if not w.over_memory]
+        self.old = [w for w in kept if w.active and not group.is_fresh(w)]
+        if self.canary and not state.winched:
+            # Nothing is taken from the old release until the new one has been seen to run.
+            if group.fallback and (self.limit or standby):
+                self.limit = max(self.limit, group.count(group.fallback))
+            if standby and group.release.count.high:
+                self.goal = max(self.goal, 1)
+                self.limit = max(self.limit, 1)
+            if self.old:
+                self.goal = min(self.goal, 1)
+        fresh = [w for w in kept if group.is_fresh(w)]
+        surplus = max(0, len(fresh) - self.goal)
+        self.unwanted += fresh[:surplus]
+        self.fresh = fresh[surplus:]
+
+        self.waiting = [w for w in reversed(self.fresh) if not w.active]  # ready ones first
+        self.leaving = [w for w in workers if w.active and not w.staying]
+        active = sum(w.active for w in workers)
+        self.free = max(0, self.limit - active)
+        dead = sum(w.died_at is not None for w in self.leaving)
+        self.vacancies = max(0, self.limit - active + (dead if standby else 0))
+        self.inactive = sum(not w.active and w.died_at is None for w in workers)
+        self.extra = max(0, self.inactive - self.vacancies)
+        self.spare = max(0, len(self.waiting) - self.vacancies)
+        self.relief = len(self.old) or int(self.canary)  # a canary need not wait for a long job
+        self.just_asked = [w for w in self.leaving if now < _given_up_on(w)]
+
+    def tend(self) -> Iterator[Action]:
+        """Everything but spawning, which groups have to share out."""
+        group = self.group
+        yield from map(_retire, self.unwanted)
+        yield from (WakeAt(_given_up_on(worker)) for worker in self.just_asked)
+        if group.removed and not group.workers and not self.goal:
+            yield Drop(group.name)
+            return
+        yield from self._trust_commands()
+        yield from self._abandon_the_hung()
+        ready = [worker for worker in self.fresh if worker.ready]
+        if not self.canary:
+            yield from self._replace()
+        elif ready and self._has_lost_its_jobs(ready[0]):
+            yield Abandon(ready[0].id, "loaded the app, but it registers no job")
+        elif ready or not self.goal:
+            yield Accept(group.name)
+        elif self.in_place and not self.fresh and not self.vacancies:
+            yield from self._make_way_for_a_canary()
+
+    def _replace(self) -> Iterator[Action]:
+        ready = [worker for worker in self.waiting if worker.ready]
+        yield from (Activate(worker.id) for worker in ready[: self.free])
+        excess = len(self.old) + len(self.fresh) - len(self.waiting) - self.limit
+        relieved = len(ready) - self.free - len(self.just_asked)
+        count = len(self.old) if self.in_place else max(0, excess, relieved)
+        yield from map(_retire, self.old[:count])
+
+    def _make_way_for_a_canary(self) -> Iterator[Action]:
+        """Stop one old worker; and one more, if that one is slow and the next is idle."""
+        asked = [w for w in self.leaving if w.forced_at >= (self.group.canary_since or 0)]
+        if self.old and not self.just_asked and len(asked) < 2:
+            if not asked or self.old[0].job_since is None:
+                yield _retire(self.old[0])
+
+    def _has_lost_its_jobs(self, canary: Worker) -> bool:
+        group = self.group
+        if canary.phase is not Phase.STANDBY or canary.has_jobs or not group.fallback:
+            return False
+        had_jobs = any(worker.has_jobs for worker in group.workers.values())
+        return had_jobs and bool(group.release.config.settings.app)
+
+    def _trust_commands(self) -> Iterator[Action]:
+        for worker in self.group.workers.values():
+            if worker.phase is Phase.UNPROVEN and worker.died_at is None:
+                wait: float = STAYED_UP_REGISTERED if worker.registered else STAYED_UP
+                if self.group.registers and not worker.registered:  # so it is still booting
+                    wait = max(wait, worker.release.config.settings.start_timeout)
+                due = worker.born + wait
+                yield Ready(worker.id, has_jobs=False) if self.now >= due else WakeAt(due)
+
+    def _abandon_the_hung(self) -> Iterator[Action]:
+        """Only during a reload. Otherwise a slow start is better than none."""
+        limit = self.group.release.config.settings.start_timeout
+        why = f"had not loaded the app after {limit:g} s (start_timeout)"
+        for worker in self.waiting if self.canary or self.old else ():
+            if not worker.ready:
+                deadline = worker.born + limit
+                yield Abandon(worker.id, why) if self.now >= deadline else WakeAt(deadline)

@@ -1,0 +1,141 @@
+"""What is wanted, and which workers exist. `events.apply` changes it, and `decide` reads it."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
+from typing import NamedTuple
+
+from resque_pool.config.endpoint import RedisTarget
+from resque_pool.config.group import GroupConfig
+from resque_pool.config.poolfile import PoolConfig
+from resque_pool.config.values import Count
+
+
+class Force(IntEnum):
+    """How hard a worker has been asked to stop."""
+
+    NONE = 0
+    GRACEFUL = 1
+    NOW = 2
+    KILL = 3
+
+
+class Phase(Enum):
+    STARTING = auto()  # it is loading the app
+    STANDBY = auto()  # it is ready, and waits for its turn to take jobs
+    UNPROVEN = auto()  # it may take jobs, but hasn't shown that it runs: a new command
+    ACTIVE = auto()
+
+
+@dataclass
+class Release:
+    """One reading of a group. Every reload makes a new generation."""
+
+    config: GroupConfig
+    generation: int
+    count: Count
+
+
+class Backoff(NamedTuple):
+    until: float
+    crash_count: int
+
+
+class Shutdown(NamedTuple):
+    force: Force
+    wait: bool
+    since: float
+
+
+@dataclass
+class Worker:
+    id: int
+    release: Release
+    born: float
+    phase: Phase  # a dead worker keeps its last one until its job is recovered
+    crash_count: int  # how many before it, in a row, died young
+    healthy_at: float = float("inf")  # from when its death would not count as a crash
+    registered: bool = False  # in Redis, by itself
+    has_jobs: bool = False  # whether its app defines any
+    over_memory: bool = False
+    job_since: float | None = None
+    force: Force = Force.NONE
+    forced_at: float = 0.0
+    died_at: float | None = None
+
+    @property
+    def ready(self) -> bool:
+        return self.phase in (Phase.STANDBY, Phase.ACTIVE)
+
+    @property
+    def active(self) -> bool:
+        """Whether it counts against its group's count, since it may hold a job."""
+        return self.phase in (Phase.UNPROVEN, Phase.ACTIVE)
+
+    @property
+    def staying(self) -> bool:
+        return self.force is Force.NONE and self.died_at is None
+
+
+@dataclass
+class Group:
+    release: Release
+    workers: dict[int, Worker] = field(default_factory=dict)
+    demand: int = 0
+    recent_demand: deque[tuple[float, int]] = field(default_factory=deque)
+    canary_since: float | None = None  # until a worker of a reloaded release has come up
+    fallback: Release | None = None  # what to go back to if none does
+    removed: bool = False  # from the pool file
+    paused: bool = False
+    held: bool = False  # paused by `pause`, which stops commands; USR2 only keeps new ones back
+    registers: bool = False  # whether any of its workers has been seen to register itself
+    backoffs: list[Backoff] = field(default_factory=list)
+    restarts: int = 0
+    last_exit: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.release.config.name
+
+    def count(self, release: Release) -> int:
+        return max(release.count.low, min(self.demand, release.count.high))
+
+    def is_fresh(self, worker: Worker) -> bool:
+        return worker.release.generation == self.release.generation
+
+
+class PoolState:
+    def __init__(self, config: PoolConfig, spawn_delay: float = 0) -> None:
+        self.config = config
+        self.scheduled = config  # lags behind, so that no job is fired before workers know it
+        self.groups = {each.name: Group(Release(each, 0, each.count)) for each in config.groups}
+        self.workers: dict[int, Worker] = {}
+        self.spawn_delay = spawn_delay
+        self.next_spawn = 0.0
+        self.last_id = 0
+        self.generation = 0
+        self.failures: dict[str, str] = {}  # why groups of this generation failed to start
+        self.unrecovered: frozenset[RedisTarget] = frozenset()  # may hold dead commands' jobs
+        self.opened = False  # whether workers may be started yet
+        self.paused = self.held = False  # the whole pool: new groups start that way too
+        self.winched = False
+        self.shutdown: Shutdown | None = None
+
+    @property
+    def releases(self) -> list[Release]:
+        """Those that new workers may be started from."""
+        return [r for group in self.groups.values() for r in (group.release, group.fallback) if r]
+
+    @property
+    def targets(self) -> list[RedisTarget]:
+        """Each Redis that a schedule, or a group or a worker with queues, is using."""
+        holders: list[Group | Worker] = [*self.groups.values(), *self.workers.values()]
+        configs = {id(each.release.config): each.release.config for each in holders}.values()
+        used = (config.settings.target for config in configs if config.queues)
+        scheduled = (c.settings.target for c in (self.config, self.scheduled) if c.schedule)
+        return list(dict.fromkeys([*used, *scheduled]))
+
+    def group_of(self, worker: Worker) -> Group:
+        return self.groups[worker.release.config.name]

@@ -1,0 +1,1 @@
+"""The messages between the pool's processes. docs/protocol.md describes them."""

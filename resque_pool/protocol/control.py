@@ -1,0 +1,98 @@
+"""The control socket as its clients see it: a line of JSON each way."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import socket
+from typing import Any, TypedDict
+
+from resque_pool.errors import PoolError
+
+_TIMEOUT = 10
+
+JobStatus = TypedDict("JobStatus", {"class": str, "queue": str, "age": float})
+
+
+class WorkerStatus(TypedDict):
+    pid: int
+    state: str
+    current_release: bool
+    age: float
+    memory: int
+    job: JobStatus | None
+
+
+class GroupStatus(TypedDict):
+    name: str
+    queues: tuple[str, ...]
+    count: int
+    range: tuple[int, int]
+    paused: bool
+    restarts: int
+    last_exit: str | None
+    depths: dict[str, int]
+    workers: list[WorkerStatus]
+
+
+class RedisStatus(TypedDict):
+    url: str
+    namespace: str
+    error: str | None
+
+
+class Snapshot(TypedDict):
+    """The answer to "status". It feeds `status`, `top` and /metrics."""
+
+    pid: int
+    state: str
+    environment: str | None
+    healthy: bool
+    problems: list[str]
+    redis: list[RedisStatus]
+    processed: int
+    failed: int
+    groups: list[GroupStatus]
+
+
+class PoolGone(PoolError):
+    pass
+
+
+class Remote:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(_TIMEOUT)
+        try:
+            self.socket.connect(path)
+        except OSError:
+            self.socket.close()
+            raise
+        self._answers = self.socket.makefile("rb")
+
+    def close(self) -> None:
+        self._answers.close()
+        self.socket.close()
+
+    def ask(self, do: str, **details: Any) -> Any:
+        self.send(do, **details)
+        return self.receive()
+
+    def send(self, do: str, **details: Any) -> None:
+        with contextlib.suppress(ConnectionError):  # `receive` will say so
+            self.socket.sendall(json.dumps({"do": do, **details}).encode() + b"\n")
+
+    def receive(self) -> Any:
+        try:
+            line = self._answers.readline()
+        except TimeoutError:
+            raise PoolError(f"the pool did not answer within {_TIMEOUT} s") from None
+        except ConnectionError:
+            line = b""
+        if not line:
+            raise PoolGone("the pool has stopped")
+        answer = json.loads(line)
+        if "error" in answer:
+            raise PoolError(answer["error"])
+        return answer["result"]

@@ -1,0 +1,53 @@
+"""What a manager and its workers agree on, though they may be of different releases."""
+
+from __future__ import annotations
+
+from signal import SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2
+from typing import Any, NamedTuple
+
+from resque_pool.config.endpoint import RedisTarget
+from resque_pool.errors import PoolError
+
+VERSION = 1
+# The modules whose `main` a manager starts. No release may rename them.
+WORKER_ENTRY = "resque_pool.worker.entry"
+WATCHDOG_ENTRY = "resque_pool.recovery.watchdog"
+
+# A worker starts with these blocked, so that they wait for its handlers.
+SIGNALS = (SIGQUIT, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGCONT, SIGHUP)
+
+Message = dict[str, Any]
+
+
+class WorkerConfig(NamedTuple):
+    """The first message. It isn't in argv, where `ps` would show the password."""
+
+    role: str  # "worker", "preloader", or "check" to load the app and exit
+    app: list[str]
+    target: RedisTarget
+    appname: str = ""
+    log_format: str = "text"
+    log_files: dict[str, str] | None = None
+    group: str | None = None
+    queues: list[str] | None = None
+    tag: int = 0
+    pool_lock: str = ""
+    wait_list: str = ""
+    jobs_per_fork: int | None = 1
+    job_timeout: float | None = None
+    max_memory: int | None = None
+    requeue: bool = False
+    unknown_job_grace: float | None = None
+    graceful_term: bool = False
+    own_session: bool = True
+    locks: int = 0  # how many descriptors, from 3 up, it holds for the pool
+    version: int = VERSION
+
+    @classmethod
+    def from_message(cls, message: Message) -> WorkerConfig:
+        if (version := message.get("version")) != VERSION:
+            raise PoolError(
+                f"the manager speaks version {version} of the protocol, and this release speaks "
+                f"{VERSION}. Replace the manager with --hot-swap."
+            )
+        return cls(**{**message, "target": RedisTarget.from_json(message["target"])})

@@ -1,0 +1,77 @@
+"""Finding workers that died with nobody watching, on this host or another."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Container
+from typing import NamedTuple
+
+from resque_pool.store import registry, survey
+from resque_pool.store.outcome import DIRTY_EXIT, PRUNED, Failure
+from resque_pool.store.registry import Listing, Owner
+from resque_pool.store.store import Store
+from resque_pool.system import processes
+from resque_pool.system.pool_lock import is_unlocked
+
+STALE = 300
+# An outage ages every heartbeat. So a stale one must also stand still for this long, while
+# Redis takes our writes. A living worker beats again well within it.
+GRACE = 15
+
+
+class Dead(NamedTuple):
+    """The arguments of `process.recover`."""
+
+    worker_id: str
+    owner: Owner
+    cause: Failure
+    heartbeat: bytes = b""  # if it is dead only for as long as this stands
+
+
+class Auditor:
+    def __init__(self) -> None:
+        self._suspects: dict[tuple[str, bytes], float] = {}
+        self._last = 0.0
+        self._host = f"{os.uname().nodename}:"
+
+    def audit(self, store: Store, own_tags: Container[int], now: float) -> list[Dead]:
+        # An error from Redis leaves no suspects, so the count starts again after an outage.
+        suspects = self._suspects if now - self._last < GRACE else {}
+        self._suspects, self._last = {}, now
+        registry.check_writable(store)
+        listings, redis_time = registry.listings(store), store.time()
+        dead, still_suspect = [], {}
+        for listing in listings:
+            id, owner, heartbeat = listing
+            alive = owner.tag in own_tags or _alive(owner)
+            if alive is None and not owner.line and id.startswith(self._host):
+                # We may have rebooted, and our first PHP worker will prune all with our name.
+                registry.backup_record(store, listing)
+            if alive is False:
+                processes.kill_tree(owner.tag)
+                error = f"its worker {id} died while no manager was watching"
+                dead.append(Dead(id, owner, Failure(DIRTY_EXIT, error, interrupted=True)))
+            elif alive is None and _stale(listing, redis_time):
+                since = still_suspect[id, heartbeat] = suspects.get((id, heartbeat), now)
+                if now - since >= GRACE - 1:
+                    error = f"its worker {id} sent no heartbeat for {STALE} s"
+                    cause = Failure(PRUNED, error, interrupted=True)
+                    dead.append(Dead(id, owner, cause, heartbeat))
+        self._suspects = still_suspect
+        return dead
+
+
+def _stale(listing: Listing, redis_time: float) -> bool:
+    beat = survey.parse_time(listing.heartbeat.decode(errors="replace"))
+    return beat is None or redis_time - beat > STALE
+
+
+def _alive(owner: Owner) -> bool | None:
+    """None when only its heartbeat can tell."""
+    if owner.machine == processes.machine():
+        if not processes.running(owner.pid):
+            return False
+        tag = processes.tag_of(owner.pid)
+        return None if tag is None else processes.worker_tag(tag) == owner.tag
+    same_kernel = owner.machine.partition("/")[0] == processes.machine().partition("/")[0]
+    return False if same_kernel and is_unlocked(owner.lifeline) else None

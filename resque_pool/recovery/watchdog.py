@@ -1,0 +1,158 @@
+"""
+The watchdog: it looks after workers that outlive their manager.
+
+INT and TERM have the manager exit at once, and KILL gives it no say. Commands would then work
+on for ever with no heartbeat, and nobody would recover the job of a worker that died. So a
+shell waits, out of the process tree, on a pipe from the manager. If that closes without a
+word, the shell becomes this module and takes over from the manager's last handoff.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from setproctitle import setproctitle
+
+from resque_pool.config.endpoint import RedisTarget
+from resque_pool.errors import RedisError
+from resque_pool.policy.decide import escalate
+from resque_pool.policy.state import Force, Shutdown
+from resque_pool.protocol.messages import VERSION
+from resque_pool.recovery.matcher import RegistrationMatcher
+from resque_pool.recovery.process import CommandProcess, WorkerProcess
+from resque_pool.store import registry
+from resque_pool.store.outcome import DIRTY_EXIT, Failure
+from resque_pool.store.session import HEARTBEAT_INTERVAL
+from resque_pool.store.store import Store
+from resque_pool.system import log, processes
+from resque_pool.system.log import Log
+from resque_pool.system.processes import ProcessTable
+
+_WAIT = 'trap "" HUP TERM USR1 USR2; exec 3<&0; { read done <&3 || exec "$@"; } &'
+_TICK = 0.1
+_REDIS_PATIENCE = 10  # then a dead worker is left for the next pool's audit
+
+
+class Handoff:
+    """The manager's end. It must be made before the manager starts to adopt orphans."""
+
+    def __init__(self, argv: list[str], log_files: dict[int, str]) -> None:
+        self._log_files = log_files
+        with tempfile.TemporaryFile() as file:  # unnamed, since it will hold passwords
+            self._file = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 10)
+        waiting, self._pipe = os.pipe()
+        output = subprocess.DEVNULL if log_files else None
+        subprocess.run(
+            ["/bin/sh", "-c", _WAIT, "sh", *argv, str(self._file)],
+            stdin=waiting,
+            stdout=output,
+            stderr=output,
+            pass_fds=[self._file],
+            cwd="/",
+            start_new_session=True,
+            check=True,
+        )
+        os.close(waiting)
+
+    def update(self, workers: Iterable[WorkerProcess], own_log: Log) -> None:
+        state = {
+            "version": VERSION,
+            "log": [own_log.appname, own_log.format, list(self._log_files.items())],
+            "workers": [vars(each) for each in workers if each.pid],
+        }
+        with contextlib.suppress(OSError):
+            os.pwrite(self._file, json.dumps(state).encode() + b"\n", 0)
+
+    def cancel(self) -> None:
+        log.write(self._pipe, b"\n")
+
+
+def main() -> None:
+    setproctitle("resque-pool-watchdog: waiting for the last workers")
+    with open(int(sys.argv[1]), "rb") as file:
+        state = json.loads(file.readline() or "{}")
+    if state.get("version") == VERSION:  # otherwise they are left for the next pool's audit
+        appname, log_format, log_files = state["log"]
+        with contextlib.suppress(OSError):
+            log.redirect(dict(log_files))
+        Watchdog(list(map(_read, state["workers"])), Log("watchdog", appname, log_format)).run()
+
+
+def _read(fields: dict[str, Any]) -> WorkerProcess:
+    fields["target"] = RedisTarget.from_json(fields["target"])
+    fields["force"] = Force(fields["force"])
+    fields["cause"] = fields["cause"] and Failure(*fields["cause"])
+    return (CommandProcess if "told" in fields else WorkerProcess)(**fields)
+
+
+class Watchdog:
+    def __init__(self, workers: list[WorkerProcess], log: Log) -> None:
+        self._workers = workers
+        self._log = log
+        self._stores = {each.target: Store(each.target, timeout=1) for each in workers}
+        self._matchers = {target: RegistrationMatcher() for target in self._stores}
+        for each in workers:
+            if isinstance(each, CommandProcess):
+                self._matchers[each.target].foreign_ids = each.foreign_ids
+        self._shutdown = Shutdown(Force.GRACEFUL, True, time.monotonic())
+        self._forced_at: dict[int, float] = {}
+        self._died_at: dict[int, float] = {}
+
+    def run(self) -> None:
+        next_beat = 0.0
+        while self._workers:
+            table, now = ProcessTable(), time.monotonic()
+            self._workers = [each for each in self._workers if not self._tend(each, table, now)]
+            if now >= next_beat:
+                next_beat = now + (HEARTBEAT_INTERVAL if self._beat() else 1)
+            time.sleep(_TICK if self._workers else 0)
+
+    def _tend(self, worker: WorkerProcess, table: ProcessTable, now: float) -> bool:
+        """Return whether there is no more to do for it."""
+        if not processes.running(worker.pid):
+            return not worker.still_draining() and self._recover(worker, now)
+        forced_at = self._forced_at.setdefault(worker.tag, now)
+        force, _ = escalate(self._shutdown, worker.force, forced_at, worker.stop_timeout, now)
+        if force > worker.force:
+            self._forced_at[worker.tag] = now
+            worker.stop(force, table)
+        else:
+            worker.keep_stopping(table)
+        return False
+
+    def _recover(self, worker: WorkerProcess, now: float) -> bool:
+        store, matcher = self._stores[worker.target], self._matchers[worker.target]
+        error = f"its worker {worker.pid} died after the pool's manager had gone"
+        cause = Failure(DIRTY_EXIT, error, interrupted=True)
+        try:
+            # What jobs left running on purpose is spared only by an orderly exit.
+            if isinstance(worker, CommandProcess) or worker.ids.keys() & registry.worker_ids(
+                store
+            ):
+                processes.kill_tree(worker.tag)
+            for went in matcher.recover(store, worker, cause) if worker.queues else ():
+                text = f"worker {worker.pid} died; its job {went}"
+                self._log.event("warning", text, worker.group)
+        except RedisError:
+            since = self._died_at.setdefault(worker.tag, now)
+            return not worker.ids or now > since + _REDIS_PATIENCE
+        return True
+
+    def _beat(self) -> bool:
+        commands = [w for w in self._workers if isinstance(w, CommandProcess) and w.queues]
+        try:
+            for target in {each.target for each in commands}:
+                here = [each for each in commands if each.target == target]
+                self._matchers[target].adopt(self._stores[target], here, beat=True)
+        except RedisError:
+            return False
+        return True

@@ -1,0 +1,1 @@
+"""How each kind of worker starts, reports ready, takes orders and stops."""

@@ -1,0 +1,120 @@
+"""Workers that speak our protocol: they report ready, and take orders through a channel."""
+
+from __future__ import annotations
+
+import signal
+
+from twisted.internet.defer import Deferred
+
+from resque_pool.policy.events import Ready, Worked
+from resque_pool.policy.state import Force
+from resque_pool.protocol.messages import Message
+from resque_pool.runtimes.base import Child
+from resque_pool.runtimes.channels import ChannelReader
+from resque_pool.system import processes
+from resque_pool.system.processes import ProcessTable
+
+
+class ProtocolChild(Child):
+    """Started by spawnProcess, or forked by a preloader and adopted."""
+
+    checks_own_memory = True  # after each job, which is sooner than we could
+    _channel: ChannelReader | None = None
+
+    def spawn(self) -> None:
+        launcher, release, process = self._context.launcher, self.worker.release, self.process
+        settings = self.config.settings
+        config = launcher.worker_config(
+            self.config,
+            "worker",
+            group=self.config.name,
+            queues=list(self.config.queues),
+            tag=process.tag,
+            pool_lock=process.pool_lock,
+            wait_list=f"{launcher.pool_lock.path.stem}:{release.generation}:{self.config.name}",
+            jobs_per_fork=settings.jobs_per_fork,
+            job_timeout=settings.job_timeout,
+            max_memory=settings.max_memory,
+            requeue=process.requeue,
+            unknown_job_grace=settings.unknown_job_grace,
+        )
+        self._arrived: Deferred[None] = Deferred()
+        self._channel = ChannelReader(launcher.reactor, config, self._on_message, self._on_close)
+        if self.config.uses_preloader:
+            Deferred.fromCoroutine(self._fork(self._channel))
+            return
+        with self._channel.far_end as far_end:
+            launcher.spawn_worker(self, release, process.tag, far_end.fileno())
+
+    async def _fork(self, channel: ChannelReader) -> None:
+        try:
+            preloader = self._context.preloaders.get(self.worker.release)
+        except OSError as error:
+            return self.end(f"could not be started: {error}")
+        await preloader.loaded()
+        async with preloader.requests:
+            if preloader.error:
+                self.end(preloader.error)
+            elif self.worker.died_at is None:
+                with channel.far_end as far_end:
+                    preloader.channel.send(far_end.fileno(), tag=self.process.tag)
+                await self._arrived
+        return None
+
+    def activate(self, paused: bool) -> None:
+        self._send(active=True, paused=paused)
+
+    def pause(self, paused: bool, hold: bool, table: ProcessTable) -> None:
+        self._send(paused=paused)  # unlike signals, messages keep their order
+
+    def reopen_logs(self) -> None:
+        processes.send(self.process.pid, signal.SIGHUP)
+
+    def stop(self, force: Force, table: ProcessTable, *, overdue: bool) -> None:
+        if overdue and force is Force.NOW:
+            self._send(stop_now=f"the stop_timeout of {self.process.stop_timeout:g} s passed")
+            self.process.force = force
+        else:
+            self.process.stop(force, table)
+
+    def end(self, how: str, *, clean: bool = False) -> None:
+        if self._channel:
+            self._channel.close()
+            self._arrive()
+        super().end(how, clean=clean)
+
+    def _exited(self, status: int) -> None:
+        if self._channel:
+            self._channel.doRead()
+        super()._exited(status)
+
+    def _send(self, **message: object) -> None:
+        if self._channel:
+            self._channel.send(**message)
+
+    def _arrive(self) -> None:
+        if not self._arrived.called:
+            self._arrived.callback(None)
+
+    def _on_close(self) -> None:
+        if not self.process.pid:
+            self.end(self._complaint or "could not be forked by its preloader")
+
+    def _on_message(self, message: Message) -> None:
+        context = self._context
+        match message:
+            case {"pid": pid}:
+                self._born(pid)
+                self._arrive()
+                context.reaper.watch(pid, self._exited)
+            case {"id": worker_id} if worker_id not in self.process.ids:
+                self.process.ids = {worker_id: self.process.pid}
+                context.changed()
+            case {"ready": True, "has_jobs": has_jobs}:
+                context.apply(Ready(self.worker.id, has_jobs))
+            case {"worked": True}:
+                context.apply(Worked(self.worker.id))
+            case {"over_memory": True}:
+                self._complaint = "is replaced, since it passed max_memory"
+            case {"error": error}:
+                self._complaint = f"could not load the app:\n{error}"

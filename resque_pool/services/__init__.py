@@ -1,0 +1,1 @@
+"""The manager's parts, each a Twisted service."""

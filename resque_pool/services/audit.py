@@ -1,0 +1,58 @@
+"""The manager's audit of one Redis, for workers of any pool that died unwatched."""
+
+from __future__ import annotations
+
+from twisted.logger import Logger
+
+from resque_pool.errors import RedisError
+from resque_pool.recovery.audit import Auditor
+from resque_pool.recovery.process import WENT, recover
+from resque_pool.store.store import Store
+from resque_pool.store.threaded import RedisClient
+from resque_pool.supervisor.pool import Pool
+from resque_pool.supervisor.recoverer import Recoverer
+from resque_pool.system.clock import Clock
+from resque_pool.system.pool_lock import PoolLock
+
+INTERVAL = 5
+_RETRY = 0.2  # soon, to get there before a PHP worker prunes what it finds
+
+
+class Audit:
+    _log = Logger()
+
+    def __init__(
+        self, clock: Clock, pool: Pool, recoverer: Recoverer, lock: PoolLock, redis: RedisClient
+    ) -> None:
+        self._clock = clock
+        self._pool = pool
+        self._recoverer = recoverer
+        self._lock = lock
+        self._redis = redis
+        self._auditor = Auditor()
+        self._first = True
+        self.tried = False
+
+    async def __call__(self) -> float | None:
+        pool, redis = self._pool, self._redis
+        own = {each.process.tag for each in [*pool.children.values(), *self._recoverer.pending]}
+        try:
+            for dead in await redis.ask(self._auditor.audit, own, self._clock.seconds()):
+                if (went := await redis.ask(recover, *dead)) != "gone":
+                    job = f"; its job {WENT[went]}" if went in WENT else ""
+                    self._log.warn("cleared the dead worker {id}{job}", id=dead[0], job=job)
+            if self._first:
+                self._lock.audited(redis.target)
+                if warning := await redis.ask(Store.eviction_warning):
+                    pool.warn_once(warning)
+                # To know which ids are foreign before any command starts.
+                await redis.ask(self._recoverer.matchers[redis.target].adopt, [], beat=False)
+                self._first = False
+                pool.changed()
+        except RedisError:
+            return _RETRY
+        finally:
+            if not self.tried:
+                self.tried = True
+                pool.changed()
+        return None

@@ -1,0 +1,112 @@
+"""Doing for commands what our own workers do for themselves."""
+
+from __future__ import annotations
+
+from resque_pool.policy.events import Registered
+from resque_pool.policy.state import Force
+from resque_pool.recovery.matcher import RegistrationMatcher
+from resque_pool.recovery.process import recover
+from resque_pool.runtimes.base import Child
+from resque_pool.runtimes.command import CommandChild
+from resque_pool.store import registry, survey
+from resque_pool.store.outcome import DIRTY_EXIT, Failure, timed_out
+from resque_pool.store.session import HEARTBEAT_INTERVAL
+from resque_pool.store.survey import JobSummary
+from resque_pool.store.threaded import RedisClient
+from resque_pool.supervisor.pool import Pool
+from resque_pool.system import processes
+from resque_pool.system.clock import Clock
+from resque_pool.system.pool_lock import PoolLock
+from resque_pool.system.processes import ProcessTable
+
+INTERVAL = 0.25
+NEVER_REGISTERED = 15
+
+
+def _commands(pool: Pool) -> list[Child]:
+    return [c for c in pool.children.values() if isinstance(c, CommandChild) and c.alive]
+
+
+async def tend(clock: Clock, pool: Pool) -> None:
+    """The part that needs no Redis."""
+    table = ProcessTable()
+    for child in _commands(pool):
+        worker, process = child.worker, child.process
+        overdue = process.queues and clock.seconds() > worker.born + NEVER_REGISTERED
+        if overdue and not pool.state.group_of(worker).registers:
+            pool.warn_once(
+                f"the command has not registered as a worker in {process.target.endpoint} under "
+                f"the namespace {process.target.namespace!r}. Unless it is still booting, it is "
+                "probably using another Redis, and its jobs can't be recovered: "
+                "set `redis` and `namespace` to match it.",
+                worker.release,
+            )
+        if worker.force in (Force.GRACEFUL, Force.NOW):
+            process.keep_stopping(table)
+
+
+class CommandMonitor:
+    """The part that follows their records in one Redis."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        pool: Pool,
+        matcher: RegistrationMatcher,
+        lock: PoolLock,
+        redis: RedisClient,
+    ) -> None:
+        self._clock = clock
+        self._pool = pool
+        self._matcher = matcher
+        self._lock = lock
+        self._redis = redis
+        self._beat_due = 0.0
+        self._jobs: dict[tuple[str, JobSummary], float] = {}  # when each was first seen
+
+    async def __call__(self) -> float | None:
+        redis, now = self._redis, self._clock.seconds()
+        children = [c for c in _commands(self._pool) if c.process.target == redis.target]
+        children = [child for child in children if child.config.queues]
+        if not children:
+            return None
+        before = [child.process.ids for child in children]
+        beat = now >= self._beat_due
+        await redis.ask(self._matcher.adopt, [child.process for child in children], beat=beat)
+        if beat:
+            self._beat_due = now + HEARTBEAT_INTERVAL
+        for child, ids in zip(children, before, strict=True):
+            if child.process.ids and (child.process.ids != ids or not child.worker.registered):
+                self._lock.note(redis.target)
+                self._pool.apply(Registered(child.worker.id))
+        for child in children:
+            await self._notice_deaths_behind_a_wrapper(child)
+        await self._enforce_timeouts([c for c in children if c.config.settings.job_timeout])
+        # Each look reads the whole fleet's registry, so hurry only while someone is expected.
+        unseen = (child.worker for child in children if not child.process.ids)
+        return None if any(now - w.born < NEVER_REGISTERED for w in unseen) else 2 * INTERVAL
+
+    async def _notice_deaths_behind_a_wrapper(self, child: Child) -> None:
+        process = child.process
+        for worker_id, pid in process.ids.items():
+            if pid == process.pid or processes.running(pid) or not child.worker.staying:
+                continue
+            cause = Failure(DIRTY_EXIT, f"its worker {pid} died", interrupted=True)
+            if worker_id in await self._redis.ask(registry.worker_ids):
+                child.kill(cause)
+            else:  # it left in good order, and its wrapper may start another
+                await self._redis.ask(recover, worker_id, process.owner, cause)
+                process.ids = {id: own for id, own in process.ids.items() if id != worker_id}
+
+    async def _enforce_timeouts(self, children: list[Child]) -> None:
+        """By our own clock, which errs on the late side. A record's time is in whole seconds."""
+        by_id = {worker_id: child for child in children for worker_id in child.process.ids}
+        if not by_id:
+            return
+        asked = self._clock.seconds()
+        seen = await self._redis.ask(survey.take, list(by_id), {})
+        self._jobs = {job: self._jobs.get(job, self._clock.seconds()) for job in seen.jobs.items()}
+        for (worker_id, _), since in self._jobs.items():
+            limit = by_id[worker_id].config.settings.job_timeout
+            if limit and asked - since >= limit:
+                by_id[worker_id].kill(timed_out(limit))

@@ -1,0 +1,110 @@
+"""The control socket. A request is a line of JSON, and so is each part of its answer."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from twisted.internet.defer import Deferred
+from twisted.internet.protocol import ServerFactory
+from twisted.logger import Logger
+from twisted.protocols.basic import LineOnlyReceiver
+
+from resque_pool.config import layers, values
+from resque_pool.errors import PoolError
+from resque_pool.policy.events import Pause, Scale, ShutDown
+from resque_pool.policy.state import Force
+from resque_pool.protocol.control import Snapshot
+from resque_pool.supervisor.pool import Pool
+from resque_pool.supervisor.reload import Reloader
+from resque_pool.supervisor.surveyor import Surveyor
+
+
+class ControlProtocol(LineOnlyReceiver):
+    delimiter = b"\n"
+
+    def __init__(self, controls: Controls) -> None:
+        self._controls = controls
+
+    def lineReceived(self, line: bytes) -> None:
+        Deferred.fromCoroutine(self._answer(line))
+
+    async def _answer(self, line: bytes) -> None:
+        try:
+            answer = {"result": await self._controls.obey(json.loads(line))}
+        except (PoolError, ValueError, OSError) as error:
+            answer = {"error": str(error)}
+        self.sendLine(json.dumps(answer).encode())
+
+
+class Controls(ServerFactory):
+    noisy = False
+    _log = Logger()
+
+    def __init__(
+        self,
+        pool: Pool,
+        reloader: Reloader,
+        surveyor: Surveyor,
+        snapshot: Callable[[], Awaitable[Snapshot]],
+        environ: Mapping[str, str],
+    ) -> None:
+        self._pool = pool
+        self._reloader = reloader
+        self._surveyor = surveyor
+        self._snapshot = snapshot
+        self._environ = environ
+
+    def buildProtocol(self, addr: object) -> Any:
+        return ControlProtocol(self)
+
+    async def obey(self, request: object) -> Any:
+        pool = self._pool
+        match request:
+            case {"do": "status"}:
+                return await self._snapshot()
+            case {"do": "locate", "variables": dict(variables)}:
+                if not variables.items() <= self._environ.items():
+                    raise PoolError("the pool was started with other variables")
+                return pool.state.config.settings.target
+            case {"do": "reload"}:
+                self._log.info("reloading, as asked")
+                if error := await self._reloader.reload():
+                    raise PoolError(f"the reload failed: {error}")
+            case {"do": "scale", "group": str(name), "count": str(count)}:
+                await self._scale(self._group(name), values.count(count))
+            case {"do": "pause" | "resume" as verb, "group": str() | None as name}:
+                name = None if name is None else self._group(name)
+                self._log.info("{verb}, as asked", verb=verb, group=name)
+                pool.apply(Pause(name, paused=verb == "pause", hold=verb == "pause"))
+            case {"do": "reopen-logs"}:
+                pool.reopen_logs()
+            case {"do": "stop"}:
+                self._log.info("stopping after the running jobs, as asked")
+                pool.apply(ShutDown(Force.GRACEFUL, wait=True))
+            case _:
+                raise PoolError("the pool doesn't know that request")
+        return None
+
+    async def _scale(self, name: str, count: values.Count) -> None:
+        groups = self._pool.state.groups
+        if self._pool.state.shutdown:
+            raise PoolError("the pool is stopping")
+        if self._pool.state.winched:
+            raise PoolError("WINCH has stopped every worker: reload first")
+        others = sum(group.release.count.high for group in groups.values() if group.name != name)
+        if others + count.high > values.MAX_WORKERS:
+            raise PoolError(f"that is past the limit of {values.MAX_WORKERS:,} workers")
+        if count.low != count.high and not groups[name].release.config.queues:
+            raise PoolError("a range follows a backlog, so it needs queues")
+        await self._surveyor.look()  # so that idle workers go first
+        self._log.info("scaling to {count}, as asked", count=count, group=name)
+        self._pool.apply(Scale(self._group(name), count))
+
+    def _group(self, typed: str) -> str:
+        name, known = typed.strip() and ",".join(values.names(typed)), self._pool.state.groups
+        if name not in known:
+            hint = layers.suggestion(name, known) or f". The groups are: {'; '.join(known)}"
+            raise PoolError(f"there is no group {name!r}{hint}")
+        return name

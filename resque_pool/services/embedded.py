@@ -1,0 +1,123 @@
+"""`redis: embedded`: a private redis-server that the pool runs."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import shutil
+from pathlib import Path
+from typing import TextIO
+
+from twisted.application.service import MultiService
+from twisted.internet.protocol import ProcessProtocol
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+
+from resque_pool.config import places
+from resque_pool.config.poolfile import embedded_endpoint
+from resque_pool.errors import ConfigError, RedisError
+from resque_pool.runtimes.launcher import Launcher
+from resque_pool.services.periodic import Periodic
+from resque_pool.store.connection import Connection
+from resque_pool.system import processes
+from resque_pool.system.clock import Clock, sleep
+from resque_pool.system.threads import Threads
+
+_PATIENCE = 30
+
+
+def find_server() -> str:
+    if found := shutil.which("redis-server") or shutil.which("valkey-server"):
+        return found
+    raise ConfigError("`redis: embedded` needs redis-server or valkey-server on the PATH")
+
+
+class EmbeddedRedis(ProcessProtocol):
+    """
+    The server holds one lock for its life, so there is never a second on the same data, and
+    one that survived a manager is simply used. Managers share another, and the last stops it.
+    """
+
+    _log = Logger()
+
+    def __init__(self, clock: Clock, threads: Threads, launcher: Launcher, data: str) -> None:
+        self._clock = clock
+        self._threads = threads
+        self._launcher = launcher
+        self._data = Path(data)
+        self._endpoint = embedded_endpoint(data, os.geteuid())
+        self._stopping = False
+        self._managers = self._open("managers.lock")
+        self._probe = self._open("server.lock")
+
+    async def start(self, parent: MultiService) -> None:
+        """Return once it answers, or has had long enough to."""
+        await self._threads.run(fcntl.flock, self._managers, fcntl.LOCK_SH)
+        Periodic(self._clock, 1, self._revive).setServiceParent(parent)
+        redis, deadline = Connection(self._endpoint), self._clock.seconds() + _PATIENCE
+        while self._clock.seconds() < deadline and not self._stopping:
+            with contextlib.suppress(RedisError):
+                await self._threads.run(redis.call, "PING")
+                break
+            await sleep(self._clock, 0.01)
+        redis.close()
+
+    async def stop(self) -> None:
+        self._stopping = True
+        if not _try_lock(self._managers.fileno()):
+            return
+        redis, deadline = Connection(self._endpoint), self._clock.seconds() + _PATIENCE
+        while self._running() and self._clock.seconds() < deadline:
+            with contextlib.suppress(RedisError):  # its only answer is to hang up
+                await self._threads.run(redis.call, "SHUTDOWN")
+            await sleep(self._clock, 0.01)
+
+    def processExited(self, reason: Failure) -> None:
+        if not self._stopping:
+            how = processes.describe_exit(reason.value.status)  # type: ignore[union-attr]
+            self._log.warn(
+                "the embedded Redis {how}; see {dir}/redis.log", how=how, dir=self._data
+            )
+
+    def _open(self, name: str) -> TextIO:
+        self._data.mkdir(0o700, parents=True, exist_ok=True)
+        return open(self._data / name, "w")
+
+    def _running(self) -> bool:
+        """Through a file that stays open, in case someone deletes the directory."""
+        if not _try_lock(self._probe.fileno()):
+            return True
+        fcntl.flock(self._probe, fcntl.LOCK_UN)
+        return False
+
+    async def _revive(self) -> None:
+        if self._stopping or self._running():
+            return
+        self._probe.close()
+        self._probe = self._open("server.lock")
+        with self._open("server.lock") as lock:
+            if not _try_lock(lock.fileno()):
+                return
+            places.make_runtime(os.fspath(self._data))
+            options = {
+                "port": "0",
+                "unixsocket": self._endpoint.path,
+                "unixsocketperm": "600",
+                "dir": self._data,
+                "appendonly": "yes",
+                "appendfsync": "always",  # or a crash could lose a second of accepted jobs
+                "save": "",
+                "logfile": self._data / "redis.log",
+            }
+            words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+            self._launcher.spawn_server(self, [find_server(), *words], lock.fileno())
+            self._log.info("started the embedded Redis, with its data in {dir}", dir=self._data)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

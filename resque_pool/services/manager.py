@@ -1,0 +1,279 @@
+"""The manager: it puts the services together, and sees the pool's start and end through."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from twisted.application.service import MultiService
+from twisted.internet.defer import Deferred
+from twisted.logger import ILogObserver, Logger
+
+from resque_pool.config import places, poolfile
+from resque_pool.config.endpoint import RedisTarget
+from resque_pool.config.poolfile import PoolConfig
+from resque_pool.errors import PoolError, RedisError
+from resque_pool.policy import decide, events
+from resque_pool.policy.state import Force, PoolState
+from resque_pool.protocol.messages import WATCHDOG_ENTRY
+from resque_pool.recovery.watchdog import Handoff
+from resque_pool.runtimes.launcher import Launcher, SpawnOptions
+from resque_pool.runtimes.preload import Preloaders
+from resque_pool.runtimes.reaper import Reaper
+from resque_pool.services import audit, autoscaler, commands, memory, status
+from resque_pool.services.control import Controls
+from resque_pool.services.embedded import EmbeddedRedis
+from resque_pool.services.listeners import Listener
+from resque_pool.services.notify import Observer, Systemd, Title
+from resque_pool.services.periodic import ForEachRedis, Periodic
+from resque_pool.services.scheduler import Scheduler
+from resque_pool.store.store import Store
+from resque_pool.store.threaded import RedisClient
+from resque_pool.supervisor import hot_swap, reload, signals
+from resque_pool.supervisor.pool import Pool
+from resque_pool.supervisor.recoverer import Recoverer
+from resque_pool.supervisor.surveyor import Surveyor
+from resque_pool.system import log, processes
+from resque_pool.system.clock import Clock, poll
+from resque_pool.system.threads import Threads
+
+_AUDIT_WAIT = 1  # seconds that the first workers wait for the last pool's jobs to be recovered
+_SUMMARY_WAIT = 3  # seconds that `--daemon` waits for news of the workers
+
+
+@dataclass
+class DaemonOptions:
+    """How the manager itself was asked to behave."""
+
+    daemon: bool
+    syslog: bool
+    term: str
+    appname: str | None  # only if one was given
+    spawn_delay: float
+    kill_others: bool
+    # Told the facts and warnings of the start, or why it was given up.
+    announce: Callable[[list[str], list[str], str | None], None] | None
+    on_swap: Callable[[], None]
+    on_stop: Callable[[], None]
+
+
+class Manager(MultiService):
+    _log = Logger()
+
+    def __init__(
+        self, reactor: Any, spawning: SpawnOptions, options: DaemonOptions, config: PoolConfig
+    ) -> None:
+        super().__init__()
+        self._reactor = reactor
+        self._clock = Clock(reactor)
+        self._spawning = spawning
+        self._options = options
+        self._state = PoolState(config, options.spawn_delay)
+        self._own_log = log.Log("manager", spawning.appname, config.settings.log_format)
+        self._title = Title(options.appname)
+        self._systemd = Systemd()
+        self._embedded: dict[str, EmbeddedRedis] = {}
+        self._handoff: Handoff | None = None
+        self.failed = False
+
+    def setServiceParent(self, parent: Any) -> None:
+        super().setServiceParent(parent)
+        # twistd's own log file would take USR1 for itself, and rotate from under the workers.
+        if not self._options.syslog:
+            parent.setComponent(ILogObserver, Observer(self._own_log))
+
+    def privilegedStartService(self) -> None:
+        log.redirect(self._spawning.log_files)
+
+    def startService(self) -> None:
+        super().startService()
+        reactor, clock = self._reactor, self._clock
+        self._threads = Threads(reactor, 8)
+        self._redis = functools.cache(lambda to: RedisClient(Threads(reactor, 1), clock, to))
+        self._launcher = launcher = Launcher(reactor, self._spawning)
+        self._preloaders, self._reaper = Preloaders(launcher), Reaper()
+        self._recoverer = Recoverer(clock, self._threads, self._redis, launcher.pool_lock)
+        self._pool = Pool(
+            clock, self._state, launcher, self._preloaders, self._reaper, self._recoverer
+        )
+        self._surveyor = Surveyor(clock, self._pool, self._redis)
+        self._reloader = reload.Reloader(clock, self._pool, self._reread)
+        if os.getpid() != 1:  # whose exit ends every other process
+            self._handoff = Handoff(launcher.python.argv(WATCHDOG_ENTRY), self._spawning.log_files)
+        processes.adopt_orphans()
+        reactor.callWhenRunning(
+            lambda: (
+                Deferred.fromCoroutine(self._run())
+                .addErrback(lambda failure: self._log.failure("the manager failed", failure))
+                .addCallback(lambda _: reactor.stop())
+            )
+        )
+
+    def stopService(self) -> Any:
+        self._options.on_stop()
+        return super().stopService()
+
+    async def _run(self) -> None:
+        pool = self._pool
+        pool.observers.append(self._publish)
+        signals.install(
+            self._reactor,
+            pool,
+            self._reloader,
+            self._reaper,
+            self._options.term,
+            daemon=self._options.daemon,
+            must_wait=lambda: (
+                os.getpid() == 1 or bool(pool.state.config.embedded or self._embedded)
+            ),
+        )
+        Deferred.fromCoroutine(self._start()).addErrback(self._give_up)
+        await pool.finished
+        for server in self._embedded.values():
+            await server.stop()
+        if not pool.children and not self._recoverer.pending:
+            self._launcher.pool_lock.remove()
+            if self._handoff:
+                self._handoff.cancel()
+        self._log.info("the manager is exiting")
+
+    async def _start(self) -> None:
+        pool, config, options = self._pool, self._state.config, self._options
+        environment = f" in {config.environment}" if config.environment else ""
+        self._log.info("starting from {path}{where}", path=config.path, where=environment)
+        for warning in config.warnings:
+            self._log.warn("{text}", text=warning)
+        for release in self._state.releases:
+            if release.config.uses_preloader:
+                self._preloaders.get(release)
+        listeners = self._listen()
+        await self._start_embedded(config)
+        await self._audit_and_open()
+        self._start_services()
+        if options.kill_others:
+            where = (self._spawning.source.directory, options.appname, self._control_socket)
+            found = await self._threads.run(hot_swap.find_older, *where)
+            await hot_swap.replace(self._clock, pool, self._redis, found)
+            for listener in listeners:
+                await listener.claim()
+            options.on_swap()
+        if options.announce:
+            options.announce(*await self._summary(), None)
+
+    async def _audit_and_open(self) -> None:
+        clock, pool, audits = self._clock, self._pool, []
+
+        def make(target: RedisTarget) -> Periodic:
+            lock, redis = self._launcher.pool_lock, self._redis(target)
+            audits.append(audit.Audit(clock, pool, self._recoverer, lock, redis))
+            return Periodic(clock, audit.INTERVAL, audits[-1])
+
+        ForEachRedis(pool, make).setServiceParent(self)
+        clock.callLater(_AUDIT_WAIT, pool.apply, events.Open())
+        await pool.until(lambda: pool.state.opened or all(each.tried for each in audits))
+        pool.apply(events.Open())
+
+    def _start_services(self) -> None:
+        clock, pool, redis = self._clock, self._pool, self._redis
+
+        def monitor(target: RedisTarget) -> Periodic:
+            matcher, lock = self._recoverer.matchers[target], self._launcher.pool_lock
+            task = commands.CommandMonitor(clock, pool, matcher, lock, redis(target))
+            return Periodic(clock, commands.INTERVAL, task)
+
+        follow_demand = partial(autoscaler.follow_demand, pool.state, self._surveyor)
+        for service in [
+            ForEachRedis(pool, lambda to: Periodic(clock, 0.5, Scheduler(pool.state, redis(to)))),
+            ForEachRedis(pool, monitor),
+            Periodic(clock, commands.INTERVAL, partial(commands.tend, clock, pool)),
+            Periodic(clock, autoscaler.INTERVAL, follow_demand),
+            Periodic(clock, memory.INTERVAL, partial(memory.enforce, pool, self._threads)),
+        ]:
+            service.setServiceParent(self)
+
+    def _give_up(self, failure: Any) -> None:
+        self.failed = True
+        why = str(failure.value) if failure.check(PoolError, OSError) else failure.getTraceback()
+        kept = ", so the running one is left as it is" if self._options.kill_others else ""
+        self._log.error("this pool could not start{kept}: {why}", kept=kept, why=why)
+        if self._options.announce:
+            self._options.announce([], [], f"the pool could not start{kept}: {why}")
+        self._pool.apply(events.ShutDown(Force.GRACEFUL, wait=True))
+
+    async def _summary(self) -> tuple[list[str], list[str]]:
+        """Facts and warnings for the terminal."""
+        clock, state = self._clock, self._state
+        await poll(clock, lambda: decide.settled(state, clock.seconds()), _SUMMARY_WAIT)
+        facts = [
+            f"log: {', '.join(dict.fromkeys(self._spawning.log_files.values()))}",
+            f"workers: {sum(decide.wanted(state, group) for group in state.groups.values())}",
+        ]
+        for redis in map(self._redis, state.targets):
+            with contextlib.suppress(RedisError):
+                if not redis.stuck:
+                    await redis.ask(Store.time)
+            trouble = redis.trouble or ("no reply" if redis.stuck else "")
+            said = f"does not answer ({trouble.partition(': ')[2] or trouble})"
+            facts.append(f"redis: {redis.target.endpoint} {said if trouble else 'answers'}")
+        failures = filter(None, [reload.explain(state.failures)])
+        return facts, [*self._pool.warnings.values(), *failures]
+
+    async def _reread(self) -> PoolConfig:
+        with self._reaper.sparing_others():
+            config = await self._threads.run(poolfile.load, self._spawning.source)
+        await self._start_embedded(config)
+        await self._threads.run(reload.check_new_redis, self._state.config, config)
+        if not all(group.runtime.reports_ready for group in self._state.config.groups):
+            await self._surveyor.look()  # so that an idle command makes way for the canary
+        return config
+
+    async def _start_embedded(self, config: PoolConfig) -> None:
+        if (data := config.embedded) and data not in self._embedded:
+            self._embedded[data] = EmbeddedRedis(self._clock, self._threads, self._launcher, data)
+            await self._embedded[data].start(self)
+
+    @property
+    def _control_socket(self) -> str:
+        return str(places.make_runtime(self._spawning.source.directory) / "control")
+
+    def _listen(self) -> list[Listener]:
+        pool, settings, source = self._pool, self._state.config.settings, self._spawning.source
+        snapshot = partial(
+            status.snapshot, self._clock, self._threads, pool, self._surveyor, self._reloader
+        )
+        controls = Controls(pool, self._reloader, self._surveyor, snapshot, source.environ)
+        # The derived socket as well as a chosen one, so that commands need no flag to find us.
+        addresses: list[tuple[Any, Any]] = [(lambda: self._control_socket, controls)]
+        if settings.socket:
+            addresses.append((lambda: settings.socket, controls))
+        if settings.http:
+            from resque_pool.services.metrics import QuietSite
+
+            addresses.append((lambda: settings.http, QuietSite(pool.state, snapshot)))
+        listeners = [Listener(self._reactor, *each) for each in addresses]
+        for listener in listeners:
+            Periodic(self._clock, 1, listener.claim).setServiceParent(self)
+            if (trouble := listener.trouble) and not self._options.kill_others:
+                pool.warn_once(
+                    f"{trouble}. Both pools run jobs, and commands reach that one until it stops."
+                    if "another pool" in trouble
+                    else f"{trouble}; this pool will listen once it can"
+                )
+        return listeners
+
+    def _publish(self) -> None:
+        pool, state = self._pool, self._state
+        self._title.show([child.process.pid for child in pool.children.values() if child.alive])
+        self._own_log.format = state.config.settings.log_format
+        if self._handoff:
+            children = {*pool.children.values(), *self._recoverer.pending}
+            self._handoff.update((child.process for child in children), self._own_log)
+        if state.shutdown:
+            self._systemd.tell("STOPPING")
+        elif self._systemd.state or decide.is_up(state):
+            self._systemd.tell("RELOADING" if self._reloader.in_progress else "READY")

@@ -1,0 +1,39 @@
+"""max_memory, for any kind of worker."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from resque_pool.policy.events import OverMemory
+from resque_pool.runtimes.base import Child
+from resque_pool.store.outcome import MEMORY_LIMIT, Failure
+from resque_pool.supervisor.pool import Pool
+from resque_pool.system import processes
+from resque_pool.system.threads import Threads
+
+INTERVAL = 0.25
+FAR_OVER = 2  # times the limit
+
+
+def measure(children: Sequence[Child]) -> list[int]:
+    """Bytes used by each worker and all that it has started."""
+    table = processes.ProcessTable()
+    return [
+        processes.memory({process.pid, *process.ids.values(), *table.tagged(process.tag)})
+        for process in (child.process for child in children)
+    ]
+
+
+async def enforce(pool: Pool, threads: Threads) -> float | None:
+    limited = [c for c in pool.children.values() if c.alive and c.config.settings.max_memory]
+    if not limited:
+        return 1
+    for child, used in zip(limited, await threads.run(measure, limited), strict=True):
+        worker, limit = child.worker, child.config.settings.max_memory or 0
+        sizes = f"{used >> 20} MB, and max_memory is {limit >> 20} MB"
+        if used > FAR_OVER * limit:
+            child.kill(Failure(MEMORY_LIMIT, f"the worker's memory reached {sizes}"))
+        elif used > limit and not child.checks_own_memory and worker.ready and worker.staying:
+            child.say("warn", f"uses {sizes}: it is replaced after its job")
+            pool.apply(OverMemory(worker.id))
+    return max(INTERVAL, len(limited) / 100)  # reading one worker's pages takes a millisecond

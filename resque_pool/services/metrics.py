@@ -1,0 +1,110 @@
+"""/metrics and /healthz."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from twisted.internet.defer import Deferred
+from twisted.web.resource import Resource
+from twisted.web.server import NOT_DONE_YET, Request, Site
+
+from resque_pool.policy.state import PoolState
+from resque_pool.protocol.control import Snapshot
+from resque_pool.services import status
+from resque_pool.system.log import printable
+
+_STATES = ("starting", "standby", "idle", "working", "paused", "stopping")
+
+
+class QuietSite(Site):
+    noisy = False
+    displayTracebacks = False
+
+    def __init__(self, state: PoolState, snapshot: Callable[[], Awaitable[Snapshot]]) -> None:
+        root = Resource()
+        root.putChild(b"healthz", Health(state))
+        root.putChild(b"metrics", Metrics(snapshot))
+        super().__init__(root, timeout=30)
+
+    def log(self, request: Any) -> None:
+        """Scrapes and probes are not events."""
+
+
+class Health(Resource):
+    """It ignores Redis, because restarting a pool is no cure for a failover."""
+
+    def __init__(self, state: PoolState) -> None:
+        super().__init__()
+        self._state = state
+
+    def render_GET(self, request: Request) -> bytes:
+        failing = status.failing(self._state)
+        request.setResponseCode(503 if failing else 200)
+        request.setHeader("content-type", "text/plain; charset=utf-8")
+        return b"workers keep dying: see the log\n" if failing else b"ok\n"
+
+
+class Metrics(Resource):
+    def __init__(self, snapshot: Callable[[], Awaitable[Snapshot]]) -> None:
+        super().__init__()
+        self._snapshot = snapshot
+
+    def render_GET(self, request: Request) -> int:
+        async def answer() -> None:
+            registry = CollectorRegistry()
+            registry.register(_Report(await self._snapshot()))
+            if not gone.called:
+                request.setHeader("content-type", CONTENT_TYPE_LATEST)
+                request.write(generate_latest(registry))
+                request.finish()
+
+        gone = request.notifyFinish().addErrback(lambda _: None)
+        Deferred.fromCoroutine(answer())
+        return NOT_DONE_YET
+
+
+class _Report(Collector):
+    def __init__(self, report: Snapshot) -> None:
+        self._report = report
+
+    def collect(self) -> Iterator[Metric]:
+        def gauge(name: str, help: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"resque_pool_{name}", help, labels=labels)
+
+        workers = gauge("workers", "Workers in each state.", "group", "state")
+        wanted = gauge("workers_wanted", "Workers that the group should have.", "group")
+        memory = gauge("memory_bytes", "Memory of the group's processes.", "group")
+        oldest = gauge("oldest_job_seconds", "Age of the longest running job.", "group")
+        depth = gauge("queue_depth", "Jobs waiting.", "queue")
+        restarts = CounterMetricFamily(
+            "resque_pool_restarts", "Workers that died unasked.", labels=["group"]
+        )
+        depths: dict[str, int] = {}
+        for group in self._report["groups"]:
+            name, members = group["name"], group["workers"]
+            states = Counter(worker["state"] for worker in members)
+            for state in _STATES:
+                workers.add_metric([name, state], states[state])
+            wanted.add_metric([name], group["count"])
+            memory.add_metric([name], sum(worker["memory"] for worker in members))
+            oldest.add_metric(
+                [name], max((w["job"]["age"] for w in members if w["job"]), default=0)
+            )
+            restarts.add_metric([name], group["restarts"])
+            depths.update(group["depths"])
+        for queue, waiting in depths.items():
+            depth.add_metric([printable(queue)], waiting)
+        yield from (workers, wanted, memory, oldest, depth, restarts)
+
+        up = not any(redis["error"] for redis in self._report["redis"])
+        yield GaugeMetricFamily("resque_pool_redis_up", "Whether Redis answers.", value=up)
+        # A zero for want of an answer would look like a counter that was reset.
+        counts = {"processed": self._report["processed"], "failed": self._report["failed"]}
+        for name, count in counts.items() if up else ():
+            help = f"Jobs {name} by all workers on this Redis."
+            yield CounterMetricFamily(f"resque_pool_jobs_{name}", help, value=count)

@@ -1,0 +1,62 @@
+"""Services that repeat a task."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+
+from twisted.application.service import MultiService, Service
+from twisted.internet.defer import Deferred
+from twisted.logger import Logger
+
+from resque_pool.config.endpoint import RedisTarget
+from resque_pool.errors import RedisError
+from resque_pool.supervisor.pool import Pool
+from resque_pool.system.clock import Clock, sleep
+
+Task = Callable[[], Awaitable[float | None]]
+
+
+class Periodic(Service):
+    """Runs a task at once, and again after each rest. The task may return a rest of its own."""
+
+    _log = Logger()
+
+    def __init__(self, clock: Clock, interval: float, task: Task) -> None:
+        self._clock = clock
+        self._interval = interval
+        self._task = task
+
+    def startService(self) -> None:
+        super().startService()
+        Deferred.fromCoroutine(self._loop())
+
+    async def _loop(self) -> None:
+        while self.running:
+            rest = None
+            try:
+                rest = await self._task()
+            except RedisError:
+                pass  # its client has said so
+            except Exception:
+                self._log.failure("a periodic task failed")
+            await sleep(self._clock, self._interval if rest is None else rest)
+
+
+class ForEachRedis(MultiService):
+    """A service for each Redis in use, so that one which is silent holds up no other."""
+
+    def __init__(self, pool: Pool, make: Callable[[RedisTarget], Service]) -> None:
+        super().__init__()
+        self._state = pool.state
+        self._make = make
+        self._by_target: dict[RedisTarget, Service] = {}
+        pool.observers.append(self._update)
+        self._update()
+
+    def _update(self) -> None:
+        targets = set(self._state.targets)
+        for target in self._by_target.keys() - targets:
+            self._by_target.pop(target).disownServiceParent()
+        for target in targets - self._by_target.keys():
+            self._by_target[target] = self._make(target)
+            self._by_target[target].setServiceParent(self)

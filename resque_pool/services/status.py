@@ -1,0 +1,101 @@
+"""The pool's health, and the snapshot of it."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from resque_pool.policy.decide import wanted
+from resque_pool.policy.state import Force, Group, PoolState
+from resque_pool.protocol.control import GroupStatus, RedisStatus, Snapshot, WorkerStatus
+from resque_pool.runtimes.base import Child
+from resque_pool.services import memory
+from resque_pool.store.survey import JobSummary
+from resque_pool.supervisor.pool import Pool
+from resque_pool.supervisor.reload import Reloader
+from resque_pool.supervisor.surveyor import Surveyor
+from resque_pool.system.clock import Clock
+from resque_pool.system.threads import Threads
+
+
+def failing(state: PoolState) -> list[str]:
+    """What is wrong with the workers themselves. Redis has no say in it."""
+    problems = []
+    for group in state.groups.values():
+        count = wanted(state, group)
+        staying = [worker for worker in group.workers.values() if worker.staying]
+        up = sum(w.ready or (w.active and not w.crash_count) for w in staying)
+        crashes = [each.crash_count for each in group.backoffs] + [w.crash_count for w in staying]
+        if up < count and max(crashes, default=0) > 1:
+            last = (group.last_exit or "").splitlines()[-1]
+            problems.append(f"{group.name}: {up} of {count} workers are up; last exit: {last}")
+    return problems
+
+
+async def snapshot(
+    clock: Clock, threads: Threads, pool: Pool, surveyor: Surveyor, reloader: Reloader
+) -> Snapshot:
+    found, state = await surveyor.look(), pool.state
+    living = [child for child in pool.children.values() if child.alive]
+    sizes = dict(zip(living, await threads.run(memory.measure, living), strict=True))
+    redis = [
+        RedisStatus(
+            url=str(target.endpoint),
+            namespace=target.namespace,
+            error=None
+            if target in found.surveys
+            else surveyor.redis(target).trouble or f"Redis at {target.endpoint} does not answer",
+        )
+        for target in state.targets
+    ]
+    problems = failing(state) + [each["error"] for each in redis if each["error"]]
+    doing = "reloading" if reloader.in_progress else "winched" if state.winched else "running"
+    return Snapshot(
+        pid=os.getpid(),
+        state="stopping" if state.shutdown else doing,
+        environment=state.config.environment,
+        healthy=not problems and not state.shutdown,
+        problems=problems,
+        redis=redis,
+        processed=sum(seen.processed for seen in found.surveys.values()),
+        failed=sum(seen.failed for seen in found.surveys.values()),
+        groups=[
+            GroupStatus(
+                name=group.name,
+                queues=group.release.config.queues,
+                count=wanted(state, group),
+                range=group.release.count,
+                paused=group.paused,
+                restarts=group.restarts,
+                last_exit=group.last_exit,
+                depths=found.depths.get(group.name, {}),
+                workers=[
+                    _worker(group, child, found.jobs.get(id), sizes.get(child, 0), clock.seconds())
+                    for id in group.workers
+                    if (child := pool.children[id]).alive
+                ],
+            )
+            for group in state.groups.values()
+        ],
+    )
+
+
+def _worker(
+    group: Group, child: Child, job: JobSummary | None, size: int, now: float
+) -> WorkerStatus:
+    worker = child.worker
+    if worker.force is not Force.NONE:
+        state = "stopping"
+    elif not worker.active:
+        state = worker.phase.name.lower()
+    else:
+        state = "working" if job else "paused" if group.paused else "idle"
+    age = round(max(0, time.time() - job.started), 1) if job and job.started else 0
+    return WorkerStatus(
+        pid=child.process.pid,
+        state=state,
+        current_release=group.is_fresh(worker),
+        age=round(now - worker.born, 1),
+        memory=size,
+        job={"class": job.name, "queue": job.queue, "age": age} if job else None,
+    )

@@ -1,0 +1,20 @@
+-- A group's idle workers are on a wait list, and only the first few watch the queues. Otherwise
+-- each new job would wake them all. There are two, so that one stuck worker stalls nothing.
+local WATCHERS = 2
+
+local function join_wait_list(name, tag)
+  local key = P .. 'pool:idle:' .. name
+  local place = call('LPOS', key, tag) or call('RPUSH', key, tag) - 1
+  call('DEL', P .. 'pool:wake:' .. tag)
+  return place < WATCHERS
+end
+
+local function leave_wait_list(name, tag)
+  local key = P .. 'pool:idle:' .. name
+  local place = call('LPOS', key, tag)
+  if not place then return end
+  call('LREM', key, 1, tag)
+  local promoted = place < WATCHERS and call('LINDEX', key, WATCHERS - 1)
+  if promoted then call('SET', P .. 'pool:wake:' .. promoted, 1, 'EX', 60) end
+end
+

@@ -1,0 +1,64 @@
+"""The manager's connections to Redis. Each has a thread, so that the reactor never waits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from twisted.logger import Logger
+
+from resque_pool.config.endpoint import RedisTarget
+from resque_pool.errors import RedisError
+from resque_pool.store.store import Store
+from resque_pool.system.clock import Clock
+from resque_pool.system.threads import Threads
+
+T = TypeVar("T")
+
+_QUIET = 10
+
+
+class RedisClient:
+    _log = Logger()
+
+    def __init__(self, thread: Threads, clock: Clock, target: RedisTarget) -> None:
+        self.target = target
+        self.trouble: str | None = None  # why the last request failed
+        self._store = Store(target)
+        self._thread = thread
+        self._clock = clock
+        self._complaints: set[str] = set()
+        self._failed_at = 0.0
+        self._busy_since = math.inf
+
+    @property
+    def stuck(self) -> bool:
+        """Is a request waiting on a silent Redis? Then more would only pile up."""
+        return self._clock.seconds() - self._busy_since > 1
+
+    async def ask(self, request: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        """Call `request` with the store and these arguments."""
+
+        def perform() -> T:
+            self._busy_since = self._clock.seconds()
+            try:
+                self._store.redis.receive_news()
+                return request(self._store, *args, **kwargs)
+            finally:
+                self._busy_since = math.inf
+
+        try:
+            answer = await self._thread.run(perform)
+        except RedisError as error:
+            self.trouble, self._failed_at = str(error), self._clock.seconds()
+            if self.trouble not in self._complaints:
+                self._complaints.add(self.trouble)
+                self._log.warn("{error}; trying again until it answers", error=error)
+            raise
+        self.trouble = None
+        # Only after a quiet spell: a read-only Redis answers some requests and not others.
+        if self._complaints and self._clock.seconds() > self._failed_at + _QUIET:
+            self._complaints.clear()
+            self._log.info("Redis at {endpoint} answers again", endpoint=self.target.endpoint)
+        return answer

@@ -1,0 +1,57 @@
+"""Replacing this app's older pools."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Callable
+
+import psutil
+from twisted.logger import Logger
+
+from resque_pool.config.endpoint import RedisTarget
+from resque_pool.errors import PoolError
+from resque_pool.policy.decide import is_up
+from resque_pool.protocol.control import Remote
+from resque_pool.store.store import Store
+from resque_pool.store.threaded import RedisClient
+from resque_pool.supervisor import other_pools, reload
+from resque_pool.supervisor.pool import Pool
+from resque_pool.system import processes
+from resque_pool.system.clock import Clock, poll
+
+_log = Logger()
+
+_EXIT_WAIT = 3
+
+
+def find_older(directory: str, appname: str | None, control: str) -> other_pools.Found:
+    holder = None
+    # A pool that was started from the same directory, as typed, holds our socket.
+    with contextlib.suppress(OSError, PoolError), contextlib.closing(Remote(control)) as remote:
+        holder = remote.ask("status")["pid"]
+    return other_pools.find(directory, appname, holder)
+
+
+async def replace(
+    clock: Clock, pool: Pool, redis: Callable[[RedisTarget], RedisClient], found: other_pools.Found
+) -> None:
+    """Once we are healthy, have the older pools leave. If we aren't, raise."""
+    state, (older, neighbours) = pool.state, found
+    for name in neighbours:
+        pool.warn_once(f"the pool named {name!r} is left running: to replace it, use --appname")
+    if not older:
+        return
+    limit = max(group.settings.start_timeout for group in state.config.groups) + 5
+    await poll(clock, lambda: state.failures or state.shutdown or is_up(state), limit)
+    if state.failures or state.shutdown or not is_up(state):
+        raise PoolError(reload.explain(state.failures) or "the new workers did not come up")
+    # Workers that report ready do so without Redis.
+    groups = [group for group in state.config.groups if group.runtime.reports_ready]
+    for target in {group.settings.target for group in groups}:
+        await redis(target).ask(Store.time)
+    for manager in older:
+        _log.info("replacing the pool {pid}", pid=manager.pid)
+        with contextlib.suppress(psutil.Error):
+            manager.send_signal(signal.SIGINT)
+    await poll(clock, lambda: not any(processes.running(each.pid) for each in older), _EXIT_WAIT)

@@ -1,0 +1,76 @@
+"""Other pools on this host: ours, Ruby's and PHP's."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+import psutil
+
+from resque_pool.config import places
+from resque_pool.errors import PoolError
+
+Found = tuple[list[psutil.Process], list[str]]
+
+_LONGEST_PID = 12  # bytes
+_TITLE = re.compile(r"resque-pool-(?:manager|master)(?:\[(.*?)\])?:")
+# A pool that has written its pidfile but not yet set its title.
+_STARTING = re.compile(r"(\S*/)?(ruby|php|python)[\d.]* (\S+ )*?(\S*/)?resque-pool( |$)")
+
+
+def check_pidfile(path: str, *, may_be_held: bool = False) -> None:
+    """Refuse one that a live pool holds. Remove any other, which twistd would balk at."""
+    with contextlib.suppress(OSError, ValueError, OverflowError, psutil.Error):
+        with open(path, "rb") as file:
+            holder = psutil.Process(int(file.read(100)))
+        title = " ".join(holder.cmdline())
+        ours = may_be_held or holder.pid in (os.getpid(), os.getppid())
+        if not ours and (_TITLE.match(title) or _STARTING.match(title)):
+            raise PoolError(
+                f"{path}: a pool is already running, as pid {holder.pid}. "
+                "Stop it first, or replace it with --hot-swap."
+            )
+    if os.path.isfile(path):
+        if "pid" not in os.path.basename(path) and os.path.getsize(path) > _LONGEST_PID:
+            raise PoolError(f"{path} doesn't look like a pidfile, so it won't be replaced")
+        os.unlink(path)
+
+
+def holds(path: str) -> bool:
+    try:
+        return Path(path).read_text().strip() == str(os.getpid())
+    except (OSError, ValueError):
+        return False
+
+
+def find(directory: str, appname: str | None, also: int | None) -> Found:
+    """
+    Managers of this app that started before us, and the names of others in the same place.
+
+    `also` is the pid of one that is known to share our socket.
+    """
+    us = psutil.Process()
+    found, neighbours = [], []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            title = _TITLE.match(" ".join(process.cmdline()))
+            if not title or (process.create_time(), process.pid) >= (us.create_time(), us.pid):
+                continue
+            theirs = process.cwd().removesuffix(" (deleted)")
+            # The PHP and Ruby pools show their directory's name if they were given no other.
+            unnamed = title[1] in (None, os.path.basename(theirs), os.path.basename(directory))
+            here = process.pid == also or _app_root(theirs) == _app_root(directory)
+            if (appname and title[1] == appname) or (here and unnamed):
+                found.append(process)
+            elif here:
+                neighbours.append(title[1])
+    return found, neighbours
+
+
+def _app_root(directory: str) -> Path:
+    """All releases of one app count as one place."""
+    path = Path(directory).resolve()
+    release = places.release_of(path)
+    return release.parent / path.relative_to(release) if release else path

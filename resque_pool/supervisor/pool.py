@@ -1,0 +1,198 @@
+"""The supervisor's loop: events go to the policy, and what it decides is carried out."""
+
+from __future__ import annotations
+
+import resource
+import signal
+from collections.abc import Callable
+from typing import Any
+
+from twisted.internet.defer import Deferred
+from twisted.internet.interfaces import IDelayedCall
+from twisted.logger import Logger
+
+from resque_pool.config.group import COMMAND, NO_JOBS, PROTOCOL
+from resque_pool.policy import decide, events
+from resque_pool.policy.state import Force, Phase, PoolState, Release
+from resque_pool.runtimes.base import Child, Context
+from resque_pool.runtimes.command import CommandChild
+from resque_pool.runtimes.launcher import Launcher
+from resque_pool.runtimes.preload import Preloaders
+from resque_pool.runtimes.protocol import ProtocolChild
+from resque_pool.runtimes.reaper import Reaper
+from resque_pool.supervisor.recoverer import Recoverer
+from resque_pool.system import log
+from resque_pool.system.clock import Clock, sleep
+from resque_pool.system.processes import ProcessTable
+
+_RUNTIMES: dict[Any, type[Child]] = {PROTOCOL: ProtocolChild, COMMAND: CommandChild}
+_SPARE_DESCRIPTORS = 256
+
+
+class Pool:
+    _log = Logger()
+
+    def __init__(
+        self,
+        clock: Clock,
+        state: PoolState,
+        launcher: Launcher,
+        preloaders: Preloaders,
+        reaper: Reaper,
+        recoverer: Recoverer,
+    ) -> None:
+        self.state = state
+        self.children: dict[int, Child] = {}
+        self.warnings: dict[tuple[str, int], str] = {}
+        self.observers: list[Callable[[], None]] = []  # called after every change
+        self.finished: Deferred[None] = Deferred()
+        self._clock = clock
+        self._recoverer = recoverer
+        self._context = Context(
+            launcher,
+            preloaders,
+            reaper,
+            self.apply,
+            self.changed,
+            self._ended,
+            recoverer.foreign_ids,
+        )
+        self._next: IDelayedCall | None = None
+        self._next_at = 0.0
+        self._waiters: list[tuple[Callable[[], object], Deferred[None]]] = []
+        launcher.pin(state.config.groups, 0)
+
+    def apply(self, event: events.Event) -> None:
+        state = self.state
+        events.apply(state, event, self._clock.seconds())
+        match event:
+            case events.Reload(config):
+                self._context.launcher.pin(config.groups, state.generation)
+            case events.Pause(name, paused, hold):
+                table = ProcessTable()
+                for child in self.children.values():
+                    if name in (None, child.config.name):
+                        child.pause(paused, hold, table)
+            case events.Activate(id) if worker := state.workers.get(id):
+                self.children[id].activate(state.group_of(worker).paused)
+                if not worker.has_jobs:
+                    self.warn_once(NO_JOBS, worker.release)
+        self.changed()
+
+    def until(self, condition: Callable[[], object]) -> Deferred[None]:
+        self._waiters.append((condition, Deferred()))
+        self.changed()
+        return self._waiters[-1][1]
+
+    def warn_once(self, message: str, release: Release | None = None) -> None:
+        """Once for each release, if it is about one."""
+        key = (message, release.generation if release else 0)
+        known = any(message in warning for warning in self.state.config.warnings)
+        if key not in self.warnings and not known:
+            group = release and release.config.name
+            self.warnings[key] = f"{group}: {message}" if group else message
+            self._log.warn("{text}", text=message, group=group)
+
+    def kill_jobs(self) -> None:
+        table = ProcessTable()
+        for child in self.children.values():
+            if child.alive and child.worker.active and child.config.queues:
+                child.process.send(signal.SIGUSR1, table)
+
+    def reopen_logs(self) -> None:
+        if files := self._context.launcher.options.log_files:
+            log.redirect(files)
+            self._context.preloaders.reopen_logs()
+            for child in self.children.values():
+                if child.alive:
+                    child.reopen_logs()
+
+    def changed(self, delay: float = 0) -> None:
+        """Ask the policy soon. Many events in one turn of the reactor cost one answer."""
+        if self._next and self._next.active():
+            if self._next_at <= self._clock.seconds() + delay:
+                return
+            self._next.cancel()
+        self._next_at = self._clock.seconds() + delay
+        self._next = self._clock.callLater(delay, self._reconcile)
+
+    def _reconcile(self) -> None:
+        state, table, now = self.state, ProcessTable(), self._clock.seconds()
+        if self.finished.called:
+            return
+        events.apply(state, events.Unrecovered(self._recoverer.unrecovered(state.targets)), now)
+        actions = decide.decide(state, now)
+        for action in actions:
+            self._perform(action, table)
+        self._context.preloaders.keep_only([] if state.shutdown else state.releases)
+        for observer in self.observers:
+            observer()
+        for waiter in [each for each in self._waiters if each[0]()]:
+            self._waiters.remove(waiter)
+            waiter[1].callback(None)
+        if any(isinstance(action, decide.Exit) for action in actions):
+            self.finished.callback(None)
+
+    def _perform(self, action: decide.Action, table: ProcessTable) -> None:
+        state = self.state
+        match action:
+            case decide.WakeAt(when):
+                # Often enough that a step of the reactor's wall clock can't delay it much.
+                self.changed(max(0, min(when - self._clock.seconds(), 1)))
+            case decide.Exit():
+                pass
+            case decide.Abandon(id, why):
+                if child := self.children.get(id):
+                    child.end(why)
+            case events.Spawn():
+                self.apply(action)
+                self._spawn(state.last_id)
+            case events.Stop(id, force) if child := self.children.get(id):
+                self.apply(action)
+                overdue = bool(state.shutdown and state.shutdown.force is Force.GRACEFUL)
+                if child.process.pid:
+                    child.stop(force, table, overdue=overdue)
+                else:
+                    child.end("was no longer needed")
+            case _:
+                self.apply(action)
+
+    def _spawn(self, id: int) -> None:
+        worker = self.state.workers[id]
+        child = self.children[id] = _RUNTIMES[worker.release.config.runtime](self._context, worker)
+        if worker.phase is Phase.STARTING:  # it has a channel
+            _allow_descriptors(len(self.children) * 2 + _SPARE_DESCRIPTORS)
+        try:
+            child.spawn()
+        except (OSError, ValueError) as error:
+            child.end(f"could not be started: {error}")
+
+    def _ended(self, child: Child, how: str, clean: bool) -> None:
+        Deferred.fromCoroutine(self._clear_up(child, how, clean))
+
+    async def _clear_up(self, child: Child, how: str, clean: bool) -> None:
+        worker, group = child.worker, self.state.group_of(child.worker)
+        while child.process.pid and child.process.still_draining():
+            await sleep(self._clock, 0.1)
+        backoffs = len(group.backoffs)
+        self.apply(events.Died(worker.id, how))
+        if worker.force is not Force.NONE or (clean and self.state.shutdown and worker.ready):
+            child.say("info", "stopped" if clean or not worker.active else how)
+        else:
+            delay = sum(each.until - (worker.died_at or 0) for each in group.backoffs[backoffs:])
+            child.say("warn", how + (f"; starting another in {delay:.0f} s" if delay else ""))
+
+        def forget() -> None:
+            self.children.pop(worker.id, None)
+            self.apply(events.Recovered(worker.id))
+
+        await self._recoverer.clear_up(child, how, clean, forget)
+
+
+def _allow_descriptors(needed: int) -> None:
+    """The limit is raised no further than it has to be, since jobs inherit it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < needed:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (min(needed, hard) if hard > 0 else needed, hard)
+        )

@@ -1,0 +1,89 @@
+"""Clearing up after the pool's dead workers, without holding up the reactor."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from twisted.internet.defer import Deferred
+from twisted.logger import Logger
+
+from resque_pool.config.endpoint import RedisTarget
+from resque_pool.errors import RedisError
+from resque_pool.recovery.matcher import RegistrationMatcher
+from resque_pool.runtimes.base import Child
+from resque_pool.store.outcome import DIRTY_EXIT, Failure
+from resque_pool.store.threaded import RedisClient
+from resque_pool.system import processes
+from resque_pool.system.clock import Clock, poll, sleep
+from resque_pool.system.pool_lock import PoolLock
+from resque_pool.system.threads import Threads
+
+_RETRY = 0.25
+
+
+class Recoverer:
+    _log = Logger()
+
+    def __init__(
+        self,
+        clock: Clock,
+        threads: Threads,
+        redis: Callable[[RedisTarget], RedisClient],
+        pool_lock: PoolLock,
+    ) -> None:
+        self.matchers: dict[RedisTarget, RegistrationMatcher] = defaultdict(RegistrationMatcher)
+        self.pending: set[Child] = set()  # dead, with a job that may not be recovered yet
+        self._clock = clock
+        self._threads = threads
+        self._redis = redis
+        self._pool_lock = pool_lock
+
+    def foreign_ids(self, target: RedisTarget) -> list[str] | None:
+        return self.matchers[target].foreign_ids
+
+    def unrecovered(self, targets: Iterable[RedisTarget]) -> frozenset[RedisTarget]:
+        """Where a starting PHP worker could delete the only record of a dead command's job."""
+        ours = (c.process for c in self.pending if c.config.runtime.prunes and c.process.ids)
+        inherited = filter(self._pool_lock.may_hold_jobs, targets)
+        return frozenset([*(process.target for process in ours), *inherited])
+
+    async def clear_up(
+        self, child: Child, how: str, clean: bool, forget: Callable[[], None]
+    ) -> None:
+        """Call `forget` at the end; and before it, if Redis is away, so that work can go on."""
+        process = child.process
+        self.pending.add(child)
+        try:
+            if process.pid and not child.left_in_order(clean):
+                await self._threads.run(processes.kill_tree, process.tag)
+            if process.pid and process.queues and child.worker.active:
+                redis = self._redis(process.target)
+                recovery = Deferred.fromCoroutine(self._recover(child, how, redis))
+                Deferred.fromCoroutine(self._forget_if_away(recovery, redis, forget))
+                await recovery
+        except Exception:
+            self._log.failure("could not clear up after worker {pid}", pid=process.pid)
+        self.pending.remove(child)
+        forget()
+
+    async def _forget_if_away(
+        self, recovery: Deferred[None], redis: RedisClient, forget: Callable[[], None]
+    ) -> None:
+        await poll(self._clock, lambda: recovery.called or redis.trouble or redis.stuck, 3600)
+        if not recovery.called:
+            forget()
+
+    async def _recover(self, child: Child, how: str, redis: RedisClient) -> None:
+        process = child.process
+        cause = Failure(DIRTY_EXIT, f"its worker {process.pid} {how}", interrupted=True)
+        # With no id that we know of, one look is enough.
+        while process.ids or not redis.stuck:
+            try:
+                for went in await redis.ask(self.matchers[redis.target].recover, process, cause):
+                    child.say("warn", f"had a job, which {went}")
+                return
+            except RedisError:
+                if not process.ids:
+                    return
+                await sleep(self._clock, _RETRY)

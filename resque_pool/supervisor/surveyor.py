@@ -1,0 +1,58 @@
+"""What Redis says about the pool's work."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from twisted.internet.defer import CancelledError, Deferred, gatherResults
+from twisted.internet.defer import TimeoutError as Timeout
+
+from resque_pool.config.endpoint import RedisTarget
+from resque_pool.errors import RedisError
+from resque_pool.policy.events import Surveyed
+from resque_pool.store import survey
+from resque_pool.store.survey import JobSummary, Survey
+from resque_pool.store.threaded import RedisClient
+from resque_pool.supervisor.pool import Pool
+
+
+class Findings(NamedTuple):
+    surveys: dict[RedisTarget, Survey]  # of each Redis that answered
+    jobs: dict[int, JobSummary]  # by worker
+    depths: dict[str, dict[str, int]]  # by group, then by queue
+
+
+class Surveyor:
+    def __init__(self, clock: Any, pool: Pool, redis: Callable[[RedisTarget], RedisClient]):
+        self._clock = clock
+        self._pool = pool
+        self.redis = redis
+
+    async def look(self) -> Findings:
+        """Survey each Redis, waiting a second at most, and tell the policy what was found."""
+        pool, surveys = self._pool, dict[RedisTarget, Survey]()
+        asking = (self._ask(self.redis(target), surveys) for target in pool.state.targets)
+        await gatherResults(list(map(Deferred.fromCoroutine, asking)))
+        jobs = {
+            number: surveys[child.process.target].jobs[worker_id]
+            for number, child in pool.children.items()
+            for worker_id in child.process.ids
+            if worker_id in surveys.get(child.process.target, Survey()).jobs
+        }
+        depths = {name: dict(d) for seen in surveys.values() for name, d in seen.depths.items()}
+        since = {number: job.started or time.time() for number, job in jobs.items()}
+        pool.apply(Surveyed(since, {name: sum(d.values()) for name, d in depths.items()}))
+        return Findings(surveys, jobs, depths)
+
+    async def _ask(self, redis: RedisClient, surveys: dict[RedisTarget, Survey]) -> None:
+        processes = (child.process for child in self._pool.children.values())
+        ids = [id for each in processes if each.target == redis.target for id in each.ids]
+        configs = (group.release.config for group in self._pool.state.groups.values())
+        groups = {c.name: c.queues for c in configs if c.settings.target == redis.target}
+        with contextlib.suppress(RedisError, Timeout, CancelledError):
+            if not redis.stuck:
+                request = Deferred.fromCoroutine(redis.ask(survey.take, ids, groups))
+                surveys[redis.target] = await request.addTimeout(1, self._clock)

@@ -1,0 +1,1 @@
+"""The process table, tags, titles, locks and logs."""

@@ -1,0 +1,30 @@
+"""The manager's clock. Tests pass Twisted's `task.Clock` in its place."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from twisted.internet.interfaces import IDelayedCall
+from twisted.internet.task import deferLater
+
+
+class Clock:
+    """The reactor's timers with a monotonic time, since `reactor.seconds` is the wall clock."""
+
+    def __init__(self, reactor: Any) -> None:
+        self.seconds = time.monotonic
+        self.callLater: Callable[..., IDelayedCall] = reactor.callLater
+
+
+async def sleep(clock: Any, seconds: float) -> None:
+    await deferLater(clock, seconds)
+
+
+async def poll(clock: Clock, condition: Callable[[], object], seconds: float) -> bool:
+    """Wait for what no event announces. Return whether it came about in time."""
+    deadline = clock.seconds() + seconds
+    while not (met := bool(condition())) and clock.seconds() < deadline:
+        await sleep(clock, 0.01)
+    return met

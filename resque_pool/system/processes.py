@@ -1,0 +1,174 @@
+"""
+Finding and ending everything that a worker or a job has started.
+
+Parents die and children call setsid, so neither ancestry nor process groups will do. Each
+worker carries a tag instead: a random number in its RLIMIT_LOCKS, which Linux no longer
+enforces. Every descendant inherits it, and any process of the same user can read it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import resource
+import signal
+import sys
+import time
+from collections.abc import Iterable, Iterator
+
+_RLIMIT_LOCKS = 10
+_JOB_BITS = 20  # the low bits tell one job child of a worker from the next
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+LINUX = sys.platform == "linux"
+_TAGGING = LINUX and resource.getrlimit(_RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY
+
+if LINUX:
+    import ctypes
+
+    _prctl = ctypes.CDLL(None).prctl
+
+
+def new_tag() -> int:
+    return worker_tag(int.from_bytes(os.urandom(8), "big") >> 2)
+
+
+def child_tag(worker_tag: int, number: int) -> int:
+    return worker_tag + 1 + number % ((1 << _JOB_BITS) - 1)
+
+
+def worker_tag(tag: int) -> int:
+    return tag >> _JOB_BITS << _JOB_BITS
+
+
+def set_tag(tag: int) -> None:
+    """Tag this process, and all that it starts from now on."""
+    if _TAGGING:
+        resource.setrlimit(_RLIMIT_LOCKS, (tag, resource.RLIM_INFINITY))
+
+
+def tag_of(pid: int) -> int | None:
+    """None if there is no such process, or its tag can't be read."""
+    try:
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[0] if _TAGGING else None
+    except OSError:
+        return None
+
+
+@contextlib.contextmanager
+def tagged_as(tag: int) -> Iterator[None]:
+    own = tag_of(os.getpid())
+    set_tag(tag)
+    try:
+        yield
+    finally:
+        set_tag(own or resource.RLIM_INFINITY)
+
+
+def die_with_parent() -> None:
+    if LINUX:
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL.value)
+
+
+def adopt_orphans() -> None:
+    if LINUX:
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def send(pid: int, signum: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, signum)
+
+
+def describe_exit(status: int) -> str:
+    code = os.waitstatus_to_exitcode(status)
+    if code >= 0:
+        return f"exited with status {code}"
+    names = {each.value: each.name for each in signal.Signals}
+    return f"was killed by {names.get(-code, 'a signal')} (signal {-code})"
+
+
+def running(pid: int) -> bool:
+    import psutil  # late, here and below: it would add to the price of each worker's forks
+
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class ProcessTable:
+    """The processes of this machine at one moment. It reads only what it is asked about."""
+
+    @functools.cached_property
+    def _by_worker(self) -> dict[int, dict[int, int]]:
+        found: dict[int, dict[int, int]] = {}
+        for pid in map(int, filter(str.isdecimal, os.listdir("/proc") if _TAGGING else ())):
+            if (tag := tag_of(pid)) is not None and pid != os.getpid():
+                found.setdefault(worker_tag(tag), {})[pid] = tag
+        return found
+
+    @functools.cached_property
+    def _by_parent(self) -> dict[int, list[int]]:
+        import psutil
+
+        found: dict[int, list[int]] = {}
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error):
+                found.setdefault(psutil.Process(pid).ppid(), []).append(pid)
+        return found
+
+    def tagged(self, tag: int) -> list[int]:
+        """A worker's tag covers its job children's too."""
+        members = self._by_worker.get(worker_tag(tag), {})
+        return [pid for pid, own in members.items() if tag in (own, worker_tag(own))]
+
+    def children(self, pid: int) -> list[int]:
+        return self._by_parent.get(pid, [])
+
+    def tree(self, tag: int, roots: Iterable[int] = ()) -> set[int]:
+        """Descendants count as well, since su resets limits and other systems have no tags."""
+        tree: set[int] = set()
+        unseen = [*roots, *self.tagged(tag)]
+        while unseen:
+            if (pid := unseen.pop()) not in tree:
+                tree.add(pid)
+                unseen += self.children(pid)
+        return tree
+
+
+def kill_tree(tag: int, roots: Iterable[int] = ()) -> None:
+    """Kill a tree, and return once none of it can run another instruction."""
+    # Only a process stuck in the kernel outlasts this, and it has a KILL waiting for it.
+    deadline = time.monotonic() + 5
+    left = set(roots)
+    while time.monotonic() < deadline:
+        left = set(filter(running, ProcessTable().tree(tag, left)))
+        if not left:
+            return
+        for pid in left:
+            send(pid, signal.SIGKILL)
+        time.sleep(0.001)
+
+
+def memory(pids: Iterable[int]) -> int:
+    """Bytes in use. Pages that forks share are split between them, where the system says."""
+    import psutil
+
+    total = 0
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            total += process.memory_full_info().pss if LINUX else process.memory_info().rss
+    return total
+
+
+@functools.cache
+def machine() -> str:
+    """Equal for two processes only if each can look the other up by its pid."""
+    if not LINUX:
+        return f"{os.uname().nodename}/0/{os.getuid()}"
+    with open("/proc/sys/kernel/random/boot_id") as boot:
+        return f"{boot.read().strip()}/{os.stat('/proc/self/ns/pid').st_ino}/{os.getuid()}"

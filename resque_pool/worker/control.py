@@ -1,0 +1,77 @@
+"""What a worker has been told, by signals and by the manager's channel."""
+
+from __future__ import annotations
+
+import math
+import select
+import time
+from collections.abc import Callable, Sequence
+from signal import SIGCONT, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, Signals
+
+from resque_pool.protocol.channel import Channel
+from resque_pool.store.outcome import DIRTY_EXIT, Failure
+
+_PATIENCE = 5  # seconds that an immediate stop allows for recording the job
+
+
+class ControlState:
+    def __init__(self, channel: Channel, graceful_term: bool) -> None:
+        self.active = False  # allowed to work: a replacement waits for its predecessor
+        self.paused = False
+        self.stopping = False
+        self.give_up_at = math.inf
+        self.cut: Failure | None = None  # end the current job, for this cause
+        self.graceful_signals = (SIGQUIT, SIGTERM) if graceful_term else (SIGQUIT,)
+        self._channel = channel
+        self._poll = select.poll()
+        self._readers: dict[int, Callable[[], object]] = {}
+        self.watch(channel.socket.fileno(), self._read_messages)
+        self._read_messages()
+
+    def watch(self, descriptor: int, read: Callable[[], object]) -> None:
+        """Have `wait` call `read` when there is something to read."""
+        self._readers[descriptor] = read
+        self._poll.register(descriptor, select.POLLIN)
+
+    def unwatch(self, descriptor: int) -> None:
+        if self._readers.pop(descriptor, None):
+            self._poll.unregister(descriptor)
+
+    def wait(self, seconds: float, descriptors: Sequence[int] = ()) -> None:
+        """Sleep until there is a signal, a message or something to read."""
+        poll = self._poll
+        for descriptor in descriptors:
+            poll.register(descriptor, select.POLLIN)
+        ready = poll.poll(min(max(seconds, 0), 3600) * 1000)
+        for descriptor in descriptors:
+            poll.unregister(descriptor)
+        for descriptor, _ in ready:
+            if read := self._readers.get(descriptor):
+                read()
+
+    def obey(self, signum: int) -> None:
+        if signum in self.graceful_signals:
+            self.stopping = True
+        elif signum in (SIGINT, SIGTERM):
+            self._stop_now(f"its worker got {Signals(signum).name}")
+        elif signum == SIGUSR1:
+            self.cut = Failure(DIRTY_EXIT, "the job was killed: its worker got SIGUSR1")
+        elif signum in (SIGUSR2, SIGCONT):
+            self.paused = signum == SIGUSR2
+
+    def _read_messages(self) -> None:
+        self._channel.receive()
+        while self._channel.messages:
+            message = self._channel.messages.popleft()
+            self.active = message.get("active", self.active)
+            self.paused = message.get("paused", self.paused)
+            if "stop_now" in message:
+                self._stop_now(message["stop_now"])
+        if self._channel.closed:
+            self.unwatch(self._channel.socket.fileno())
+            self.stopping = True
+
+    def _stop_now(self, why: str) -> None:
+        self.stopping = True
+        self.give_up_at = min(self.give_up_at, time.monotonic() + _PATIENCE)
+        self.cut = self.cut or Failure(DIRTY_EXIT, f"the job was cut off: {why}", interrupted=True)

@@ -1,0 +1,89 @@
+"""Where a worker's or a preloader's process begins."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from typing import NoReturn
+
+from resque_pool import client
+from resque_pool.protocol.channel import Channel
+from resque_pool.protocol.messages import SIGNALS, WorkerConfig
+from resque_pool.system import titles
+from resque_pool.system.log import Log
+from resque_pool.worker.python import app, hooks, output, preloader
+from resque_pool.worker.python.jobs import REGISTRY
+from resque_pool.worker.python.worker import Worker
+
+
+def main() -> NoReturn:
+    # The channel comes as standard input, which jobs must not get.
+    channel: Channel | None = Channel(os.dup(0))
+    with open(os.devnull) as null:
+        os.dup2(null.fileno(), 0)
+    log = Log("worker", "", "text")
+    loaded = False
+    # A preloader's forks come round again, with a channel and a config of their own.
+    while channel and (config := channel.config()):
+        _set_up(config, log)
+        if not loaded:
+            output.capture_streams(log)
+            with _starting(channel):
+                app.load(config.app)
+            output.capture_logging(log)
+            loaded = True
+        if config.role == "preloader":
+            channel = preloader.serve(config, channel, log)
+            continue
+        if config.role == "check":
+            channel.send(jobs=sorted(REGISTRY))
+        else:
+            with _starting(channel):
+                hooks.run(hooks.WORKER_START)
+            Worker(config, channel, log).run()
+        break
+    _exit(0)
+
+
+def _set_up(config: WorkerConfig, log: Log) -> None:
+    if config.own_session:
+        os.setsid()  # or Ctrl-C in the manager's terminal would reach us directly
+    for descriptor in range(3, 3 + config.locks):
+        os.set_inheritable(descriptor, False)  # a daemon that a job starts must not keep them
+    titles.show("Starting")
+    log.role, log.appname, log.format = config.role, config.appname, config.log_format
+    log.group = config.group
+    client.use(config.target)
+
+
+@contextlib.contextmanager
+def _starting(channel: Channel) -> Iterator[None]:
+    """
+    Run the app's own start-up code, and tell the manager if it fails.
+
+    Signals wait for the worker's handlers. They are noted rather than left blocked,
+    because threads and programs that the app starts would inherit the mask.
+    """
+    noted: list[int] = []
+    for signum in SIGNALS:
+        signal.signal(signum, lambda signum, _: noted.append(signum))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+    try:
+        yield
+    except BaseException as error:
+        lines = [line[:1000] for line in app.describe(error)[-100:]]
+        channel.send(error="\n".join(lines))
+        _exit(1)
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    for number in noted:
+        signal.raise_signal(number)
+
+
+def _exit(status: int) -> NoReturn:
+    """Without waiting for threads that the app has started."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

@@ -1,0 +1,120 @@
+"""The loop that gets the next job: settle, take, wait, and ride out Redis's troubles."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
+
+from resque_pool.errors import RedisError
+from resque_pool.store.outcome import Outcome, give_back
+from resque_pool.store.record import Job
+from resque_pool.store.session import WorkerSession
+from resque_pool.system.log import Log
+
+T = TypeVar("T")
+
+POLL_INTERVAL = 0.05  # on a server that refuses CLIENT TRACKING
+MAX_BACKOFF = 1.0
+
+
+class Consumer(Protocol):
+    """What a fetcher serves: a slot, or a Python worker's reused child."""
+
+    def wants_job(self) -> bool:
+        """Does it want a job now?"""
+
+    def leaving(self) -> bool: ...
+
+    def out_of_time(self) -> bool:
+        """Should it leave even with a result that Redis hasn't heard?"""
+
+    def wait(self, seconds: float, descriptors: Sequence[int] = ()) -> None:
+        """Sleep until the time is up, a descriptor is readable, or its own state changes."""
+
+    def show_idle(self) -> None: ...
+
+
+class Fetcher:
+    def __init__(self, session: WorkerSession, log: Log) -> None:
+        self.session = session
+        self._log = log
+        self._complaints: set[str] = set()
+        self._backoff = 0.0
+
+    def next_job(self, consumer: Consumer, outcome: Outcome | None) -> Job | None:
+        """Record an outcome, and wait for a job. None means that it is time to leave."""
+        session = self.session
+        while True:
+            try:
+                wants_job = consumer.wants_job()
+                if not wants_job and not outcome and not session.in_doubt and consumer.leaving():
+                    return None
+                job = session.turn(outcome or (), wants_job)
+                outcome = None
+                if job is None:
+                    self._idle(consumer, wants_job)
+                elif consumer.wants_job():
+                    if self._backoff:
+                        self._recovered()
+                    session.mark_running(job)
+                    return job
+                else:
+                    outcome = give_back(job)
+            except RedisError as error:
+                if consumer.out_of_time():
+                    return None
+                consumer.show_idle()
+                self._back_off(consumer, error)
+
+    def retry(self, consumer: Consumer, action: Callable[[], T]) -> T | None:
+        while True:
+            try:
+                return action()
+            except RedisError as error:
+                if consumer.out_of_time():
+                    return None
+                self._back_off(consumer, error)
+
+    def complain(self, error: RedisError) -> None:
+        """Say each thing once in an outage."""
+        if str(error) not in self._complaints:
+            self._complaints.add(str(error))
+            self._log.event("warning", f"{error}; trying again until it answers")
+
+    def _idle(self, consumer: Consumer, wants_job: bool) -> None:
+        """Return when there is a reason to take a turn."""
+        session, redis = self.session, self.session.redis
+        if consumer.leaving() or (wants_job and session.look()):
+            return
+        if self._backoff:
+            self._recovered()
+        while consumer.wants_job() == wants_job and not consumer.leaving():
+            # First, because news may have come in with a reply, leaving nothing to wait for.
+            redis.receive_news()
+            if not redis.connected or (wants_job and redis.changed):
+                return
+            consumer.show_idle()
+            until_beat = session.beat_due - time.monotonic()
+            if until_beat <= 0:
+                if session.beat(idle=wants_job):
+                    return
+            elif wants_job and not redis.tracking:
+                consumer.wait(min(until_beat, POLL_INTERVAL), redis.descriptors())
+                if session.look():
+                    return
+            else:
+                consumer.wait(until_beat, redis.descriptors())
+
+    def _back_off(self, consumer: Consumer, error: RedisError) -> None:
+        # One dropped connection is not worth a line in the log, or a wait.
+        if self._backoff:
+            self.complain(error)
+        consumer.wait(self._backoff)
+        self._backoff = min(self._backoff * 2 or 0.02, MAX_BACKOFF)
+
+    def _recovered(self) -> None:
+        if self._complaints:
+            self._log.event("info", "Redis answers again")
+        self._complaints.clear()
+        self._backoff = 0

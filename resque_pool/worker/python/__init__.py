@@ -1,0 +1,1 @@
+"""The Python runner, and its job API."""

@@ -1,0 +1,154 @@
+"""The job child. It runs the job that it was forked with and, if reused, fetches more."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import resource
+import select
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from resque_pool.protocol.messages import WorkerConfig
+from resque_pool.store.outcome import Failure, Result, settle
+from resque_pool.store.record import Job
+from resque_pool.system import log, processes, titles
+from resque_pool.worker.fetcher import Fetcher
+from resque_pool.worker.python import hooks
+from resque_pool.worker.python.perform import Performer
+from resque_pool.worker.python.shared_state import (
+    BEAT_DUE,
+    LAST_TURN,
+    LEAVE,
+    OVER_MEMORY,
+    UNKNOWN_TURNS,
+    SharedState,
+)
+
+# What a reused child tells the worker, for its title.
+BUSY, IDLE, PAUSED = b"b", b"i", b"p"
+
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+_CLOSED = Failure("DescriptorsClosed", "the job closed file descriptors that were not its own")
+
+
+class Child:
+    """Made once in the worker, so that each fork has as little as possible to set up."""
+
+    def __init__(
+        self,
+        config: WorkerConfig,
+        shared: SharedState,
+        fetcher: Fetcher,
+        performer: Performer,
+        link: int,
+    ):
+        self._config = config
+        self._shared = shared
+        self._fetcher = fetcher
+        self._performer = performer
+        self._link = link
+        self._worker_pid = os.getpid()
+        fcntl.fcntl(link, fcntl.F_SETOWN, self._worker_pid)  # a mark that is quick to check
+        self._left = config.jobs_per_fork or -1
+        self._told = BUSY
+        self._showing: object = None
+
+    def run(self, job: Job) -> NoReturn:
+        status = 1
+        try:
+            signal.set_wakeup_fd(-1)
+            processes.die_with_parent()
+            if os.getppid() == self._worker_pid:
+                self._work(job)
+            hooks.run(hooks.CHILD_EXIT)
+            status = 0
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+        finally:
+            _flush()
+            os._exit(status)
+
+    def _work(self, first: Job) -> None:
+        config, shared, session = self._config, self._shared, self._fetcher.session
+        pid = os.getpid()
+        job: Job | None = first
+        while job:
+            if (showing := (job.queue, int(time.time()))) != self._showing:
+                self._showing = showing
+                titles.show(f"Processing {job.queue} since {showing[1]}")
+            result = self._performer.perform(job)
+            if os.getpid() != pid:
+                return  # a fork of the job's own, which returned instead of exiting
+            intact = self._intact()
+            shared.finish(result if intact or result.failure else Result(_CLOSED))
+            self._left -= 1
+            if config.max_memory and _peak_memory() > config.max_memory:
+                shared.words[OVER_MEMORY] = 1
+                self._left = 0
+            if not intact or (job is first and self.leaving()):
+                return  # the worker records it
+
+            if job is first:
+                shared.words[LAST_TURN] = UNKNOWN_TURNS
+                session.reconnect()
+            job = self._fetcher.next_job(self, settle(job, result, session.id, config.requeue))
+            if job:
+                shared.start(session.turns, time.monotonic(), config.job_timeout)
+                if self._told is not BUSY:
+                    self._tell(BUSY)
+        shared.words[LAST_TURN] = session.turns
+
+    def _intact(self) -> bool:
+        """If the job closed our descriptors, their numbers may be its own files by now."""
+        try:
+            return fcntl.fcntl(self._link, fcntl.F_GETOWN) == self._worker_pid
+        except OSError:
+            return False
+
+    def wants_job(self) -> bool:
+        return self._left != 0 and not self._shared.words[LEAVE]
+
+    def leaving(self) -> bool:
+        return not self.wants_job()
+
+    def out_of_time(self) -> bool:
+        return os.getppid() != self._worker_pid
+
+    def wait(self, seconds: float, descriptors: Sequence[int] = ()) -> None:
+        self._shared.times[BEAT_DUE] = self._fetcher.session.beat_due
+        poll = select.poll()
+        for descriptor in (self._link, *descriptors):
+            poll.register(descriptor, select.POLLIN)
+        for descriptor, _ in poll.poll(seconds * 1000):
+            if descriptor == self._link:
+                os.read(self._link, 4096)
+        if self.out_of_time():
+            self._left = 0
+
+    def show_idle(self) -> None:
+        _flush()
+        titles.show("Idle")
+        self._showing = None
+        self._tell(PAUSED if self._fetcher.session.paused else IDLE)
+
+    def _tell(self, state: bytes) -> None:
+        if state != self._told:
+            self._told = state
+            log.write(self._link, state)
+
+
+def _flush() -> None:
+    """Whole lines have gone out already. This is for what is left of one."""
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except Exception:  # the job may have closed or replaced them
+        pass
+
+
+def _peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT

@@ -1,0 +1,56 @@
+"""The preloader: it holds the imported app, and forks a worker whenever the manager asks."""
+
+from __future__ import annotations
+
+import os
+import signal
+
+from setproctitle import setproctitle
+
+from resque_pool.protocol.channel import Channel
+from resque_pool.protocol.messages import WorkerConfig
+from resque_pool.system import processes
+from resque_pool.system.log import Log
+from resque_pool.worker.python import app, output
+
+
+def serve(config: WorkerConfig, channel: Channel, log: Log) -> Channel | None:
+    """Return in each new worker with its own channel, and in the preloader with None."""
+    setproctitle(f"resque-pool-preloader: {','.join(config.app) or 'no app'}")
+    # The other signals stay blocked. A preloader's life ends with its channel.
+    signal.signal(signal.SIGHUP, lambda *_: output.reopen(config.log_files, log))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+    processes.machine()  # cached, for every worker
+    app.prepare_to_fork()
+    channel.send(ready=True)
+    while not channel.closed:
+        channel.receive(block=True)
+        requests = {channel.descriptors.popleft(): ask["tag"] for ask in channel.messages}
+        channel.messages.clear()
+        if requests:
+            # A go-between forks the workers and exits at once, so the manager adopts them.
+            go_between = os.fork()
+            if go_between == 0:
+                channel.socket.close()
+                return _fork_workers(requests, log)
+            for descriptor in requests:
+                os.close(descriptor)
+            os.waitpid(go_between, 0)
+    return None
+
+
+def _fork_workers(requests: dict[int, int], log: Log) -> Channel:
+    try:
+        while requests:
+            descriptor, tag = requests.popitem()
+            processes.set_tag(tag)
+            if os.fork() == 0:
+                for other in requests:
+                    os.close(other)
+                channel = Channel(descriptor)
+                channel.send(pid=os.getpid())
+                return channel
+            os.close(descriptor)
+    except OSError as error:
+        log.event("error", f"could not fork a worker: {error}")
+    os._exit(0)

@@ -1,0 +1,55 @@
+"""Memory that a worker shares with its job child. It outlives the child, however that dies."""
+
+from __future__ import annotations
+
+import marshal
+import mmap
+
+from resque_pool.store.outcome import SUCCESS, Failure, Result, Retry
+
+# Each is one word, so that no KILL can leave it half written.
+PROGRESS = 0  # twice the turn that gave the last job started, plus one once it has finished
+RESULT_SIZE = 1
+LEAVE = 2  # set by the worker: take no more jobs
+OVER_MEMORY = 3  # set by the child: it has passed max_memory
+LAST_TURN = 4  # the child's last turn with Redis, if it left in good order; or:
+NO_TURNS, UNKNOWN_TURNS = 0, -1
+STARTED, TIMEOUT, BEAT_DUE = 5, 6, 7  # in seconds
+
+_HEADER = 64
+_SIZE = 512 * 1024  # more than any trimmed failure; untouched pages cost nothing
+
+
+class SharedState:
+    def __init__(self) -> None:
+        self._memory = mmap.mmap(-1, _SIZE)
+        self.words = memoryview(self._memory)[:_HEADER].cast("q")
+        self.times = memoryview(self._memory)[:_HEADER].cast("d")
+
+    @property
+    def running(self) -> bool:
+        return not self.words[PROGRESS] & 1
+
+    @property
+    def turn(self) -> int:
+        return self.words[PROGRESS] >> 1
+
+    def start(self, turn: int, now: float, timeout: float | None) -> None:
+        self.times[STARTED] = now
+        self.times[TIMEOUT] = timeout or 0.0
+        self.words[PROGRESS] = turn << 1
+
+    def finish(self, result: Result) -> None:
+        data = b""
+        if result is not SUCCESS:
+            data = marshal.dumps([part and tuple(part) for part in result])
+            self._memory[_HEADER : _HEADER + len(data)] = data
+        self.words[RESULT_SIZE] = len(data)
+        self.words[PROGRESS] |= 1
+
+    def result(self) -> Result:
+        size = self.words[RESULT_SIZE]
+        if not size:
+            return SUCCESS
+        failure, retry = marshal.loads(self._memory[_HEADER : _HEADER + size])
+        return Result(failure and Failure(*failure), retry and Retry(*retry))

@@ -1,0 +1,122 @@
+"""A slot: the right to run one job at a time, with its own turn number and record in Redis."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import threading
+import time
+from collections.abc import Sequence
+
+from resque_pool.errors import RedisError
+from resque_pool.protocol.channel import Channel
+from resque_pool.protocol.messages import WorkerConfig
+from resque_pool.store.outcome import DIRTY_EXIT, Failure, Outcome, give_back
+from resque_pool.store.record import Job
+from resque_pool.store.registry import Owner
+from resque_pool.store.selection import Selection
+from resque_pool.store.session import WorkerSession
+from resque_pool.system import processes
+from resque_pool.system.log import Log
+from resque_pool.worker.control import ControlState
+from resque_pool.worker.fetcher import Fetcher
+
+
+class Slot:
+    """All that is the same in every language. A subclass has the job performed."""
+
+    has_jobs = True  # whether the app defines any
+
+    def __init__(self, config: WorkerConfig, channel: Channel, log: Log, pid: int) -> None:
+        self._config = config
+        self._channel = channel
+        self._log = log
+        self._control = ControlState(channel, config.graceful_term)
+        selection = Selection(config.queues or [])
+        machine = processes.machine()
+        owner = Owner(config.tag, pid, machine, config.pool_lock, config.requeue, config.wait_list)
+        self._session = WorkerSession(config.target, selection, owner, self._announce)
+        self._fetcher = Fetcher(self._session, log)
+        self._waiting = f"Waiting for {','.join(selection.wanted)}"
+        self._forks = 0
+        self._heartbeat: threading.Thread | None = None
+
+    def run(self) -> None:
+        self._channel.send(ready=True, has_jobs=self.has_jobs)
+        while not self._control.active and not self.leaving():
+            self.wait(math.inf)
+        outcome = None
+        while job := self._fetcher.next_job(self, outcome):
+            self._control.cut = None  # a USR1 from before this job
+            outcome = self._perform(job) if self.wants_job() else give_back(job)
+            if self._heartbeat:
+                self._heartbeat.join()
+                self._heartbeat = None
+        if self._session.ever_registered and not self._session.in_doubt:
+            with contextlib.suppress(RedisError):  # the manager, or the next one, unlists us
+                self._leave()
+
+    def wants_job(self) -> bool:
+        control = self._control
+        return not control.stopping and not control.paused and self.has_jobs
+
+    def leaving(self) -> bool:
+        return self._control.stopping
+
+    def out_of_time(self) -> bool:
+        return time.monotonic() > self._control.give_up_at
+
+    def wait(self, seconds: float, descriptors: Sequence[int] = ()) -> None:
+        self._control.wait(seconds, descriptors)
+
+    def show_idle(self) -> None:
+        self._show("Paused" if self._control.paused or self._session.paused else self._waiting)
+
+    def _show(self, state: str) -> None:
+        """Put it in the worker's title."""
+        raise NotImplementedError
+
+    def _perform(self, job: Job) -> Outcome | None:
+        """Return what is left to be recorded."""
+        raise NotImplementedError
+
+    def _announce(self, worker_id: str) -> None:
+        self._channel.send(id=worker_id)
+
+    def _leave(self) -> None:
+        self._session.leave()
+
+    def _next_child_tag(self) -> int:
+        self._forks += 1
+        if self._forks == 1:
+            self._channel.send(worked=True)
+        return processes.child_tag(self._config.tag, self._forks)
+
+    def _could_not_fork(self, job: Job, error: object) -> Outcome:
+        self._log.event("error", f"could not fork, so the job goes back: {error}")
+        self.wait(1)
+        return give_back(job)
+
+    def _retire(self) -> None:
+        self._channel.send(over_memory=True)
+        self._control.stopping = True
+
+    def _beat(self) -> None:
+        """In a thread, so that a silent Redis delays no signal. It ends before the next fork."""
+
+        def beat() -> None:
+            try:
+                self._session.beat()
+            except RedisError as error:
+                self._fetcher.complain(error)
+
+        self._session.beat_due = time.monotonic() + 1  # unless it succeeds
+        if not (self._heartbeat and self._heartbeat.is_alive()):
+            self._heartbeat = threading.Thread(target=beat, daemon=True)
+            self._heartbeat.start()
+
+
+def dirty_exit(pid: int, status: int) -> Failure:
+    error = f"the job's process {pid} {processes.describe_exit(status)}"
+    return Failure(DIRTY_EXIT, error, interrupted=os.WIFSIGNALED(status))
