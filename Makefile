@@ -27,7 +27,7 @@ lint: setup
 	$(BIN)/lint-imports --no-cache
 
 chaos: setup
-	$(BIN)/python -m tests.chaos --jobs 100000 --faults 1000
+	$(BIN)/python -m tests.chaos --jobs 100000 --faults 1000 $(ARGS)
 
 bench: setup
 	benchmarks/install

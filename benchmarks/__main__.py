@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import os
 import statistics
 from functools import partial
 
@@ -16,10 +17,17 @@ HEAVY = {"env": {"HEAVY": "1"}}
 
 def case(measure, systems, **how):
     """Each system comes with its own arguments, and ours comes first."""
-    return [(system, partial(measure, **how), args) for system, *args in systems]
+    present = (each for each in systems if all(map(os.environ.get, each[0].needs)))
+    return [(system, partial(measure, **how), args) for system, *args in present]
 
 
 GOALS = {
+    "PHP, tiny jobs": case(
+        m.throughput, [(s.Php, 4000), (s.ReusingPhp, 80_000), (s.PhpPool, 1500)]
+    ),
+    "PHP, idle pickup": case(m.pickup, [(s.Php, 200), (s.ReusingPhp, 200), (s.PhpPool, 7)]),
+    "PHP, 20 workers": case(m.start_up, [(s.Php, 20), (s.PhpPool, 20)]),
+    "PHP, 100 workers": case(m.start_up, [(s.Php, 100), (s.PhpPool, 100)]),
     "tiny jobs, a fork for each": case(m.throughput, [(s.Pool, 3000), (s.Rq, 600)]),
     "tiny jobs, no fork for each": case(
         m.throughput,
@@ -50,6 +58,12 @@ GOALS = {
 }
 
 WIDE = {
+    "PHP, 100 KB payloads": case(
+        m.throughput, [(s.Php, 2000, KB100), (s.ReusingPhp, 5000, KB100), (s.PhpPool, 800, KB100)]
+    ),
+    "PHP, 20 busy workers": case(
+        m.throughput, [(s.Php, 4000), (s.ReusingPhp, 60_000), (s.PhpPool, 1500)], workers=20
+    ),
     "100 KB payloads": case(
         m.throughput,
         [(s.ReusingPool, 5000, KB100), (s.Sidekiq, 5000, KB100), (s.Huey, 5000, KB100)],
@@ -95,15 +109,15 @@ def number(value):
 def report(title, figures):
     for unit, by_system in figures.items():
         print(f"\n{title} ({unit})")
-        ours = statistics.median(next(iter(by_system.values())))
+        ours = [statistics.median(v) for n, v in by_system.items() if n.startswith("resque-pool")]
         for name, values in by_system.items():
             median = statistics.median(values)
             line = (
                 f"  {name:<24}{number(median):>9}   {number(min(values))} to {number(max(values))}"
             )
             if not name.startswith("resque-pool"):
-                lead = ours / median if unit == "jobs/s" else median / ours
-                line = f"{line:<60}ours is {lead:.2f}x as good"
+                leads = (own / median if unit == "jobs/s" else median / own for own in ours)
+                line = f"{line:<60}ours is {' and '.join(f'{x:.2f}x' for x in leads)} as good"
             print(line, flush=True)
 
 

@@ -6,10 +6,14 @@ import os
 import time
 
 from resque_pool import Client
+from resque_pool.store import php
+from tests.languages import install_php_resque
 from tests.support import BIN
 
 
 class System:
+    needs = ()  # variables that name checkouts of what no registry has
+
     def __init__(self, stage):
         self.stage = stage
 
@@ -27,10 +31,10 @@ class System:
 
 
 class Pool(System):
-    name, settings = "resque-pool, forking", {}
+    name, app, settings = "resque-pool, forking", "pool_app", {}
 
     def start(self, workers, queues="q", env=None, **settings):
-        self.stage.configure(f'"{queues}": {workers}', app="pool_app", **self.settings | settings)
+        self.stage.configure(f'"{queues}": {workers}', app=self.app, **self.settings | settings)
         return self.stage.spawn(BIN / "resque-pool", env=env)
 
     def sender(self, job):
@@ -50,6 +54,37 @@ class ReusingPool(Pool):
 
 class PreloadedPool(Pool):
     name, settings = "resque-pool, preloaded", {"preload": True}
+
+
+class Php(Pool):
+    name, app = "resque-pool, forking", "php_app.php"
+
+    def start(self, workers, **how):
+        install_php_resque(self.stage.dir)
+        return super().start(workers, **how)
+
+    def sender(self, job):
+        return lambda *args: self.stage.redis.rpush("resque:queue:q", php.encode(job, args))
+
+    def fill(self, count, *args):
+        """With ids, as php-resque's own client writes them."""
+        for start in range(0, count, 500):
+            batch = range(start, min(start + 500, count))
+            self.stage.redis.rpush("resque:queue:q", *(php.encode("tiny", args) for _ in batch))
+
+
+class ReusingPhp(Php):
+    name, settings = "resque-pool, reusing", {"jobs_per_fork": "unlimited"}
+
+
+class PhpPool(Php):
+    name, needs = "php-resque-pool", ("TEST_PHP_RESQUE", "BENCH_PHP_POOL")
+
+    def start(self, workers):
+        install_php_resque(self.stage.dir)
+        self.stage.write("resque-pool.yml", f"q: {workers}")
+        env = {"BENCH_PHP_POOL": os.environ["BENCH_PHP_POOL"]}
+        return self.stage.spawn("php", "php_pool.php", env=env)
 
 
 class Rq(System):

@@ -29,7 +29,9 @@ class Client:
 
     def __init__(self, url: str | None = None, namespace: str | None = None) -> None:
         target = _pool_target(url) if url in (None, "embedded") else _target_at(str(url))
-        self._target = target._replace(namespace=values.namespace(namespace or target.namespace))
+        self._target = target._replace(
+            namespace=values.namespace(namespace) if namespace else target.namespace
+        )
         self._by_pid: dict[int, tuple[threading.Lock, Store]] = {}
 
     def enqueue(self, queue: str, name: str, *args: Any) -> None:
@@ -84,6 +86,11 @@ class Client:
         return self._by_pid.get(pid) or self._by_pid.setdefault(
             pid, (threading.Lock(), Store(self._target))
         )
+
+
+def push(client: Client, queue: str, raw: bytes) -> None:
+    """For the command, which writes other languages' payloads too."""
+    client._push(queue, [raw])
 
 
 def _check_queue(queue: str) -> None:

@@ -9,15 +9,15 @@ import collections
 import contextlib
 import json
 import random
-import shutil
 import signal
 import sys
 import time
 
+from resque_pool.store import php
 from resque_pool.system import processes
+from tests.languages import LANGUAGES, PHP, PYTHON
 from tests.proxy import Proxy
 from tests.support import (
-    FIXTURES,
     Workbench,
     children,
     descendants,
@@ -28,10 +28,10 @@ from tests.support import (
 
 GROUPS = """
 workers:
-  fork_fail: {count: 2}
+  fork_fail: {count: 2, preload: false}
   fork_requeue: {count: 2, on_interrupt: requeue, preload: true}
   reuse_fail: {count: 2, jobs_per_fork: 50, preload: true}
-  reuse_requeue: {count: 2, jobs_per_fork: unlimited, on_interrupt: requeue}
+  reuse_requeue: {count: 2, jobs_per_fork: unlimited, on_interrupt: requeue, preload: false}
 """
 QUEUES = ("fork_fail", "fork_requeue", "reuse_fail", "reuse_requeue")
 WORKERS = 8
@@ -40,6 +40,7 @@ FAULTS = {
     "kill_child": 18,
     "kill_worker": 18,
     "kill_preloader": 2,
+    "kill_fetcher": 2,
     "kill_manager": 3,
     "kill_everything": 3,
     "cut_before": 15,
@@ -54,7 +55,8 @@ FAULTS = {
 
 
 class Chaos(Workbench):
-    def __init__(self, seed):
+    def __init__(self, seed, language=PYTHON):
+        self.language = language
         self.random = random.Random(seed)
         self.aim = random.Random(seed)  # apart, since it is used as often as there are targets
         self.jobs = []  # by id: (queue, kind)
@@ -63,11 +65,13 @@ class Chaos(Workbench):
     def run(self, jobs, faults):
         self.set_up()
         try:
-            shutil.copy(FIXTURES / "chaos_jobs.py", self.dir)
+            self.language.install(self.dir, "chaos_jobs")
             # Each write then reaches the file before its reply is sent, so KILL loses nothing.
             self.use_redis("--appendonly", "yes", "--appendfsync", "no")
             self.proxy = Proxy(self.server.port)
-            self.configure(GROUPS, app="chaos_jobs", redis=self.proxy.url)
+            self.configure(
+                GROUPS, app=self.language.app("chaos_jobs"), redis=self.proxy.url, scheduler=True
+            )
             self.ledger = self.top / "ledger"
             self.ledger.touch()
             self.start_pool()
@@ -91,15 +95,26 @@ class Chaos(Workbench):
         batches = collections.defaultdict(list)
         for kind in self.random.choices(list(KINDS), KINDS.values(), k=count):
             queue, number = self.random.choice(QUEUES), len(self.jobs)
+            kind = "fails" if kind == "retries" and self.language is not PYTHON else kind
             self.jobs.append((queue, kind))
             if kind == "delayed":
-                self.client.enqueue_in(0, queue, "Once", number, kind)
+                self.client.enqueue_in(0, queue, "Once", *self.arguments(number, kind))
             else:
                 batches[queue, "Twice" if kind == "retries" else "Once"].append([number, kind])
         size = self.ledger.stat().st_size
         for (queue, name), calls in batches.items():
-            self.client.enqueue_many(queue, name, calls)
+            if self.language is PHP:  # with ids, so that php-resque's keys are kept too
+                self.redis.rpush(f"resque:queue:{queue}", *(php.encode(name, c) for c in calls))
+            else:
+                self.client.enqueue_many(queue, name, calls)
         wait_for(lambda: self.ledger.stat().st_size > size or not self.backlog(), timeout=120)
+
+    def arguments(self, *given):
+        return php.arguments(given) if self.language is PHP else given
+
+    def number(self, entry):
+        first = entry["payload"]["args"][0]
+        return first[0] if self.language is PHP else first
 
     def backlog(self):
         return sum(self.redis.llen(f"resque:queue:{queue}") for queue in QUEUES)
@@ -115,7 +130,10 @@ class Chaos(Workbench):
         self.kill_one([pid for pid in self.pool.workers if "Forked" in title(pid)])
 
     def kill_preloader(self):
-        self.kill_one([pid for pid in children(self.pool.pid) if "preloader" in title(pid)])
+        self.kill_one([p.pid for p in descendants() if "pool-preloader" in title(p.pid)])
+
+    def kill_fetcher(self):
+        self.kill_one([p.pid for p in descendants() if "pool-fetcher" in title(p.pid)])
 
     def kill_manager(self):
         workers = self.pool.workers
@@ -156,11 +174,11 @@ class Chaos(Workbench):
     def retry_failed(self):
         """An operator retries the oldest job that was cut off, while workers append."""
         listing = self.cli(
-            "failed", "list", "--json", "--exception", "DirtyExit", "--redis", self.server.url
+            "failed", "list", "--json", "--redis", self.server.url, "--namespace", "resque"
         )
-        for entry in json.loads(listing.stdout)[:1]:
+        for entry in [e for e in json.loads(listing.stdout) if "DirtyExit" in e["exception"]][:1]:
             self.cli("failed", "retry", entry["id"], "--redis", self.server.url).check_returncode()
-            self.retried[entry["payload"]["args"][0]] += 1
+            self.retried[self.number(entry)] += 1
 
     def at_rest(self):
         keys = ["resque:delayed_queue_schedule", *(f"resque:queue:{queue}" for queue in QUEUES)]
@@ -180,15 +198,18 @@ class Chaos(Workbench):
             wait_for(lambda: len(descendants()) == 1)
 
         starts, ended, running, overlaps = collections.Counter(), set(), {}, 0
+        hooks = collections.Counter()
         for line in self.ledger.read_text().splitlines():
             what, number, pid = line.split()
             if what == "start":
                 starts[int(number)] += 1
                 running[number] = pid
+            elif what == "hook":
+                hooks[int(number)] += 1
             else:
                 ended.add(int(number))
                 overlaps += running[number] != pid
-        failed = collections.Counter(entry["payload"]["args"][0] for entry in self.failures())
+        failed = collections.Counter(map(self.number, self.failures()))
 
         lost = twice = 0
         for number, (queue, kind) in enumerate(self.jobs):
@@ -201,11 +222,15 @@ class Chaos(Workbench):
             "started twice unasked": twice,
             "run beside its own second try": overlaps,
             "on the failed list twice": sum(count > 1 for count in failed.values()),
+            "told to the app twice": sum(n > 1 + self.retried[job] for job, n in hooks.items()),
+            "pid keys left": len(self.redis.keys("resque:job:*:pid")),
             "miscounted": abs(self.counter() - len(self.jobs) - self.retried.total()),
             "ghost workers": ghosts + len(self.registered()),
             "stray processes": len(descendants()) - 1,
         }, {
-            "cut off and failed": sum(e["exception"] != "ValueError" for e in self.failures()),
+            "cut off and failed": sum(
+                e["exception"] != self.language.error for e in self.failures()
+            ),
             "run again": sum(
                 starts[n] > 1 + (job[1] == "retries") for n, job in enumerate(self.jobs)
             ),
@@ -218,9 +243,12 @@ def main():
     parser.add_argument("--jobs", type=int, default=5000)
     parser.add_argument("--faults", type=int, default=50)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--language", choices=LANGUAGES, default="python")
     args, began = parser.parse_args(), time.monotonic()
-    faults, harm = Chaos(args.seed).run(args.jobs, args.faults)
-    print(f"{args.jobs:,} jobs, {args.faults:,} faults, seed {args.seed}, ", end="")
+    faults, harm = Chaos(args.seed, LANGUAGES[args.language]).run(args.jobs, args.faults)
+    print(
+        f"{args.jobs:,} {args.language} jobs, {args.faults:,} faults, seed {args.seed}, ", end=""
+    )
     print(f"{time.monotonic() - began:.0f} s")
     for counts in (harm, faults):
         print(", ".join(f"{count:,} {what}" for what, count in counts.items()))

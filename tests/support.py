@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -24,6 +25,7 @@ from twisted.trial.unittest import SkipTest, SynchronousTestCase
 from resque_pool import Client
 from resque_pool.config import places
 from resque_pool.system import processes
+from tests.languages import PYTHON
 
 ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -33,7 +35,7 @@ REDIS_SERVER = os.environ.get("TEST_REDIS_SERVER", "redis-server")
 
 CLASSIC = 'foo: 1\nbar: 2\n"foo,bar,baz": 1\nproduction:\n  "foo,bar,baz": 4\n'
 
-_INHERITED = ("PATH", "HOME", "LANG", "LD_LIBRARY_PATH")
+_INHERITED = ("PATH", "HOME", "LANG", "LD_LIBRARY_PATH", "PHP_INI_SCAN_DIR")
 
 
 def need(*programs):
@@ -180,12 +182,15 @@ class Pool:
 class Workbench:
     """A directory with the test app in it, and the means to run pools there."""
 
+    language = PYTHON
+
     def set_up(self):
+        need(*[self.language.name] * (self.language is not PYTHON))
         processes.adopt_orphans()
         self.top = Path(tempfile.mkdtemp(prefix="rp")).resolve()
         self.dir = self.top / "app"
         self.dir.mkdir()
-        shutil.copy(FIXTURES / "jobs.py", self.dir)
+        self.language.install(self.dir)
         self.environ = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self.environ["LEDGER"] = str(self.top / "ledger")
         self.pools = []
@@ -213,7 +218,9 @@ class Workbench:
         return path
 
     def configure(self, groups, **settings):
-        settings = {key: value for key, value in {"app": "jobs", **settings}.items() if value}
+        settings = {
+            key: value for key, value in {"app": self.language.app(), **settings}.items() if value
+        }
         text = f"{textwrap.dedent(groups)}\nsettings: {json.dumps(settings)}\n"
         return self.write("resque-pool.yml", text)
 
@@ -322,6 +329,19 @@ class PoolCase(Workbench, SynchronousTestCase):
         pool = self.start(*args, env=env)
         pool.wait_idle(workers)
         return pool
+
+    def daemon(self, *args, **kwargs):
+        self.said = self.cli(*args, **kwargs)
+        pid = int(re.search(r"pid (\d+)", self.assertSucceeded(self.said))[1])
+        return Pool(pid, self.dir / "log/resque-pool.stdout.log")
+
+    def deploy(self, name):
+        """Make a release of the app's directory, and point `current` at it."""
+        release = self.top / "releases" / name
+        shutil.copytree(self.dir, release)
+        (self.top / "next").symlink_to(release)
+        (self.top / "next").replace(self.top / "current")
+        return self.top / "current"
 
     def assertRefused(self, result, *words):
         self.assertNotEqual(result.returncode, 0, result.stdout)

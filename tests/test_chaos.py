@@ -3,10 +3,17 @@
 from twisted.trial.unittest import SynchronousTestCase
 
 from tests.chaos import Chaos
+from tests.languages import PHP, PYTHON
 
 
 class ChaosTests(SynchronousTestCase):
+    language = PYTHON
+
     def test_every_job_is_accounted_for(self):
-        wrongs, harm = Chaos(seed=1).run(jobs=6000, faults=60)
+        wrongs, harm = Chaos(1, self.language).run(jobs=3000, faults=40)
         self.assertEqual(wrongs, dict.fromkeys(wrongs, 0))
         self.assertTrue(all(harm.values()), harm)
+
+
+class PhpChaosTests(ChaosTests):
+    language = PHP

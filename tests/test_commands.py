@@ -204,9 +204,10 @@ class OtherTests(CommandCase):
         self.addCleanup(os.chdir, os.getcwd())
         clock, source = Clock(), Source(str(self.dir), inherited=self.environ)
         launcher = Launcher(reactor, SpawnOptions(source, "app"))
-        recoverer = Recoverer(clock, None, None, launcher.pool_lock)
         state = PoolState(poolfile.load(source))
-        pool = Pool(clock, state, launcher, Preloaders(launcher), Reaper(), recoverer)
+        preloaders = Preloaders(launcher, state, None)
+        recoverer = Recoverer(clock, None, None, launcher.pool_lock, preloaders)
+        pool = Pool(clock, state, launcher, preloaders, Reaper(), recoverer)
         pool.apply(Open())
         for seconds, warned in [(0, False), (commands.NEVER_REGISTERED, False), (1, True)]:
             clock.advance(seconds)

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import shutil
 import signal
 import socket
@@ -13,25 +12,12 @@ from tests.support import BIN, CLASSIC, Pool, PoolCase, children, gone, title, w
 
 
 class DeployCase(PoolCase):
-    def daemon(self, *args, **kwargs):
-        self.said = self.cli(*args, **kwargs)
-        pid = int(re.search(r"pid (\d+)", self.assertSucceeded(self.said))[1])
-        return Pool(pid, self.dir / "log/resque-pool.stdout.log")
-
     def impostor(self, name, cwd):
         """A process with another pool's title."""
         code = f"import setproctitle, time; setproctitle.setproctitle({name!r}); time.sleep(600)"
         process = subprocess.Popen([sys.executable, "-c", code], cwd=cwd)
         wait_for(lambda: title(process.pid) == name)
         return process
-
-    def deploy(self, name):
-        """Make a release of the app's directory, and point `current` at it."""
-        release = self.top / "releases" / name
-        shutil.copytree(self.dir, release)
-        (self.top / "next").symlink_to(release)
-        (self.top / "next").replace(self.top / "current")
-        return self.top / "current"
 
 
 class StartTests(DeployCase):
@@ -153,92 +139,6 @@ class StartTests(DeployCase):
             self.assertRegex(systemd.recv(999).decode(), r"^STOPPING=1\n")
 
 
-class ReloadTests(DeployCase):
-    def test_through_a_repointed_symlink(self):
-        self.configure("q: 2", **self.settings)
-        current = self.deploy("one")
-        pool = self.start(cwd=current)
-        self.assertEqual(self.run_one("a")["release"], "one")
-        self.configure("q: 2\nr: 1", **self.settings)
-        self.deploy("two")
-        shutil.rmtree(self.top / "releases/one")
-        self.assertSucceeded(self.cli("reload", cwd=current))
-        self.assertEqual(self.run_one("b")["release"], "two")
-        self.assertEqual(self.status(cwd=self.top / "releases/two")["pid"], pool.pid)
-        pool.wait_idle(3)
-        wait_for(lambda: len(children(pool.pid)) == 3 + bool(self.settings))
-
-    def test_a_broken_release_leaves_the_old_one_running(self):
-        self.configure("q: 2", start_timeout=2, **self.settings)
-        current = self.deploy("good")
-        pool = self.start(cwd=current)
-        old = pool.wait_idle(2)
-        for name, code, words in [
-            ("raises", "import no_such_module", "No module named 'no_such_module'"),
-            ("crashes", "import os; os.abort()", "SIGABRT"),
-            ("hangs", "import time; time.sleep(600)", "start_timeout"),
-            ("forgets", "", "registers no job"),
-        ]:
-            self.write("jobs.py", code)
-            self.deploy(name)
-            result = self.cli("reload", cwd=current)
-            self.assertEqual(result.returncode, 1)
-            self.assertIn(words, result.stderr)
-            self.assertEqual(pool.wait_idle(2), old)
-        wait_for(lambda: len(children(pool.pid)) == 2 + bool(self.settings))
-        for pid in old:
-            os.kill(pid, signal.SIGKILL)
-        self.assertEqual(self.run_one()["release"], "good")
-
-    def test_reloads_during_one_long_job(self):
-        self.configure("q: 1", **self.settings)
-        current = self.deploy("one")
-        self.start(cwd=current)
-        self.hold()
-        self.deploy("two")
-        self.assertSucceeded(self.cli("reload", cwd=current))
-        self.write("jobs.py", "1 / 0")
-        often = {"cron": "* * * * * *", "class": "OnlyInThree", "queue": "q"}
-        self.configure("q: 1", schedule={"often": often}, **self.settings)
-        self.deploy("three")
-        self.assertEqual(self.cli("reload", cwd=current).returncode, 1)
-        self.release()
-        self.client.enqueue_in("2s", "q", "Note", "later")
-        wait_for(lambda: "later" in self.labels())
-        self.assertEqual((self.events()[-1]["release"], self.failures()), ("two", []))
-
-    def test_a_serial_queue_stays_serial(self):
-        pool = self.run_pool()
-        self.client.enqueue_many("q", "Work", [[n, 0.02] for n in range(100)])
-        while len(self.labels()) < 100:
-            pool.signal("HUP")
-            self.assertSucceeded(self.cli("reload"))
-        steps = [(event["kind"], event["label"]) for event in self.events()]
-        self.assertEqual(steps, [(kind, n) for n in range(100) for kind in ("start", "done")])
-        self.assertGreater(len({event["worker"] for event in self.events()}), 1)
-
-    def test_a_long_job_and_little_memory(self):
-        pool = self.run_pool("q: 3\nr: 1", workers=4, reload_surge=1)
-        old, job = pool.workers, self.hold()
-        pool.signal("HUP")
-        most = 0
-
-        def others_are_replaced():
-            nonlocal most
-            most = max(most, sum(not gone(pid) for pid in pool.workers))
-            return set(old) & set(pool.workers) == {job["worker"]}
-
-        wait_for(others_are_replaced)
-        self.assertEqual(most, 5)
-        self.release()
-        pool.wait_replaced(old)
-        self.assertEqual(self.failures(), [])
-
-
-class PreloadedReloadTests(ReloadTests):
-    settings = {"preload": True}
-
-
 class BadReloadTests(DeployCase):
     def test_a_bad_file_changes_nothing(self):
         pool = self.run_pool()
@@ -249,6 +149,12 @@ class BadReloadTests(DeployCase):
         self.configure("q: 1", redis="127.0.0.1:1")
         self.assertRefused(self.cli("reload"), "Connection refused")
         self.assertEqual([self.run_one()["worker"]], old)
+
+    def test_a_release_that_registers_no_job(self):
+        pool = self.run_pool()
+        self.write("jobs.py", "")
+        self.assertRefused(self.cli("reload"), "registers no job")
+        self.assertEqual([self.run_one()["worker"]], pool.workers)
 
     def test_a_slow_renderer_does_not_stall_the_manager(self):
         script = '[ -e slow ] && touch began && sleep 600; cat "$1"'

@@ -6,32 +6,28 @@ import argparse
 import itertools
 import json
 import shlex
-import socket
-import subprocess
-import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from signal import Signals
 from typing import Any
 
 from resque_pool.cli import flags, terminal
+from resque_pool.cli.app import load_app
 from resque_pool.config import places, poolfile
-from resque_pool.config.endpoint import Endpoint
+from resque_pool.config.endpoint import Endpoint, RedisTarget
 from resque_pool.config.group import NO_JOBS, GroupConfig
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.config.settings import SETTINGS
 from resque_pool.config.source import Source
 from resque_pool.errors import PoolError, RedisError
-from resque_pool.protocol.channel import Channel
-from resque_pool.protocol.messages import WORKER_ENTRY, WorkerConfig
-from resque_pool.runtimes.environment import Python, worker_environ
 from resque_pool.store.store import Store
+from resque_pool.store.waiting import describe
 
-_NOT_FOR_COMMANDS = ("app", "jobs_per_fork", "preload", "unknown_job_grace")
+_NOT_FOR_COMMANDS = ("app", "interpreter", "jobs_per_fork", "preload", "unknown_job_grace")
 
 
 def check_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--connect", action="store_true", help="try Redis, and import the app")
+    parser.add_argument("--connect", action="store_true", help="try Redis, and load the app")
     parser.add_argument("--json", action="store_true")
 
 
@@ -43,7 +39,7 @@ def check(args: argparse.Namespace) -> int:
     report = _describe(config)
     if args.connect:
         try:
-            report["connected"] = [*_try_redis(config), *_try_apps(config, source)]
+            report["connected"] = list(_connect(config, source))
         except PoolError as error:
             raise PoolError(f"{config.path}: {error}") from None
     print(json.dumps(report, indent=2) if args.json else "\n".join(_as_text(report)))
@@ -129,10 +125,34 @@ def _as_typed(name: str, value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _try_redis(config: PoolConfig) -> Iterator[str]:
+def _connect(config: PoolConfig, source: Source) -> Iterator[str]:
+    yield from _try_redis(config, (group.target for group in config.groups if group.queues))
+    apps: dict[object, list[GroupConfig]] = {}
+    for group in config.groups:
+        if group.language:
+            apps.setdefault(group.app_key, []).append(group)
+    for group, *others in apps.values():
+        if not group.has_runner:
+            jobs = load_app(group, source)["jobs"]
+            if group.settings.app and not jobs:
+                terminal.warn(f"{group.name}: {NO_JOBS}")
+            count = terminal.plural(len(jobs), "job")
+            yield f"the app registers {count}: {', '.join(jobs) or 'none'}"
+            continue
+        said = load_app(group, source, [each.queues for each in (group, *others)])
+        if said["conflict"]:
+            raise PoolError(said["conflict"])
+        target = RedisTarget.from_json(said["target"])
+        yield from _try_redis(config, [target])
+        if said["unknown"]:
+            raise PoolError(f"the app can't load these waiting jobs: {describe(said['unknown'])}")
+        yield f"the app loads, and uses the namespace {target.namespace!r}"
+        yield f"it knows every class that is waiting: {describe(said['known']) or 'none is'}"
+
+
+def _try_redis(config: PoolConfig, targets: Iterable[RedisTarget | None]) -> Iterator[str]:
     embedded = config.embedded and poolfile.embedded_endpoint(config.embedded, None)
-    used = {group.settings.redis: group.settings.target for group in config.groups if group.queues}
-    for endpoint, target in used.items():
+    for endpoint, target in {each.endpoint: each for each in targets if each}.items():
         try:
             store = Store(target)
             store.time()
@@ -143,41 +163,3 @@ def _try_redis(config: PoolConfig) -> Iterator[str]:
             if endpoint != embedded:
                 raise
             yield "the embedded Redis will start with the pool"
-
-
-def _try_apps(config: PoolConfig, source: Source) -> Iterator[str]:
-    apps = {
-        (group.settings.app, group.settings.directory, str(group.settings.env)): group
-        for group in config.groups
-        if group.language
-    }
-    for group in apps.values():
-        jobs = _load_app(group, source)
-        if group.settings.app and not jobs:
-            terminal.warn(f"{group.name}: {NO_JOBS}")
-        yield f"the app registers {terminal.plural(len(jobs), 'job')}: {', '.join(jobs) or 'none'}"
-
-
-def _load_app(group: GroupConfig, source: Source) -> list[str]:
-    """In a process just like a worker's."""
-    settings = group.settings
-    ours, theirs = socket.socketpair()
-    channel = Channel(ours.detach())
-    channel.send(**WorkerConfig("check", list(settings.app or ()), settings.target)._asdict())
-    try:
-        with theirs:
-            status = subprocess.run(
-                Python(source.directory).argv(WORKER_ENTRY),
-                stdin=theirs.fileno(),
-                stdout=sys.stderr,
-                cwd=settings.directory,
-                env=worker_environ(group, source.environ),
-                timeout=settings.start_timeout,
-            ).returncode
-    except subprocess.TimeoutExpired:
-        raise PoolError(f"the app had not loaded after {settings.start_timeout:g} s") from None
-    channel.receive()
-    said = channel.messages.pop() if channel.messages else {"error": f"exit status {status}"}
-    if "error" in said:
-        raise PoolError(f"could not load the app:\n{said['error']}")
-    return list(said["jobs"])

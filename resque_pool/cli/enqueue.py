@@ -9,7 +9,7 @@ from resque_pool import client
 from resque_pool.cli import remote, terminal
 from resque_pool.config import values
 from resque_pool.errors import PayloadError, PoolError
-from resque_pool.store import payload
+from resque_pool.store import payload, php
 
 
 def enqueue_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,12 +25,16 @@ def enqueue(args: argparse.Namespace) -> None:
         delay = None if args.delay is None else values.seconds(args.delay)
     except ValueError as error:
         raise PoolError(f"--in: {error}") from None
-    target = remote.locate_redis(args)
+    target, language = remote.locate(args, args.queue)
     client.use(target)
-    if delay is None:
-        client.Client().enqueue(args.queue, args.name, *arguments)
-    else:
+    if language == "php":
+        arguments = php.arguments(arguments)
+    if delay is not None:
         client.Client().enqueue_in(delay, args.queue, args.name, *arguments)
+    elif language == "php":
+        client.push(client.Client(), args.queue, php.encode(args.name, arguments))
+    else:
+        client.Client().enqueue(args.queue, args.name, *arguments)
     when = "" if delay is None else f" for {args.delay} from now"
     print(terminal.lines(f"queued {args.name} on {args.queue}{when}, in {target.endpoint}"))
 

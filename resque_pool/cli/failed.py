@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from resque_pool.cli import remote, terminal
 from resque_pool.errors import PoolError
 from resque_pool.store import failed as entries
+from resque_pool.store import payload
 from resque_pool.store.failed import Entry
 from resque_pool.store.store import Store
 
@@ -38,7 +39,7 @@ def failed(args: argparse.Namespace) -> None:
     chosen = args.all or any(query)
     if args.action != "list" and not chosen:
         raise PoolError(f"say which entries to {args.action}: ids, a filter, or --all")
-    store = Store(remote.locate_redis(args))
+    store = Store(remote.locate(args, args.queue).target)
     found = entries.select(store, query)
     if args.action in ("retry", "remove"):
         _take(store, found, args)
@@ -60,7 +61,11 @@ def _row(entry: Entry) -> tuple[str, ...]:
     fields = entry.fields()
     error = f"{fields.get('exception')}: {fields.get('error')}"
     error = f"(retried) {error}" if fields.get("retried_at") else error
-    cells = (fields.get("failed_at", ""), fields.get("queue", ""), entries.classes(fields)[0])
+    cells = (
+        fields.get("failed_at", ""),
+        fields.get("queue", ""),
+        [*payload.classes(fields.get("payload")), "?"][0],
+    )
     return entry.id, *(str(cell)[:40] for cell in cells), error[:100]
 
 

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import os
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from resque_pool.cli import flags
 from resque_pool.config import places
@@ -34,8 +35,13 @@ def find(args: argparse.Namespace) -> Remote:
     raise PoolGone(f"no pool is running {where}")
 
 
-def locate_redis(args: argparse.Namespace) -> RedisTarget:
-    """The running pool's, unless a flag or variable here says otherwise."""
+class Destination(NamedTuple):
+    target: RedisTarget
+    language: str | None = None  # of the workers that serve the queue
+
+
+def locate(args: argparse.Namespace, queue: str | None) -> Destination:
+    """The running pool's Redis, unless a flag or variable here says otherwise."""
     source = flags.source(args, places.directory_of_running_pool())
     named = source.flags["redis"] or source.flags["namespace"] or args.config or args.render
     variables = {
@@ -43,10 +49,18 @@ def locate_redis(args: argparse.Namespace) -> RedisTarget:
     }
     if not named:
         with contextlib.suppress(PoolError):
-            return RedisTarget.from_json(find(args).ask("locate", variables=variables))
+            said = find(args).ask("locate", variables=variables, queue=queue)
+            return Destination(RedisTarget.from_json(said["target"]), said["language"])
     from resque_pool.config import poolfile
 
-    return poolfile.load_settings(source).target
+    target, group = poolfile.load_destination(source, queue)
+    if not group:
+        return Destination(target)
+    if group.has_runner and len(group.fixed) < 2:
+        from resque_pool.cli.app import load_app
+
+        target = RedisTarget.from_json(load_app(group, source)["target"])
+    return Destination(target, group.payload_style(queue))
 
 
 def _candidates(args: argparse.Namespace) -> Iterator[str]:

@@ -112,8 +112,10 @@ def _make_service(options: Options) -> Manager:
         log.write(options.news, json.dumps([facts, warnings, error]).encode() + b"\n")
 
     def take_over_the_pidfile() -> None:
-        if args.hot_swap and args.pidfile:
-            twistd["pidfile"] = path = source.path(args.pidfile)
+        """At the swap, and afterwards if it is missing. A successor's is left alone."""
+        path = args.hot_swap and args.pidfile and source.path(args.pidfile)
+        if path and not (twistd["pidfile"] and os.path.exists(path)):
+            twistd["pidfile"] = path
             other_pools.check_pidfile(path, may_be_held=True)
             with open(_create(path), "w") as file:
                 file.write(str(os.getpid()))

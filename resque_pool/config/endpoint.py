@@ -20,6 +20,7 @@ _HOST = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*))(?::([0-9]{1,5}))?(?::([0
 _SCHEMES = ("redis", "rediss", "tcp", "unix", "redis+sentinel", "rediss+sentinel")
 _TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _OPTIONS = (*_TLS_FILES, "ssl_cert_reqs", "sentinel_username", "sentinel_password")
+_PHP_OPTIONS = ("timeout", "persistent", "max_connect_retries")  # only passed on
 
 
 class Endpoint(NamedTuple):
@@ -121,7 +122,7 @@ def parse(url: str, *, db: str = "0", password_encoding: str = "u") -> Endpoint:
 
     if not db.isdecimal():
         raise ValueError("the database should be a number (a key prefix goes in `namespace`)")
-    if set(query) - set(_OPTIONS):
+    if set(query) - {*_OPTIONS, *_PHP_OPTIONS}:
         raise ValueError(f"the URL has an unknown option; known: db, {', '.join(_OPTIONS)}")
     return endpoint._replace(db=int(db), options=tuple(sorted(query.items())))
 
@@ -130,6 +131,13 @@ def parse_php(environ: Mapping[str, str]) -> Endpoint:
     """Read REDIS_BACKEND as php-resque does: a literal password, and maybe no real user."""
     db = environ.get("REDIS_BACKEND_DB") or "0"
     return parse(environ["REDIS_BACKEND"], db=db, password_encoding="")
+
+
+def parse_foreign(url: str, db: int, password_encoding: str) -> Endpoint:
+    """An address from an app's own client, which ignores options that it doesn't know."""
+    address, _, query = url.partition("?")
+    kept = [pair for pair in parse_qsl(query) if pair[0] in (*_OPTIONS, "password-encoding")]
+    return parse(f"{address}?{urlencode(kept)}", db=str(db), password_encoding=password_encoding)
 
 
 def _decode(password: str, encoding: str) -> str:

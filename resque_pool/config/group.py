@@ -6,16 +6,18 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from resque_pool.config.endpoint import RedisTarget
+from resque_pool.config.selection import Selection
 from resque_pool.config.settings import Settings
 from resque_pool.config.values import Count
 
 NO_JOBS = (
     "no Python job is registered, so these workers take nothing. Set `app` to the modules "
-    "that define your jobs, or `command` to your PHP, Ruby or Node worker."
+    "that define your jobs or to your PHP app's file, or `command` to any other worker."
 )
 
 
@@ -40,19 +42,54 @@ class GroupConfig:
     count: Count
     settings: Settings
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
+    language: str | None = "python"  # None for a command
+    app_target: RedisTarget | None = None
 
     @property
     def runtime(self) -> Runtime:
         return COMMAND if self.settings.command else PROTOCOL
 
     @property
-    def language(self) -> str | None:
-        """None for a command."""
-        return None if self.settings.command else "python"
+    def has_runner(self) -> bool:
+        """Is its app in another language, which a runner loads?"""
+        return self.language not in (None, "python")
 
     @property
     def uses_preloader(self) -> bool:
-        return bool(self.language and self.settings.preload)
+        return self.has_runner or bool(self.language and self.settings.preload)
+
+    @property
+    def app_key(self) -> Hashable:
+        """Equal for groups that can share one load of their app."""
+        settings = self.settings
+        app = (self.language, settings.app, settings.interpreter, settings.preload)
+        env = tuple(sorted((settings.env or {}).items()))
+        return app, env, settings.directory, settings.target, tuple(self.fixed)
+
+    @property
+    def is_php(self) -> bool:
+        program = os.path.basename((self.settings.command or ("",))[0])
+        return self.language == "php" or bool(re.fullmatch(r"php[\d.]*", program))
+
+    def payload_style(self, queue: str | None) -> str | None:
+        """The language whose payloads this queue needs, if the group serves it."""
+        if queue is None or queue not in Selection(self.queues).expand([queue]):
+            return None
+        return "php" if self.is_php else self.language
+
+    @property
+    def target(self) -> RedisTarget | None:
+        """None until its app, which has a say in that, has been loaded."""
+        return self.app_target if self.has_runner else self.settings.target
+
+    @property
+    def fixed(self) -> dict[str, str]:
+        """Which of `redis` and `namespace` its app has to agree with, and where each was set."""
+        origins = {name: self.origins.get(name, "default") for name in ("redis", "namespace")}
+        # An app's own setBackend has always won over the variable.
+        return {
+            k: v for k, v in origins.items() if v not in ("default", "REDIS_BACKEND", "REDIS_URL")
+        }
 
 
 def has_no_app(group: GroupConfig, environ: Mapping[str, str]) -> bool:
@@ -67,17 +104,24 @@ def problems(group: GroupConfig, environ: Mapping[str, str]) -> Iterator[tuple[s
         yield "directory", f"the directory {settings.directory} does not exist"
     if not group.queues and group.count.low != group.count.high:
         yield "count", "a range follows a backlog, so it needs queues"
-    if settings.command is None:
-        if not group.queues:
-            yield "queues", "a group with no queues needs a `command`"
-        if settings.preload and sys.platform != "linux":
-            yield "preload", "preload needs Linux, where a process can adopt another's children"
-        return
-    program = settings.command[0]
-    if not find_program(program, settings.directory, {**environ, **(settings.env or {})}):
-        yield "command", f"the command {program!r} does not exist, or is not executable"
+    if group.language and not group.queues:
+        yield "queues", "a group with no queues needs a `command`"
+    if group.uses_preloader and sys.platform != "linux":
+        setting = "app" if group.has_runner else "preload"
+        yield (
+            setting,
+            f"this `{setting}` needs Linux, where a process can adopt another's children",
+        )
+    if group.has_runner and settings.app and not os.path.isfile(settings.app[0]):
+        yield "app", f"the app's file {settings.app[0]} does not exist"
+    setting = "interpreter" if group.has_runner else "command"
+    program = (getattr(settings, setting) or [None])[0]
+    if program and not find_program(
+        program, settings.directory, {**environ, **(settings.env or {})}
+    ):
+        yield setting, f"the {setting} {program!r} does not exist, or is not executable"
     patterns = [name for name in group.queues if name != "*" and re.search(r"^!|[*?[]", name)]
-    if patterns and re.fullmatch(r"php[\d.]*", os.path.basename(program)):
+    if patterns and settings.command and group.is_php:
         yield "queues", f"php-resque would take {patterns[0]!r} for a name: list the queues"
 
 

@@ -53,11 +53,17 @@ def runtime_path(owner: str, uid: int | None = None) -> Path:
     return _base(os.geteuid() if uid is None else uid) / digest(os.fsencode(owner))
 
 
+def make_private() -> Path:
+    base = _base(os.geteuid())
+    base.mkdir(0o700, exist_ok=True)
+    if not _private(base, os.geteuid()):
+        raise PoolError(f"{base} should be a directory that only this user can enter")
+    return base
+
+
 def make_runtime(owner: str) -> Path:
+    make_private()
     path = runtime_path(owner)
-    path.parent.mkdir(0o700, exist_ok=True)
-    if not _private(path.parent, os.geteuid()):
-        raise PoolError(f"{path.parent} should be a directory that only this user can enter")
     path.mkdir(exist_ok=True)
     with contextlib.suppress(FileExistsError):
         (path / "directory").symlink_to(owner)

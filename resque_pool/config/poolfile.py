@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 
 from resque_pool.config import document, layers, places, render, schedule, values
 from resque_pool.config.document import Mistake, Node
-from resque_pool.config.endpoint import EMBEDDED_SOCKET, Endpoint
+from resque_pool.config.endpoint import EMBEDDED_SOCKET, Endpoint, RedisTarget
 from resque_pool.config.group import NO_JOBS, GroupConfig, has_no_app, problems
 from resque_pool.config.layers import Given, Layer
 from resque_pool.config.schedule import Periodic
+from resque_pool.config.selection import Selection
 from resque_pool.config.settings import EMBEDDED, SETTINGS, Settings
 from resque_pool.config.source import Source
 from resque_pool.config.values import MAX_WORKERS, Count
@@ -38,6 +39,16 @@ class PoolConfig:
     embedded: str | None  # the data directory, if any group uses the embedded Redis
     warnings: tuple[str, ...]
 
+    def group_for(self, queue: str | None) -> GroupConfig | None:
+        """Among those with the pool's own Redis settings, the one that a queue's jobs are for."""
+        groups = [g for g in self.groups if g.queues and g.settings.target == self.settings.target]
+        serving = (g for g in groups if queue and queue in Selection(g.queues).expand([queue]))
+        return next(serving, groups[0] if groups else None)
+
+    def target_for(self, queue: str | None) -> RedisTarget | None:
+        group = self.group_for(queue)
+        return group.target if group else self.settings.target
+
 
 def load(source: Source) -> PoolConfig:
     path = source.require()
@@ -51,6 +62,18 @@ def load_settings(source: Source) -> Settings:
     with _naming(path):
         file = _PoolFile(source, path)
         return file.settings(file.pool_layer)
+
+
+def load_destination(source: Source, queue: str | None) -> tuple[RedisTarget, GroupConfig | None]:
+    """The pool's Redis, and the group that a queue's jobs are for. It needs no file."""
+    path = source.find()
+    with _naming(path):
+        file = _PoolFile(source, path)
+        target = file.settings(file.pool_layer).target
+    try:
+        return target, file.config(check=False).group_for(queue)
+    except (Mistake, ConfigError):
+        return target, None
 
 
 def embedded_endpoint(data: str, uid: int | None) -> Endpoint:
@@ -98,7 +121,7 @@ class _PoolFile:
             layers.defaults(self._environ), *from_file, layers.overrides(source)
         )
 
-    def config(self) -> PoolConfig:
+    def config(self, *, check: bool = True) -> PoolConfig:
         own: dict[str, Layer] = {}
         for level in self._levels:
             for name, layer in self._group_layers(level).items():
@@ -108,7 +131,7 @@ class _PoolFile:
         groups = []
         total = 0
         for name, layer in own.items():
-            groups.append(self._group(name, layer))
+            groups.append(self._group(name, layer, check))
             total += groups[-1].count.high
             if total > MAX_WORKERS:
                 cause = f"this takes the pool past the limit of {MAX_WORKERS:,} workers"
@@ -173,7 +196,7 @@ class _PoolFile:
             raise Mistake(node.line, f"{key} is a setting: indent it under `settings:`")
         return layers.read(node, f"the count of {key}", values.count, self._environ)
 
-    def _group(self, name: str, own: Layer) -> GroupConfig:
+    def _group(self, name: str, own: Layer, check: bool) -> GroupConfig:
         place = own["name"]
         implied = {"count": Given(Count(1, 1), "default")}
         if "queues" not in own:
@@ -188,16 +211,40 @@ class _PoolFile:
             if layer["command"].value and layer["immediate_signal"].origin == "default":
                 # Given the chance, a Ruby or PHP worker would fail its job itself.
                 layer["immediate_signal"] = Given(signal.SIGKILL, "on_interrupt")
+        language = None if layer["command"].value else self._find_app(layer)
         group = GroupConfig(
             name,
             layer["queues"].value,
             layer["count"].value,
             self.settings(layer),
             {key: given.origin for key, given in layer.items() if key != "name"},
+            language,
         )
-        for key, cause in problems(group, self._environ):
+        for key, cause in problems(group, self._environ) if check else ():
             raise layer[key].mistake(f"{name}: {cause}")
         return group
+
+    def _find_app(self, layer: Layer) -> str:
+        """Return the app's language, and fill in what follows from that."""
+        environ = {**self._environ, **(layer["env"].value or {})}
+        app = layer["app"]
+        language = values.language_of(app.value[0]) if app.value else None
+        if (
+            not app.value
+            and "DJANGO_SETTINGS_MODULE" not in environ
+            and environ.get("APP_INCLUDE")
+        ):
+            app, language = Given((environ["APP_INCLUDE"],), "APP_INCLUDE"), "php"
+        if not language:
+            return "python"
+        directory = self._source.path(layer["directory"].value)
+        path = os.path.normpath(os.path.join(directory, os.path.expanduser(app.value[0])))
+        layer["app"] = app._replace(value=(path,))
+        if not layer["interpreter"].value:
+            layer["interpreter"] = app._replace(value=(language,))
+        if layer["preload"].origin == "default":
+            layer["preload"] = app._replace(value=True)
+        return language
 
     def _refuse_misspelling(self, key: str, node: Node) -> None:
         if key != self._source.environment and re.fullmatch(r"(?i)set+ings?|workers?", key):

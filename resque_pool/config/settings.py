@@ -46,10 +46,13 @@ def _redis(raw: Any) -> Endpoint:
 @dataclass(frozen=True)
 class Settings:
     app: tuple[str, ...] | None = _setting(
-        optional(values.modules), "none", "Python modules that define the jobs."
+        optional(values.app), "none", "Python modules that define the jobs, or a PHP file."
+    )
+    interpreter: tuple[str, ...] | None = _setting(
+        optional(values.argv), "none", "What runs an app that is a file. Unset: `php`."
     )
     command: tuple[str, ...] | None = _setting(
-        optional(values.argv), "none", "A worker to run in place of the built-in one."
+        optional(values.argv), "none", "A worker to run as it is, in place of an app."
     )
     env: Mapping[str, str] | None = _setting(
         optional(values.variables), "none", "Variables to add to the workers' environment."
@@ -61,7 +64,9 @@ class Settings:
         values.quota, "1", "Jobs that one child runs: a number, or unlimited."
     )
     preload: bool = _setting(
-        values.boolean, "false", "Import the app once, and fork workers from it (Linux)."
+        values.boolean,
+        "false",
+        "Load the app once, and fork workers from it (Linux). Unset, it is true for PHP.",
     )
     job_timeout: float | None = _setting(
         optional(values.time_limit), "none", "End and fail a job that runs this long."

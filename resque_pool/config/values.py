@@ -131,10 +131,22 @@ def names(raw: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, parts)))
 
 
-def modules(raw: Any) -> tuple[str, ...]:
+def language_of(path: str) -> str | None:
+    return "php" if path.endswith(".php") else None
+
+
+def app(raw: Any) -> tuple[str, ...]:
+    """One file in another language, or Python modules."""
+    items = [text(item) for item in (raw if isinstance(raw, list) else [raw])]
+    if any(map(language_of, names(raw))):
+        if len(items) > 1 or sum(map(bool, map(language_of, names(raw)))) > 1:
+            raise ValueError("an app in another language is one file: have that load the rest")
+        return (items[0],)
     for name in names(raw):
         if name.endswith(".py") or not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name):
-            raise ValueError(f"expected a module's name, such as myapp.jobs, not {name!r}")
+            raise ValueError(
+                f"expected a module's name, such as myapp.jobs, or a .php file, not {name!r}"
+            )
     return names(raw)
 
 

@@ -126,7 +126,7 @@ def _run(state: PoolState, now: float) -> Iterator[Action]:
     for view in views:
         yield from view.tend()
         config = view.group.release.config
-        if config.runtime.prunes and config.queues and config.settings.target in state.unrecovered:
+        if config.runtime.prunes and config.queues and config.target in state.unrecovered:
             continue
         due = [backoff for backoff in view.group.backoffs if backoff.until <= now]
         yield from (WakeAt(b.until) for b in view.group.backoffs if b.until > now)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from resque_pool.config.endpoint import RedisTarget
@@ -66,6 +67,13 @@ class Unrecovered(NamedTuple):
     targets: frozenset[RedisTarget]
 
 
+class Located(NamedTuple):
+    """The app of these releases has said which Redis it uses."""
+
+    releases: Sequence[Release]
+    target: RedisTarget
+
+
 class Ready(NamedTuple):
     worker: int
     has_jobs: bool = True
@@ -124,8 +132,9 @@ class Drop(NamedTuple):
 
 
 Request = Open | Reload | Reloaded | Winch | Scale | Pause | ShutDown
-News = Surveyed | Unrecovered | Ready | Registered | Worked | OverMemory | Died | Recovered
-Event = Request | News | Spawn | Activate | Stop | Accept | Drop
+Findings = Surveyed | Unrecovered | Located
+News = Ready | Registered | Worked | OverMemory | Died | Recovered
+Event = Request | Findings | News | Spawn | Activate | Stop | Accept | Drop
 
 
 def apply(state: PoolState, event: Event, now: float) -> None:
@@ -155,6 +164,8 @@ def apply(state: PoolState, event: Event, now: float) -> None:
             _surveyed(state, event, now)
         case Unrecovered(targets):
             state.unrecovered = targets
+        case Located():
+            _located(state, event)
         case Spawn(name, backoff):
             _spawn(state, state.groups[name], backoff, now)
         case Accept(name):
@@ -219,6 +230,17 @@ def _surveyed(state: PoolState, event: Surveyed, now: float) -> None:
         while group.recent_demand[0][0] < now - COOLDOWN:
             group.recent_demand.popleft()
         group.demand = max(demand for _, demand in group.recent_demand)
+
+
+def _located(state: PoolState, event: Located) -> None:
+    new = {}
+    for release in event.releases:
+        old = release.config
+        new[id(old)] = release.config = replace(old, app_target=event.target)
+    state.config, state.scheduled = (
+        replace(config, groups=tuple(new.get(id(group), group) for group in config.groups))
+        for config in (state.config, state.scheduled)
+    )
 
 
 def _spawn(state: PoolState, group: Group, backoff: Backoff | None, now: float) -> None:

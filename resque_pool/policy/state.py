@@ -133,9 +133,11 @@ class PoolState:
         """Each Redis that a schedule, or a group or a worker with queues, is using."""
         holders: list[Group | Worker] = [*self.groups.values(), *self.workers.values()]
         configs = {id(each.release.config): each.release.config for each in holders}.values()
-        used = (config.settings.target for config in configs if config.queues)
-        scheduled = (c.settings.target for c in (self.config, self.scheduled) if c.schedule)
-        return list(dict.fromkeys([*used, *scheduled]))
+        used = (config.target for config in configs if config.queues)
+        scheduled = (
+            c.target_for(job.queue) for c in (self.config, self.scheduled) for job in c.schedule
+        )
+        return list(dict.fromkeys(filter(None, [*used, *scheduled])))
 
     def group_of(self, worker: Worker) -> Group:
         return self.groups[worker.release.config.name]

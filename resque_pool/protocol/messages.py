@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from signal import SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2
 from typing import Any, NamedTuple
 
@@ -25,6 +26,11 @@ class WorkerConfig(NamedTuple):
     role: str  # "worker", "preloader", or "check" to load the app and exit
     app: list[str]
     target: RedisTarget
+    language: str = "python"
+    interpreter: Sequence[str] = ()
+    preload: bool = False
+    fixed: Mapping[str, str] = {}  # `redis` and `namespace`, if set, each with where
+    backlog: Sequence[Sequence[str]] = ()  # queue lists whose waiting classes the app should know
     appname: str = ""
     log_format: str = "text"
     log_files: dict[str, str] | None = None

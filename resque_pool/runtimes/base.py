@@ -10,6 +10,7 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure as TwistedFailure
 
 from resque_pool.config.endpoint import RedisTarget
+from resque_pool.config.group import GroupConfig
 from resque_pool.policy.events import Event, Worked
 from resque_pool.policy.state import Force, Worker
 from resque_pool.recovery.process import WorkerProcess
@@ -41,7 +42,7 @@ class Child(ProcessProtocol):
     def __init__(self, context: Context, worker: Worker, **details: Any) -> None:
         self._context = context
         self.worker = worker
-        self.config = config = worker.release.config
+        config = self.config
         self.process = self.process_class(
             tag=processes.new_tag(),
             target=config.settings.target,
@@ -53,6 +54,10 @@ class Child(ProcessProtocol):
             **details,
         )
         self._complaint = ""  # why it failed, when we know more than its exit status says
+
+    @property
+    def config(self) -> GroupConfig:
+        return self.worker.release.config
 
     @property
     def alive(self) -> bool:

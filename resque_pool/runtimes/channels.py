@@ -9,7 +9,7 @@ from typing import Any
 from twisted.internet.abstract import FileDescriptor
 
 from resque_pool.protocol.channel import Channel
-from resque_pool.protocol.messages import Message, WorkerConfig
+from resque_pool.protocol.messages import Message
 
 
 class ChannelReader(FileDescriptor):
@@ -21,7 +21,6 @@ class ChannelReader(FileDescriptor):
     def __init__(
         self,
         reactor: Any,
-        config: WorkerConfig,
         on_message: Callable[[Message], None],
         on_close: Callable[[], None] = lambda: None,
     ) -> None:
@@ -32,7 +31,6 @@ class ChannelReader(FileDescriptor):
         self._on_message = on_message
         self._on_close = on_close
         self.send = self._channel.send
-        self.send(**config._asdict())
         self.startReading()
 
     def fileno(self) -> int:

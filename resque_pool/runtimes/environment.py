@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from resque_pool.config.group import GroupConfig
+from resque_pool.protocol.messages import WorkerConfig
 
 # With these a PHP or Ruby worker would fork, detach, or work queues that aren't its own.
 _WITHHELD = ("COUNT", "BACKGROUND", "PIDFILE", "NOTIFY_SOCKET", "QUEUE", "QUEUES")
@@ -38,6 +39,20 @@ class Python:
         moved = os.path.normpath(os.path.join(release, os.path.relpath(path, self._first_release)))
         inside = os.path.commonpath([path, self._first_release]) == self._first_release
         return moved if inside and os.path.exists(moved) else path
+
+
+def app_config(config: GroupConfig, role: str) -> WorkerConfig:
+    """As much of the first message as it takes to load the app."""
+    settings = config.settings
+    return WorkerConfig(
+        role,
+        list(settings.app or ()),
+        settings.target,
+        language=config.language or "",
+        interpreter=settings.interpreter or (),
+        preload=settings.preload,
+        fixed=config.fixed,
+    )
 
 
 def worker_environ(config: GroupConfig, inherited: Mapping[str, str]) -> dict[str, str]:

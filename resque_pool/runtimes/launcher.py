@@ -7,7 +7,7 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,7 @@ from resque_pool.config.group import GroupConfig, find_program
 from resque_pool.config.source import Source
 from resque_pool.policy.state import Release
 from resque_pool.protocol.messages import SIGNALS, WORKER_ENTRY, WorkerConfig
-from resque_pool.runtimes.environment import Python, worker_environ
+from resque_pool.runtimes.environment import Python, app_config, worker_environ
 from resque_pool.system import processes
 from resque_pool.system.pool_lock import PoolLock
 
@@ -51,18 +51,19 @@ class Launcher:
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._real_paths: dict[tuple[str, int], str] = {}
 
-    def pin(self, groups: Iterable[GroupConfig], generation: int) -> None:
+    def pin(self, groups: Sequence[GroupConfig], generation: int) -> None:
         """Note where symlinks lead now, so that only a reload changes a worker's release."""
-        for path in {self._home, *(group.settings.directory for group in groups)}:
+        apps = (path for g in groups if g.has_runner for path in g.settings.app or ())
+        for path in {self._home, *(group.settings.directory for group in groups), *apps}:
             self._real_paths[path, generation] = os.path.realpath(path)
         self._go_home(generation)
 
-    def worker_config(self, config: GroupConfig, role: str, **more: Any) -> WorkerConfig:
-        settings, options = config.settings, self.options
-        return WorkerConfig(
-            role=role,
-            app=list(settings.app or ()),
-            target=settings.target,
+    def worker_config(self, release: Release, role: str, **more: Any) -> WorkerConfig:
+        settings, options = release.config.settings, self.options
+        config = app_config(release.config, role)
+        if release.config.has_runner:
+            config = config._replace(app=[self._pinned(config.app[0], release.generation)])
+        return config._replace(
             appname=options.appname,
             log_format=settings.log_format,
             log_files={str(fd): path for fd, path in options.log_files.items()},
@@ -117,4 +118,4 @@ class Launcher:
 
     def _pinned(self, path: str, generation: int) -> str:
         real = self._real_paths.get((path, generation), path)
-        return real if os.path.isdir(real) else path
+        return real if os.path.exists(real) else path

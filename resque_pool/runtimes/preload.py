@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Sequence
 
 from twisted.internet.defer import Deferred, DeferredSemaphore
 from twisted.internet.protocol import ProcessProtocol
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
-from resque_pool.policy.state import Release
+from resque_pool.config.endpoint import RedisTarget
+from resque_pool.policy.events import Event, Located
+from resque_pool.policy.state import PoolState, Release
 from resque_pool.protocol.messages import Message
+from resque_pool.recovery.audit import Dead
 from resque_pool.runtimes.channels import ChannelReader
 from resque_pool.runtimes.launcher import Launcher
 from resque_pool.system import processes
@@ -20,21 +23,27 @@ _IN_FLIGHT = 100  # requests that surely fit in the channel, should the preloade
 
 
 class Preloader(ProcessProtocol):
+    """For an app in another language, the process is its fetcher."""
+
     _log = Logger()
 
-    def __init__(self, launcher: Launcher, release: Release) -> None:
+    def __init__(self, launcher: Launcher, release: Release, backlog: Sequence[Sequence[str]]):
         self.pid = 0
         self.ready = False
         self.error: str | None = None  # why it is gone
         self.requests = DeferredSemaphore(_IN_FLIGHT)
-        self.on_exit = lambda: None
-        self._said = ""
+        self.on_target: Callable[[RedisTarget], None] = lambda _: None
+        self.on_exit: Callable[[], object] = lambda: None
+        self._reactor = launcher.reactor
+        self._tag = processes.new_tag()
         self._waiting: list[Deferred[None]] = []
-        config = launcher.worker_config(release.config, "preloader")
-        self.channel = ChannelReader(launcher.reactor, config, self._on_message)
+        self.channel = ChannelReader(self._reactor, self._on_message, self._on_close)
+        self.channel.send(
+            **launcher.worker_config(release, "preloader", backlog=backlog)._asdict()
+        )
         try:
             with self.channel.far_end as far_end:
-                launcher.spawn_worker(self, release, processes.new_tag(), far_end.fileno())
+                launcher.spawn_worker(self, release, self._tag, far_end.fileno())
         except OSError as error:
             self._finish(f"its preloader could not be started: {error}")
 
@@ -44,10 +53,26 @@ class Preloader(ProcessProtocol):
             self._waiting.append(Deferred())
             await self._waiting[-1]
 
+    async def recover(self, dead: Dead) -> str:
+        """Have the app's failure hooks settle a job. Say where it went, or "" if they can't."""
+        await self.loaded()
+        if self.error:
+            return ""
+        said: Message = {}
+        closed: Deferred[None] = Deferred()
+        channel = ChannelReader(self._reactor, said.update, lambda: closed.callback(None))
+        request = {"id": dead.worker_id, "owner": dead.owner.encode(), "cause": dead.cause}
+        request["heartbeat"] = dead.heartbeat.decode("latin-1")
+        try:
+            with channel.far_end as far_end:
+                self.channel.send(far_end.fileno(), recover=request)
+            await closed
+        finally:
+            channel.close()
+        return str(said.get("went", ""))
+
     def close(self) -> None:
         if not self.error:
-            if not self.ready:
-                processes.send(self.pid, signal.SIGKILL)
             self._finish("its preloader was no longer needed")
 
     def connectionMade(self) -> None:
@@ -56,21 +81,31 @@ class Preloader(ProcessProtocol):
 
     def processExited(self, reason: Failure) -> None:
         self.channel.doRead()
+        self.pid = 0
         if not self.error:
             how = processes.describe_exit(reason.value.status)  # type: ignore[union-attr]
-            if self.ready:
-                self._log.warn("the preloader {pid} {how}", pid=self.pid, how=how)
-            self._finish(self._said or f"its preloader {how}")
-            self.on_exit()
+            self._finish(f"its preloader {how}")
 
     def _on_message(self, message: Message) -> None:
         if "error" in message:
-            self._said = f"could not load the app:\n{message['error']}"
-        else:
-            self.ready = True
-            self._wake()
+            self._finish(f"could not load the app:\n{message['error']}")
+            return
+        if "target" in message:
+            self.on_target(RedisTarget.from_json(message["target"]))
+        self.ready = True
+        self._wake()
+
+    def _on_close(self) -> None:
+        """A fetcher hangs up if its preloader dies, but stays for the workers that it has."""
+        if self.ready and not self.error:
+            self._log.warn("the preloader {pid} has died", pid=self.pid)
+            self._finish("its preloader has died")
+            self.on_exit()
 
     def _finish(self, error: str) -> None:
+        if not self.ready:  # so it has no workers, and may be deep in the app's code
+            for pid in processes.ProcessTable().tree(self._tag, filter(None, [self.pid])):
+                processes.send(pid, signal.SIGKILL)
         self.error = error
         self.channel.close()
         self._wake()
@@ -81,37 +116,58 @@ class Preloader(ProcessProtocol):
 
 
 class Preloaders:
-    def __init__(self, launcher: Launcher) -> None:
+    def __init__(self, launcher: Launcher, state: PoolState, apply: Callable[[Event], None]):
+        self.replacing_a_pool = False
         self._launcher = launcher
+        self._state = state
+        self._apply = apply
         self._all: dict[Hashable, Preloader] = {}
+
+    def start(self) -> None:
+        """Load every app whose workers may be wanted, or whose Redis isn't known yet."""
+        for group in self._state.groups.values():
+            if group.release.config.uses_preloader and not group.removed:
+                self.get(group.release)
+
+    def get(self, release: Release) -> Preloader:
+        key = _key(release)
+        if key not in self._all or self._all[key].error:
+            sharing = [each for each in self._state.releases if _key(each) == key] or [release]
+            groups = self._state.groups.values()
+            # While other workers are at work, a wrong app must not take their backlog and fail it.
+            vetted = self.replacing_a_pool or any(
+                g.fallback for g in groups if _key(g.release) == key
+            )
+            backlog = [each.config.queues for each in sharing if vetted]
+            preloader = self._all[key] = Preloader(self._launcher, release, backlog)
+            preloader.on_target = lambda target: self._apply(Located(sharing, target))
+            # One that can't load the app is tried again by its workers, with their backoff.
+            preloader.on_exit = lambda: None if self._state.shutdown else self.get(release)
+        return self._all[key]
+
+    def with_hooks_for(self, dead: Dead, target: RedisTarget) -> Preloader | None:
+        """One whose app serves the queues of a dead worker, which may be another pool's."""
+        queues = dead.worker_id.split(":", 2)[-1].split(",")
+        for release in reversed(self._state.releases):  # a fallback has been seen to run
+            config = release.config
+            ours = [name for name in config.queues if not name.startswith("!")]
+            if config.has_runner and config.target == target and ours == queues:
+                return self._all.get(_key(release))
+        return None
 
     def reopen_logs(self) -> None:
         for preloader in self._all.values():
             if not preloader.error:
                 processes.send(preloader.pid, signal.SIGHUP)
 
-    def get(self, release: Release) -> Preloader:
-        key = _key(release)
-        if key not in self._all or self._all[key].error:
-            preloader = self._all[key] = Preloader(self._launcher, release)
-
-            def replace() -> None:
-                # One that can't load the app is tried again by its workers, with their backoff.
-                if preloader.ready:
-                    self.get(release)
-
-            preloader.on_exit = replace
-        return self._all[key]
-
-    def keep_only(self, releases: Iterable[Release]) -> None:
-        if self._all:
-            for key in self._all.keys() - set(map(_key, releases)):
+    def close_unused(self) -> None:
+        """In a stop, those that have loaded stay, since a job may yet need their hooks."""
+        state = self._state
+        wanted = set(map(_key, state.releases)) if self._all else set()
+        for key, preloader in list(self._all.items()):
+            if key not in wanted or (state.shutdown and not preloader.ready):
                 self._all.pop(key).close()
 
 
 def _key(release: Release) -> Hashable:
-    """All that the app could see while it is imported."""
-    settings = release.config.settings
-    env = tuple(sorted((settings.env or {}).items()))
-    where = (settings.directory, settings.target)
-    return release.generation, release.config.uses_preloader, settings.app, env, where
+    return release.generation, release.config.app_key

@@ -25,7 +25,7 @@ class ProtocolChild(Child):
         launcher, release, process = self._context.launcher, self.worker.release, self.process
         settings = self.config.settings
         config = launcher.worker_config(
-            self.config,
+            release,
             "worker",
             group=self.config.name,
             queues=list(self.config.queues),
@@ -39,7 +39,8 @@ class ProtocolChild(Child):
             unknown_job_grace=settings.unknown_job_grace,
         )
         self._arrived: Deferred[None] = Deferred()
-        self._channel = ChannelReader(launcher.reactor, config, self._on_message, self._on_close)
+        self._channel = ChannelReader(launcher.reactor, self._on_message, self._on_close)
+        self._channel.send(**config._asdict())
         if self.config.uses_preloader:
             Deferred.fromCoroutine(self._fork(self._channel))
             return
@@ -56,6 +57,7 @@ class ProtocolChild(Child):
             if preloader.error:
                 self.end(preloader.error)
             elif self.worker.died_at is None:
+                self.process.target = self.config.target or self.process.target
                 with channel.far_end as far_end:
                     preloader.channel.send(far_end.fileno(), tag=self.process.tag)
                 await self._arrived

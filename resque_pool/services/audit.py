@@ -38,7 +38,9 @@ class Audit:
         own = {each.process.tag for each in [*pool.children.values(), *self._recoverer.pending]}
         try:
             for dead in await redis.ask(self._auditor.audit, own, self._clock.seconds()):
-                if (went := await redis.ask(recover, *dead)) != "gone":
+                # A command has no wait list, and no runner that could tell its app.
+                went = dead.owner.line and await self._recoverer.through_hooks(dead, redis.target)
+                if (went := went or await redis.ask(recover, *dead)) != "gone":
                     job = f"; its job {WENT[went]}" if went in WENT else ""
                     self._log.warn("cleared the dead worker {id}{job}", id=dead[0], job=job)
             if self._first:

@@ -59,7 +59,7 @@ class Controls(ServerFactory):
     def buildProtocol(self, addr: object) -> Any:
         return ControlProtocol(self)
 
-    async def obey(self, request: object) -> Any:
+    async def obey(self, request: Any) -> Any:
         pool = self._pool
         match request:
             case {"do": "status"}:
@@ -67,7 +67,11 @@ class Controls(ServerFactory):
             case {"do": "locate", "variables": dict(variables)}:
                 if not variables.items() <= self._environ.items():
                     raise PoolError("the pool was started with other variables")
-                return pool.state.config.settings.target
+                config, queue = pool.state.config, request.get("queue")
+                if not (target := config.target_for(queue)):
+                    raise PoolError("the app has not been loaded")
+                group = config.group_for(queue)
+                return {"target": target, "language": group and group.payload_style(queue)}
             case {"do": "reload"}:
                 self._log.info("reloading, as asked")
                 if error := await self._reloader.reload():

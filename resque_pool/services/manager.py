@@ -34,7 +34,7 @@ from resque_pool.services.periodic import ForEachRedis, Periodic
 from resque_pool.services.scheduler import Scheduler
 from resque_pool.store.store import Store
 from resque_pool.store.threaded import RedisClient
-from resque_pool.supervisor import hot_swap, reload, signals
+from resque_pool.supervisor import hot_swap, other_pools, reload, signals
 from resque_pool.supervisor.pool import Pool
 from resque_pool.supervisor.recoverer import Recoverer
 from resque_pool.supervisor.surveyor import Surveyor
@@ -43,6 +43,7 @@ from resque_pool.system.clock import Clock, poll
 from resque_pool.system.threads import Threads
 
 _AUDIT_WAIT = 1  # seconds that the first workers wait for the last pool's jobs to be recovered
+_PIDFILE_CHECK = 0.02
 _SUMMARY_WAIT = 3  # seconds that `--daemon` waits for news of the workers
 
 
@@ -96,9 +97,12 @@ class Manager(MultiService):
         self._threads = Threads(reactor, 8)
         self._redis = functools.cache(lambda to: RedisClient(Threads(reactor, 1), clock, to))
         self._launcher = launcher = Launcher(reactor, self._spawning)
-        self._preloaders, self._reaper = Preloaders(launcher), Reaper()
-        self._recoverer = Recoverer(clock, self._threads, self._redis, launcher.pool_lock)
-        self._pool = Pool(
+        self._preloaders = Preloaders(launcher, self._state, lambda event: self._pool.apply(event))
+        self._reaper = Reaper()
+        self._recoverer = Recoverer(
+            clock, self._threads, self._redis, launcher.pool_lock, self._preloaders
+        )
+        self._pool: Pool = Pool(
             clock, self._state, launcher, self._preloaders, self._reaper, self._recoverer
         )
         self._surveyor = Surveyor(clock, self._pool, self._redis)
@@ -148,20 +152,29 @@ class Manager(MultiService):
         self._log.info("starting from {path}{where}", path=config.path, where=environment)
         for warning in config.warnings:
             self._log.warn("{text}", text=warning)
-        for release in self._state.releases:
-            if release.config.uses_preloader:
-                self._preloaders.get(release)
         listeners = self._listen()
-        await self._start_embedded(config)
-        await self._audit_and_open()
-        self._start_services()
+        found: other_pools.Found = ([], [])
         if options.kill_others:
             where = (self._spawning.source.directory, options.appname, self._control_socket)
             found = await self._threads.run(hot_swap.find_older, *where)
+        self._preloaders.replacing_a_pool = bool(found[0])
+        await self._start_embedded(config)  # first, since an app may use it as it loads
+        self._preloaders.start()
+        await self._audit_and_open()
+        self._start_services()
+        if options.kill_others:
+            older = hot_swap.with_descendants(found[0])
+
+            async def keep_pidfile() -> float | None:
+                # Each process of a PHP pool deletes the pidfile as it exits.
+                options.on_swap()
+                return None if any(map(processes.running, older)) else 1
+
             await hot_swap.replace(self._clock, pool, self._redis, found)
             for listener in listeners:
                 await listener.claim()
-            options.on_swap()
+            self._preloaders.replacing_a_pool = False
+            Periodic(self._clock, _PIDFILE_CHECK, keep_pidfile).setServiceParent(self)
         if options.announce:
             options.announce(*await self._summary(), None)
 

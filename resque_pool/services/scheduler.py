@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from twisted.logger import Logger
 
+from resque_pool.config.group import GroupConfig
 from resque_pool.config.schedule import Periodic
 from resque_pool.policy.state import PoolState
 from resque_pool.store import delayed, payload
@@ -15,6 +16,12 @@ from resque_pool.store.threaded import RedisClient
 
 # A tick this late still fires, so a restart misses nothing. Older ones are dropped.
 CATCH_UP = 60
+
+
+def _postpones(group: GroupConfig) -> bool:
+    return group.language == "python" or (
+        group.has_runner and bool(group.settings.unknown_job_grace)
+    )
 
 
 class Scheduler:
@@ -33,9 +40,8 @@ class Scheduler:
         settings = config.settings
         if settings.scheduler is False or self._state.shutdown:
             return None
-        here = settings.target == redis.target
-        schedule = config.schedule if here else ()
-        if settings.scheduler or any(group.language == "python" for group in config.groups):
+        schedule = [job for job in config.schedule if config.target_for(job.queue) == redis.target]
+        if settings.scheduler or any(map(_postpones, config.groups)):
             now, more = await redis.ask(delayed.promote, self._id)
         elif schedule:
             now, more = await redis.ask(Store.time), False

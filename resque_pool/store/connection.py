@@ -57,7 +57,7 @@ class Connection:
         self.connected = False
         self.tracking = False  # whether Redis tells us when watched keys change
         self.changed: set[bytes | None] = set()  # those keys; None stands for all
-        self._timeout = timeout
+        self.timeout = timeout
         self._wants_tracking = track
         self._socket: socket.socket | None = None
         self._sentinel: Connection | None = None
@@ -120,6 +120,10 @@ class Connection:
             raise self._refusal(str(refused))
         return replies
 
+    def raw(self) -> socket.socket:
+        """The socket, connected and logged in, for another client to talk through."""
+        return self._socket or self._open()
+
     def receive_news(self) -> None:
         """Take in what Redis sent unasked, and let go of a connection that it has closed."""
         sock = self._socket
@@ -161,7 +165,7 @@ class Connection:
         endpoint = self.endpoint
         if endpoint.path:
             self._socket = sock = socket.socket(socket.AF_UNIX)
-            sock.settimeout(self._timeout)
+            sock.settimeout(self.timeout)
             if endpoint.path.endswith(EMBEDDED_SOCKET) and not os.path.exists(endpoint.path):
                 raise OSError("the embedded Redis is not running; it starts with the pool")
             sock.connect(endpoint.path)
@@ -169,7 +173,7 @@ class Connection:
             host, port = self._ask_sentinels() if endpoint.service else endpoint.hosts[0]
             # As bytes, because text would import the IDNA codec.
             address: Any = (host.encode(), port)
-            self._socket = sock = socket.create_connection(address, self._timeout)
+            self._socket = sock = socket.create_connection(address, self.timeout)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if endpoint.tls:
                 from resque_pool.store import tls
@@ -178,7 +182,7 @@ class Connection:
         if not endpoint.tls:
             # The kernel keeps the time limit. Python would poll before each send and receive.
             sock.settimeout(None)
-            limit = struct.pack("ll", *divmod(int(self._timeout * 1e6), 1_000_000))
+            limit = struct.pack("ll", *divmod(int(self.timeout * 1e6), 1_000_000))
             for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
                 sock.setsockopt(socket.SOL_SOCKET, option, limit)
         self._reader = Reader(notEnoughData=_NOTHING)

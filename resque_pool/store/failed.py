@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from resque_pool.errors import PoolError
-from resque_pool.store import keys, scripts
+from resque_pool.store import keys, php, scripts
 from resque_pool.store.connection import Argument
+from resque_pool.store.payload import classes
 from resque_pool.store.store import Store
 
 _PAGE = 500
@@ -65,20 +66,13 @@ class Query(NamedTuple):
     def matches(self, fields: dict[str, Any]) -> bool:
         exception = str(fields.get("exception"))
         return (
-            self.job_class in (None, *classes(fields))
+            (
+                self.job_class is None
+                or self.job_class.lstrip("\\") in classes(fields.get("payload"))
+            )
             and self.queue in (None, fields.get("queue"))
             and self.exception in (None, exception, re.split(r"::|\\|\.", exception)[-1])
         )
-
-
-def classes(fields: dict[str, Any]) -> list[Any]:
-    """An ActiveJob's own class, and then the payload's."""
-    match fields.get("payload"):
-        case {"class": wrapper, "args": [{"job_class": name}]}:
-            return [name, wrapper]
-        case {"class": name}:
-            return [name]
-    return ["?"]
 
 
 def select(store: Store, query: Query) -> list[Entry]:
@@ -109,7 +103,7 @@ def take(
             arguments: list[Argument] = []
             for entry in batch:
                 job = (retry and entry.job()) or (b"", b"")
-                arguments += [entry.position - taken, entry.raw, *job]
+                arguments += [entry.position - taken, entry.raw, *job, php.job_keys(job[1]).status]
             done: int = store.run(scripts.TAKE_FAILED, *arguments)
             taken += done
             progress(done)

@@ -7,7 +7,7 @@ import os
 
 class Keys:
     def __init__(self, namespace: str) -> None:
-        self.prefix = prefix = os.fsencode(namespace) + b":"
+        self.prefix = prefix = os.fsencode(namespace and f"{namespace}:")  # an app may have none
         self.queues = prefix + b"queues"  # set of names
         self.workers = prefix + b"workers"  # set of worker ids
         self.heartbeats = prefix + b"workers:heartbeat"  # hash: id -> ISO time

@@ -5,19 +5,21 @@ from __future__ import annotations
 import binascii
 import contextlib
 import json
+import math
 import re
 import time
 from typing import Any, NamedTuple
 
 from resque_pool.digest import digest
 from resque_pool.errors import PayloadError
-from resque_pool.store import keys, payload
+from resque_pool.store import keys, payload, php
 from resque_pool.store.record import Job, iso_time
 
 MAX_REQUEUES = 3
 MAX_ERROR = 8000  # characters
 MAX_BACKTRACE = 100  # lines
 MAX_LINE = 500
+_UNKNOWN_JOB_POLL = 5  # seconds between looks for a worker that knows the job
 
 DIRTY_EXIT = "Resque::DirtyExit"
 PRUNED = "Resque::PruneDeadWorkerDirtyExit"
@@ -30,6 +32,10 @@ class Failure(NamedTuple):
     error: str
     backtrace: tuple[str, ...] = ()
     interrupted: bool = False  # cut off through no fault of its own: `on_interrupt` applies
+
+    def headline(self, name: str, queue: str) -> str:
+        """For the log."""
+        return f"{name[:200] or 'a job'} from {queue} failed: {self.exception}: {self.error[:500]}"
 
     def trimmed(self) -> Failure:
         """Small enough, and valid enough as UTF-8, for any dashboard."""
@@ -55,11 +61,14 @@ class Retry(NamedTuple):
 class Result(NamedTuple):
     failure: Failure | None = None
     retry: Retry | None = None
+    entry: bytes | None = None  # for the failed list, from the app; empty if it keeps its own
+    value: str = ""  # what the job returned, as JSON, for php-resque's status
 
 
 SUCCESS = Result()
 
-# The arguments of settle.lua: its plan as JSON, a failure entry, and what to queue again.
+# The arguments of settle.lua: its plan as JSON; a PHP job's status key, pid key and result; a
+# failure entry; and what to queue again. A success has no plan, and leaves off what it lacks.
 Outcome = tuple[bytes, ...]
 _PLAIN_SUCCESS: Outcome = (b"",)
 
@@ -68,12 +77,23 @@ def timed_out(limit: float) -> Failure:
     return Failure(JOB_TIMEOUT, f"the job ran past its timeout of {limit:g} s")
 
 
+def unknown(job: Job, name: str, grace: float | None) -> Result:
+    """With a grace, it goes back to its queue now and then, for a worker that knows it."""
+    failure = Failure("UnknownJob", f"no job is registered under the name {name!r}")
+    looks = math.ceil((grace or 0) / _UNKNOWN_JOB_POLL)
+    return Result(failure, Retry(f"unknown:{tally(job)}", looks, grace / looks) if grace else None)
+
+
+def will_requeue(job: Job, cause: Failure, requeue: bool) -> bool:
+    return requeue and cause.interrupted and job.interruptions < MAX_REQUEUES
+
+
 def settle(job: Job, result: Result, worker_id: str, requeue: bool) -> Outcome:
-    status = status_key(job)
-    if result is SUCCESS and not status:
-        return _PLAIN_SUCCESS
-    failure, retry = result
-    plan: dict[str, Any] = {"status": status} if status else {}
+    php_keys = php.job_keys(job.payload)
+    failure, retry, entry, value = result
+    if not failure and not retry:
+        return (b"", *php_keys[:2], keys.encode(value)) if php_keys.pid else _PLAIN_SUCCESS
+    plan: dict[str, Any] = {"failed": bool(failure)}
     again = b""
     if failure and not retry:
         # It may have been a retry that was killed. Its count must not pass to a later job.
@@ -85,14 +105,16 @@ def settle(job: Job, result: Result, worker_id: str, requeue: bool) -> Outcome:
     if failure and failure.interrupted and requeue and job.exact:
         plan["requeue"] = _requeue(job, 1)
         again = job.payload
-    entry = _entry(job, failure.trimmed(), worker_id) if failure else b""
-    return keys.encode(json.dumps(plan, ensure_ascii=False)), entry, again
+    if failure and entry is None:
+        entry = _entry(job, failure.trimmed(), worker_id)
+    plan_json = keys.encode(json.dumps(plan, ensure_ascii=False))
+    return plan_json, *php_keys[:2], b"", entry or b"", again
 
 
 def give_back(job: Job) -> Outcome:
     """For a job that was taken but never started."""
     plan = json.dumps({"requeue": _requeue(job, 0)}, ensure_ascii=False)
-    return keys.encode(plan), b"", job.payload
+    return keys.encode(plan), *php.job_keys(job.payload)[:2], b"", b"", job.payload
 
 
 def tally(job: Job) -> str:
@@ -100,19 +122,6 @@ def tally(job: Job) -> str:
     fields = payload.decode(job.payload)
     text = json.dumps([job.queue, fields.get("class"), fields.get("args")]).encode()
     return digest(text)
-
-
-def status_key(job: Job) -> str | None:
-    """Where php-resque would track this job. Its id follows the arguments."""
-    if job.payload.endswith(b"]}") or b'"id"' not in job.payload:
-        return None
-    try:
-        fields = payload.decode(job.payload)
-    except PayloadError:
-        return None
-    name = f"{fields['prefix']}_" if fields.get("prefix") else ""
-    key = f"job:{name}{fields['id']}:status" if isinstance(fields.get("id"), str) else ""
-    return key if key.isprintable() and key else None
 
 
 def _requeue(job: Job, cost: int) -> dict[str, Any]:

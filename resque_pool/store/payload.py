@@ -68,6 +68,24 @@ def decode(payload: bytes) -> dict[str, Any]:
     return fields
 
 
+def classes(fields: object) -> list[str]:
+    """An ActiveJob's own class and then the payload's, without PHP's leading backslash."""
+    match fields:
+        case {"class": str(wrapper), "args": [{"job_class": str(own)}]} if "ActiveJob" in wrapper:
+            return [own, wrapper]
+        case {"class": str(own)}:
+            return [own.lstrip("\\")]
+    return []
+
+
+def name(payload: bytes) -> str:
+    """The job's class, or "" if it has none."""
+    try:
+        return next(iter(classes(decode(payload))), "")
+    except PayloadError:
+        return ""
+
+
 def with_queue(payload: bytes, queue: str) -> bytes:
     """A valid payload as a delayed item, its arguments untouched."""
     if decode(payload).get("queue") == queue:

@@ -27,7 +27,7 @@ class Owner(NamedTuple):
         return json.dumps({**self._asdict(), "tag": str(self.tag)})
 
     @classmethod
-    def decode(cls, raw: bytes) -> Owner:
+    def decode(cls, raw: bytes | str) -> Owner:
         fields = json.loads(raw)
         return cls._make(fields[name] for name in cls._fields)._replace(tag=int(fields["tag"]))
 
@@ -87,6 +87,11 @@ def unregister(
 def backup_record(store: Store, listing: Listing) -> None:
     """Keep a command's job from being pruned away before we can tell that it is dead."""
     store.run(scripts.BACKUP_RECORD, keys.encode(listing.id), listing.owner.tag)
+
+
+def claim_hooks(store: Store, tag: int) -> bool:
+    """True only for the first who asks to run the app's failure hooks for a worker's job."""
+    return bool(store.run(scripts.CLAIM_HOOKS, tag))
 
 
 def check_writable(store: Store) -> None:

@@ -24,7 +24,7 @@ _SETTLING = ("postpone", "status", "settle", "wait_list")
 TURN = Script(f"""{_read("keys", "count")}
 local function library()
 {_read("basics", *_SETTLING)}
-return {{settle = settle, claim_interruptions = claim_interruptions,
+return {{settle = settle, set_status = set_status, claim_interruptions = claim_interruptions,
   join_wait_list = join_wait_list, leave_wait_list = leave_wait_list}}
 end
 {_read("turn")}""")
@@ -33,8 +33,10 @@ READ_HELD = _script("held", "read_held")
 BACKUP_RECORD = _script("backup_record")
 REGISTER = _script("register")
 ADOPT = _script("adopt")
-SET_STATUS = _script("status", "set_status")
+MARK_RUNNING = _script("status", "mark_running")
+LATE_STATUS = _script("status", "late_status")
+CLAIM_HOOKS = _script("claim_hooks")
 ENQUEUE_LATER = _script("postpone", "enqueue_later")
 PROMOTE = _script("promote")
 TICK = _script("tick")
-TAKE_FAILED = _script("take_failed")
+TAKE_FAILED = _script("status", "take_failed")

@@ -6,16 +6,17 @@ import contextlib
 import json
 import os
 import time
+from collections import deque
 from collections.abc import Callable
 
 from resque_pool.config.endpoint import RedisTarget
+from resque_pool.config.selection import Selection
 from resque_pool.errors import RedisError
-from resque_pool.store import keys, record, registry, scripts
+from resque_pool.store import keys, php, record, registry, scripts
 from resque_pool.store.connection import Command, Refusal
-from resque_pool.store.outcome import DIRTY_EXIT, Failure, Outcome, Result, status_key
+from resque_pool.store.outcome import DIRTY_EXIT, Failure, Outcome, Result
 from resque_pool.store.record import Job
 from resque_pool.store.registry import Owner
-from resque_pool.store.selection import Selection
 from resque_pool.store.store import Store
 
 # Short, because a heartbeat is also how an idle worker finds out that Redis has gone silent.
@@ -23,7 +24,7 @@ HEARTBEAT_INTERVAL = 10
 _CLOCK_LIFETIME = 600
 
 _WATCH, _REST, _UNREGISTERED, _NEW_QUEUES, _REPEATED = range(5)  # as in lua/turn.lua
-_PHP_RUNNING = 2
+_LATE_STATUS = 0.5  # seconds within which a PHP client has created its job's status
 
 
 class WorkerSession:
@@ -55,11 +56,13 @@ class WorkerSession:
         self.ever_registered = False
         self.paused = False  # by Resque's pause-all-workers
         self.beat_due = 0.0
+        self.child_pid = 0  # of a runner's child that will get the next job
 
     def reconnect(self) -> None:
         """Use a connection of our own, as a forked child must."""
         self._store = Store(self._target, track=True)
         self.redis = self._store.redis
+        self._succeeded: deque[tuple[float, bytes, bytes]] = deque()  # PHP jobs, lately
         self.redis.changed.add(None)
 
     def turn(self, outcome: Outcome, take: bool) -> Job | None:
@@ -71,7 +74,9 @@ class WorkerSession:
                     self.register()
                 if self._selection.follows_redis and self._queues_are_stale():
                     self._read_queues()
-                state = (take, self._waiting, int(time.time()))
+                if self._succeeded and self._succeeded[0][0] < time.monotonic() - 2 * _LATE_STATUS:
+                    self._complete_late_statuses(_LATE_STATUS)
+                state = (take, self._waiting, self.child_pid, int(time.time()))
                 if state != self._prepared_for:
                     self._prepare(*state)
                 self.in_doubt = True
@@ -86,6 +91,9 @@ class WorkerSession:
             raise
         self.in_doubt = False
         self.turns += 1
+        if len(outcome) > 1 and not outcome[0]:
+            self._succeeded.append((time.monotonic(), outcome[1], outcome[3]))
+            self.beat_due = min(self.beat_due, self._succeeded[0][0] + 2 * _LATE_STATUS)
         if type(reply) is not int:
             self._waiting = False
             return record.parse(reply if type(reply) is bytes else b"".join(reply))
@@ -96,10 +104,16 @@ class WorkerSession:
             self.redis.changed.add(None)
         return None
 
-    def mark_running(self, job: Job) -> None:
-        if key := status_key(job):
+    def mark_running(self, job: Job, pid: int = 0) -> None:
+        """Update php-resque's keys for the job, unless the turn that took it has."""
+        php_keys = php.job_keys(job.payload)
+        if php_keys.pid and not (php_keys.own_spelling and pid and pid == self.child_pid):
             with contextlib.suppress(RedisError):  # the final status doesn't depend on this
-                self._store.run(scripts.SET_STATUS, key, _PHP_RUNNING)
+                self._store.run(scripts.MARK_RUNNING, *php_keys[:2], pid)
+
+    def claim_hooks(self) -> bool:
+        registry.claim_hooks(self._store, self._owner.tag)
+        return True  # whatever Redis says: we may be repeating a claim whose reply was lost
 
     def look(self) -> bool:
         """
@@ -139,10 +153,13 @@ class WorkerSession:
             unlisted, *found = self.redis.pipeline(commands)
             if unlisted:
                 self.register()
+            self._complete_late_statuses(_LATE_STATUS)
         except RedisError:
             self._registered = False
             raise
-        self.beat_due = time.monotonic() + HEARTBEAT_INTERVAL
+        self.beat_due = time.monotonic() + (
+            _LATE_STATUS if self._succeeded else HEARTBEAT_INTERVAL
+        )
         return bool(unlisted) or (any(found) and not self.paused)
 
     def register(self) -> None:
@@ -174,8 +191,17 @@ class WorkerSession:
         self.redis.changed.add(None)
 
     def leave(self) -> None:
+        self._complete_late_statuses(0)
         cause = Failure(DIRTY_EXIT, "its worker left without recording it", interrupted=True)
         registry.unregister(self._store, self.id, self._owner, lambda _: Result(cause))
+
+    def _complete_late_statuses(self, age: float) -> None:
+        succeeded, before = self._succeeded, time.monotonic() - age
+        while succeeded and succeeded[0][0] <= before:
+            batch: list[bytes] = []
+            while succeeded and succeeded[0][0] <= before and len(batch) < 1000:
+                batch += succeeded.popleft()[1:]
+            self._store.run(scripts.LATE_STATUS, *batch)
 
     def _name(self, host: str) -> None:
         self._node_name = json.dumps(f"{host}:{self._owner.pid}")
@@ -198,17 +224,24 @@ class WorkerSession:
         self._known_queues, self._queues_read = len(known), time.monotonic()
         self._prepared_for = None
 
-    def _prepare(self, take: bool, waiting: bool, second: int) -> None:
+    def _prepare(self, take: bool, waiting: bool, pid: int, second: int) -> None:
         """Most of a turn's arguments stay the same for a whole second."""
         # The middle of a record. node-resque's API needs the `worker` field.
         stamp = f',"run_at":"{record.iso_time(second)}","worker":{self._node_name},'
         owner, count = self._owner, len(self._queues)
-        words = (owner.tag, owner.line, int(waiting), self._known_queues, stamp if take else "")
+        words = (
+            owner.tag,
+            owner.line,
+            int(waiting),
+            self._known_queues,
+            stamp if take else "",
+            pid,
+        )
         self._arguments = (
             *(b"%d" % count, *self._queues, self._store.keys.prefix, self._id_bytes),
             *(keys.encode(str(word)) for word in words),
         )
-        self._prepared_for = (take, waiting, second)
+        self._prepared_for = (take, waiting, pid, second)
 
     def _redis_time(self) -> str:
         """Heartbeats go by Redis's clock, so that hosts need not agree on the time."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 from typing import Any
 
 from resque_pool.config.endpoint import RedisTarget
@@ -40,3 +42,14 @@ class Store:
             f"Redis at {self.redis.endpoint} has maxmemory-policy {policy}, "
             "so it may evict jobs when it is full. Set it to noeviction."
         )
+
+
+def are_one_database(one: RedisTarget, other: RedisTarget) -> bool:
+    """Whether what is written through one address can be read through the other."""
+    first, second = Store(one), Store(other)
+    key = first.keys.prefix + b"pool:probe:" + os.urandom(8).hex().encode()
+    with contextlib.closing(first.redis), contextlib.closing(second.redis):
+        first.redis.call("SET", key, 1, "EX", 10)
+        seen = second.redis.call("EXISTS", key)
+        first.redis.call("DEL", key)
+    return bool(seen)

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from resque_pool.config.selection import Selection
 from resque_pool.store.connection import Command
-from resque_pool.store.selection import Selection
 from resque_pool.store.store import Store
 
 # A record may be megabytes long. What we show of it is near one end or the other.

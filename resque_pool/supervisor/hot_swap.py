@@ -33,6 +33,10 @@ def find_older(directory: str, appname: str | None, control: str) -> other_pools
     return other_pools.find(directory, appname, holder)
 
 
+def with_descendants(managers: list[psutil.Process]) -> set[int]:
+    return processes.ProcessTable().tree(0, [each.pid for each in managers])
+
+
 async def replace(
     clock: Clock, pool: Pool, redis: Callable[[RedisTarget], RedisClient], found: other_pools.Found
 ) -> None:
@@ -48,7 +52,7 @@ async def replace(
         raise PoolError(reload.explain(state.failures) or "the new workers did not come up")
     # Workers that report ready do so without Redis.
     groups = [group for group in state.config.groups if group.runtime.reports_ready]
-    for target in {group.settings.target for group in groups}:
+    for target in {group.target for group in groups if group.target}:
         await redis(target).ask(Store.time)
     for manager in older:
         _log.info("replacing the pool {pid}", pid=manager.pid)

@@ -68,6 +68,7 @@ class Pool:
         match event:
             case events.Reload(config):
                 self._context.launcher.pin(config.groups, state.generation)
+                self._context.preloaders.start()
             case events.Pause(name, paused, hold):
                 table = ProcessTable()
                 for child in self.children.values():
@@ -124,7 +125,7 @@ class Pool:
         actions = decide.decide(state, now)
         for action in actions:
             self._perform(action, table)
-        self._context.preloaders.keep_only([] if state.shutdown else state.releases)
+        self._context.preloaders.close_unused()
         for observer in self.observers:
             observer()
         for waiter in [each for each in self._waiters if each[0]()]:

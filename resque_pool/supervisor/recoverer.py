@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from twisted.internet.defer import Deferred
+from twisted.internet.defer import TimeoutError as Timeout
 from twisted.logger import Logger
 
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.errors import RedisError
+from resque_pool.recovery.audit import Dead
 from resque_pool.recovery.matcher import RegistrationMatcher
+from resque_pool.recovery.process import WENT
 from resque_pool.runtimes.base import Child
+from resque_pool.runtimes.preload import Preloaders
 from resque_pool.store.outcome import DIRTY_EXIT, Failure
+from resque_pool.store.store import Store
 from resque_pool.store.threaded import RedisClient
 from resque_pool.system import processes
 from resque_pool.system.clock import Clock, poll, sleep
@@ -20,6 +26,7 @@ from resque_pool.system.pool_lock import PoolLock
 from resque_pool.system.threads import Threads
 
 _RETRY = 0.25
+_HOOKS_WAIT = 30  # for a fetcher, which itself gives the hooks less
 
 
 class Recoverer:
@@ -31,6 +38,7 @@ class Recoverer:
         threads: Threads,
         redis: Callable[[RedisTarget], RedisClient],
         pool_lock: PoolLock,
+        preloaders: Preloaders,
     ) -> None:
         self.matchers: dict[RedisTarget, RegistrationMatcher] = defaultdict(RegistrationMatcher)
         self.pending: set[Child] = set()  # dead, with a job that may not be recovered yet
@@ -38,6 +46,7 @@ class Recoverer:
         self._threads = threads
         self._redis = redis
         self._pool_lock = pool_lock
+        self._preloaders = preloaders
 
     def foreign_ids(self, target: RedisTarget) -> list[str] | None:
         return self.matchers[target].foreign_ids
@@ -59,13 +68,21 @@ class Recoverer:
                 await self._threads.run(processes.kill_tree, process.tag)
             if process.pid and process.queues and child.worker.active:
                 redis = self._redis(process.target)
-                recovery = Deferred.fromCoroutine(self._recover(child, how, redis))
+                recovery = Deferred.fromCoroutine(self._recover(child, how, clean, redis))
                 Deferred.fromCoroutine(self._forget_if_away(recovery, redis, forget))
                 await recovery
         except Exception:
             self._log.failure("could not clear up after worker {pid}", pid=process.pid)
         self.pending.remove(child)
         forget()
+
+    async def through_hooks(self, dead: Dead, target: RedisTarget) -> str:
+        """Let the app settle a job whose processes have ended. Say where it went, if it did."""
+        if preloader := self._preloaders.with_hooks_for(dead, target):
+            with contextlib.suppress(Timeout):
+                request = Deferred.fromCoroutine(preloader.recover(dead))
+                return await request.addTimeout(_HOOKS_WAIT, self._clock)  # type: ignore[arg-type]
+        return ""
 
     async def _forget_if_away(
         self, recovery: Deferred[None], redis: RedisClient, forget: Callable[[], None]
@@ -74,13 +91,19 @@ class Recoverer:
         if not recovery.called:
             forget()
 
-    async def _recover(self, child: Child, how: str, redis: RedisClient) -> None:
+    async def _recover(self, child: Child, how: str, clean: bool, redis: RedisClient) -> None:
         process = child.process
         cause = Failure(DIRTY_EXIT, f"its worker {process.pid} {how}", interrupted=True)
         # With no id that we know of, one look is enough.
         while process.ids or not redis.stuck:
             try:
-                for went in await redis.ask(self.matchers[redis.target].recover, process, cause):
+                hooked = []
+                for id in process.ids if child.config.has_runner and not clean else ():
+                    await redis.ask(Store.time)  # or the hooks would be passed over in an outage
+                    dead = Dead(id, process.owner, process.cause or cause)
+                    hooked.append(WENT.get(await self.through_hooks(dead, redis.target)))
+                rest = await redis.ask(self.matchers[redis.target].recover, process, cause)
+                for went in filter(None, [*hooked, *rest]):
                     child.say("warn", f"had a job, which {went}")
                 return
             except RedisError:

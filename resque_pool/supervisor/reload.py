@@ -84,6 +84,7 @@ def explain(failures: dict[str, str]) -> str:
 def check_new_redis(old: PoolConfig, new: PoolConfig) -> None:
     """Workers are ready without Redis, so a mistyped URL would replace ones that work."""
     known = {group.settings.redis for group in old.groups}
-    for endpoint in {group.settings.redis for group in new.groups if group.queues} - known:
+    named = (g for g in new.groups if g.queues and (not g.has_runner or "redis" in g.fixed))
+    for endpoint in {group.settings.redis for group in named} - known:
         with contextlib.closing(Connection(endpoint)) as redis:
             redis.call("PING")

@@ -51,7 +51,7 @@ class Surveyor:
         processes = (child.process for child in self._pool.children.values())
         ids = [id for each in processes if each.target == redis.target for id in each.ids]
         configs = (group.release.config for group in self._pool.state.groups.values())
-        groups = {c.name: c.queues for c in configs if c.settings.target == redis.target}
+        groups = {c.name: c.queues for c in configs if c.target == redis.target}
         with contextlib.suppress(RedisError, Timeout, CancelledError):
             if not redis.stuck:
                 request = Deferred.fromCoroutine(redis.ask(survey.take, ids, groups))

@@ -37,24 +37,41 @@ def redirect(files: Mapping[int, str]) -> bool:
 
 
 class Log:
-    def __init__(self, role: str, appname: str, format: str, group: str | None = None) -> None:
+    def __init__(
+        self, role: str, appname: str, format: str, group: str | None = None, pid: int = 0
+    ) -> None:
+        self._pid = pid  # of the process that it speaks for, if that is another
         self.role = role
         self.appname = appname
         self.format = format
         self.group = group
+
+    def printed(self, fd: int, data: bytes) -> None:
+        """Make events of what a job wrote to stdout or stderr."""
+        for line in data.decode(errors="replace").splitlines():
+            self.event("info" if fd == 1 else "warning", line)
 
     def event(self, level: str, message: str, group: str | None = None) -> None:
         now = time.time()
         stamp = (
             time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1000):03}Z"
         )
-        group = group or self.group
+        group, pid = group or self.group, self._pid or os.getpid()
         if self.format == "json":
-            fields = {"time": stamp, "level": level, "role": self.role, "pid": os.getpid()}
+            fields = {"time": stamp, "level": level, "role": self.role, "pid": pid}
             line = json.dumps({**fields, "group": group, "message": message})
         else:
             # The PHP and Ruby pools use this prefix too, and log monitors match on it.
-            prefix = f"resque-pool-{self.role}[{self.appname}][{os.getpid()}]:"
+            prefix = f"resque-pool-{self.role}[{self.appname}][{pid}]:"
             about = f" [{group}]" if group else ""
             line = printable(f"{stamp} {prefix} {level.upper()}{about} {message}")
         write(1, line.encode() + b"\n")
+
+
+def reopen(files: dict[str, str] | None, log: Log) -> bool:
+    """Return whether any had been rotated."""
+    try:
+        return redirect({int(fd): path for fd, path in (files or {}).items()})
+    except OSError as error:
+        log.event("error", f"could not reopen the log: {error}")
+        return False

@@ -43,10 +43,13 @@ def worker_tag(tag: int) -> int:
     return tag >> _JOB_BITS << _JOB_BITS
 
 
-def set_tag(tag: int) -> None:
-    """Tag this process, and all that it starts from now on."""
-    if _TAGGING:
-        resource.setrlimit(_RLIMIT_LOCKS, (tag, resource.RLIM_INFINITY))
+def set_tag(tag: int, pid: int = 0) -> None:
+    """Tag a process, this one by default, and all that it starts from now on."""
+    try:
+        if _TAGGING:
+            resource.prlimit(pid, _RLIMIT_LOCKS, (tag, resource.RLIM_INFINITY))
+    except ProcessLookupError:
+        pass
 
 
 def tag_of(pid: int) -> int | None:
@@ -88,6 +91,19 @@ def describe_exit(status: int) -> str:
         return f"exited with status {code}"
     names = {each.value: each.name for each in signal.Signals}
     return f"was killed by {names.get(-code, 'a signal')} (signal {-code})"
+
+
+def exists(pid: int) -> bool:
+    """Unlike `running`, it is also true of one that has ended and is not yet reaped."""
+    return os.path.exists(f"/proc/{pid}")
+
+
+def stopped(pid: int) -> bool:
+    import psutil
+
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+    return False
 
 
 def running(pid: int) -> bool:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-import select
 import time
-from collections.abc import Callable, Sequence
 from signal import SIGCONT, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, Signals
 
 from resque_pool.protocol.channel import Channel
 from resque_pool.store.outcome import DIRTY_EXIT, Failure
+from resque_pool.worker.poller import Poller
 
 _PATIENCE = 5  # seconds that an immediate stop allows for recording the job
 
 
-class ControlState:
+class ControlState(Poller):
     def __init__(self, channel: Channel, graceful_term: bool) -> None:
+        super().__init__()
         self.active = False  # allowed to work: a replacement waits for its predecessor
         self.paused = False
         self.stopping = False
@@ -23,31 +23,8 @@ class ControlState:
         self.cut: Failure | None = None  # end the current job, for this cause
         self.graceful_signals = (SIGQUIT, SIGTERM) if graceful_term else (SIGQUIT,)
         self._channel = channel
-        self._poll = select.poll()
-        self._readers: dict[int, Callable[[], object]] = {}
         self.watch(channel.socket.fileno(), self._read_messages)
         self._read_messages()
-
-    def watch(self, descriptor: int, read: Callable[[], object]) -> None:
-        """Have `wait` call `read` when there is something to read."""
-        self._readers[descriptor] = read
-        self._poll.register(descriptor, select.POLLIN)
-
-    def unwatch(self, descriptor: int) -> None:
-        if self._readers.pop(descriptor, None):
-            self._poll.unregister(descriptor)
-
-    def wait(self, seconds: float, descriptors: Sequence[int] = ()) -> None:
-        """Sleep until there is a signal, a message or something to read."""
-        poll = self._poll
-        for descriptor in descriptors:
-            poll.register(descriptor, select.POLLIN)
-        ready = poll.poll(min(max(seconds, 0), 3600) * 1000)
-        for descriptor in descriptors:
-            poll.unregister(descriptor)
-        for descriptor, _ in ready:
-            if read := self._readers.get(descriptor):
-                read()
 
     def obey(self, signum: int) -> None:
         if signum in self.graceful_signals:

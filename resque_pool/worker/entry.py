@@ -29,6 +29,11 @@ def main() -> NoReturn:
     # A preloader's forks come round again, with a channel and a config of their own.
     while channel and (config := channel.config()):
         _set_up(config, log)
+        if config.language != "python":
+            from resque_pool.worker.remote import server
+
+            server.main(config, channel, log)
+            break
         if not loaded:
             output.capture_streams(log)
             with _starting(channel):

@@ -57,7 +57,6 @@ class Fetcher:
                 elif consumer.wants_job():
                     if self._backoff:
                         self._recovered()
-                    session.mark_running(job)
                     return job
                 else:
                     outcome = give_back(job)

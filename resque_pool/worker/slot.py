@@ -9,13 +9,13 @@ import threading
 import time
 from collections.abc import Sequence
 
+from resque_pool.config.selection import Selection
 from resque_pool.errors import RedisError
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import WorkerConfig
 from resque_pool.store.outcome import DIRTY_EXIT, Failure, Outcome, give_back
 from resque_pool.store.record import Job
 from resque_pool.store.registry import Owner
-from resque_pool.store.selection import Selection
 from resque_pool.store.session import WorkerSession
 from resque_pool.system import processes
 from resque_pool.system.log import Log
@@ -28,11 +28,13 @@ class Slot:
 
     has_jobs = True  # whether the app defines any
 
-    def __init__(self, config: WorkerConfig, channel: Channel, log: Log, pid: int) -> None:
+    def __init__(
+        self, config: WorkerConfig, channel: Channel, control: ControlState, log: Log, pid: int
+    ) -> None:
         self._config = config
         self._channel = channel
         self._log = log
-        self._control = ControlState(channel, config.graceful_term)
+        self._control = control
         selection = Selection(config.queues or [])
         machine = processes.machine()
         owner = Owner(config.tag, pid, machine, config.pool_lock, config.requeue, config.wait_list)
@@ -50,9 +52,7 @@ class Slot:
         while job := self._fetcher.next_job(self, outcome):
             self._control.cut = None  # a USR1 from before this job
             outcome = self._perform(job) if self.wants_job() else give_back(job)
-            if self._heartbeat:
-                self._heartbeat.join()
-                self._heartbeat = None
+            self._join_heartbeat()
         if self._session.ever_registered and not self._session.in_doubt:
             with contextlib.suppress(RedisError):  # the manager, or the next one, unlists us
                 self._leave()
@@ -101,6 +101,12 @@ class Slot:
     def _retire(self) -> None:
         self._channel.send(over_memory=True)
         self._control.stopping = True
+
+    def _join_heartbeat(self) -> None:
+        """It uses the session's connection."""
+        if self._heartbeat:
+            self._heartbeat.join()
+            self._heartbeat = None
 
     def _beat(self) -> None:
         """In a thread, so that a silent Redis delays no signal. It ends before the next fork."""

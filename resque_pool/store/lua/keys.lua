@@ -13,10 +13,13 @@
 --   delayed_queue_schedule  sorted set of epoch seconds
 --   delayed:SECOND          list of payloads with a "queue" field
 --   timestamps:ITEM         set of the delayed lists that hold the item
+--   job:[PREFIX_]ID:status  php-resque's status of a job, if it is tracked
+--   job:ID:pid              the process that is running a PHP job
 -- Ours:
 --   pool:workers            hash: id -> who owns the worker, and how to recover its job
 --   pool:turn:TAG           the number of the worker's last turn
 --   pool:job:TAG            a copy of its record, since php-resque deletes those of the dead
+--   pool:hooks:TAG          the turn whose job the app's failure hooks have been run for
 --   pool:idle:NAME          wait list: the tags of a group's idle workers
 --   pool:wake:TAG           set when a worker reaches the front of that list
 --   pool:requeued           how many requeued jobs have not been taken again

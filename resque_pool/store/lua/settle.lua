@@ -43,24 +43,29 @@ local function retry(plan, item)
 end
 
 -- Carries out an Outcome (see outcome.py), and says where the job went.
-local function settle(id, tag, json, entry, again, external)
+local function settle(id, tag, external, json, status_key, pid_key, _, entry, again)
   write_even_if_full()
   local plan, went, status = cjson.decode(json), 'done', 4
+  local hooked, turn = unpack(call('MGET', P .. 'pool:hooks:' .. tag, P .. 'pool:turn:' .. tag))
+  -- Once the app has been told that a job failed, an interruption no longer requeues it.
+  if hooked and hooked == turn then plan.requeue = nil end
   if plan.requeue then plan.requeue.external = external end
   if plan.requeue and requeue(plan.requeue, again) then
     went, status = 'requeued', 1
   elseif plan.retry and retry(plan.retry, again) then
     went, status = 'postponed', 1
   else
-    if entry ~= '' then
-      call('RPUSH', P .. 'failed', entry)
+    if plan.failed then
+      -- There is no entry if the app's own failure backend keeps them somewhere else.
+      if entry ~= '' then call('RPUSH', P .. 'failed', entry) end
       count(id, 'failed')
       went, status = 'failed', 3
     end
     count(id, 'processed')
   end
   call('DEL', P .. 'worker:' .. id, P .. 'pool:job:' .. tag)
-  set_status(plan.status, status)
+  if pid_key ~= '' then call('DEL', P .. pid_key) end
+  set_status(status_key, status)
   return went
 end
 

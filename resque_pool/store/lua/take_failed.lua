@@ -1,17 +1,19 @@
 -- Takes entries off the failed list, and queues their payloads in the same step.
--- ARGV: for each entry its index, its bytes, a queue ('' to only remove it) and a payload.
+-- ARGV: for each entry its index, its bytes, a queue ('' to only remove it), a payload, and
+-- the key of its PHP status.
 -- Stops at the first entry that has moved, and returns how many it took.
 local failed, GONE = P .. 'failed', 'taken by resque-pool'
 local taken, trouble = 0, nil
 
 write_even_if_full()
-for i = 2, #ARGV, 4 do
-  local index, entry, queue, payload = unpack(ARGV, i, i + 3)
+for i = 2, #ARGV, 5 do
+  local index, entry, queue, payload, status_key = unpack(ARGV, i, i + 4)
   if call('LINDEX', failed, index) ~= entry then break end
   if queue ~= '' then
     local pushed = redis.pcall('RPUSH', P .. 'queue:' .. queue, payload)
     if type(pushed) ~= 'number' then trouble = pushed break end
     redis.pcall('SADD', P .. 'queues', queue)
+    set_status(status_key, 1)
   end
   call('LSET', failed, index, GONE)
   taken = taken + 1

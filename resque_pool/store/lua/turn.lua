@@ -2,7 +2,8 @@
 -- KEYS are its queues, in order. Returns the new record, or one of these:
 local WATCH, REST, UNREGISTERED, NEW_QUEUES, REPEATED = 0, 1, 2, 3, 4
 
-local id, tag, wait_list, waiting, known_queues, stamp, number, plan = unpack(ARGV, 2, 9)
+local id, tag, wait_list, waiting, known_queues, stamp, pid, number, plan, status_key, pid_key =
+  unpack(ARGV, 2, 12)
 local turn_key, copy_key = P .. 'pool:turn:' .. tag, P .. 'pool:job:' .. tag
 local record_key = P .. 'worker:' .. id
 
@@ -14,7 +15,7 @@ if tonumber(number) <= tonumber(last) then return call('GET', copy_key) or REPEA
 
 -- An empty plan is a plain success, which only has to be counted.
 if plan and plan ~= '' then
-  local went = library().settle(id, tag, plan, ARGV[10], ARGV[11])
+  local went = library().settle(id, tag, false, unpack(ARGV, 10))
   call('MSET', turn_key, number)
   any_requeued = any_requeued or went == 'requeued'
 end
@@ -59,6 +60,22 @@ else
   call('MSET', turn_key, number)
 end
 if plan == '' then count(id, 'processed') end
+if plan == '' and pid_key then
+  call('DEL', P .. pid_key)
+  if call('EXISTS', P .. status_key) == 1 then library().set_status(status_key, 4, ARGV[13]) end
+end
+
+-- For a reused child, do what mark_running.lua would, and spare it the round trip.
+-- The pattern is php-resque's own spelling, as in php.py.
+if head and pid ~= '0' then
+  local job, prefix = string.match(string.sub(payload, -160),
+    '%],"id":"(%w+)","prefix":"([%w_]*)","queue_time":[%d.]+}$')
+  if job then
+    local key = 'job:' .. (prefix == '' and job or prefix .. '_' .. job) .. ':status'
+    call('SET', P .. 'job:' .. job .. ':pid', pid)
+    if call('EXISTS', P .. key) == 1 then library().set_status(key, 2) end
+  end
+end
 
 if record then
   if waiting == '1' then library().leave_wait_list(wait_list, tag) end

@@ -11,13 +11,13 @@ end
 if held(id, tag) ~= record then return 'changed' end
 
 write_even_if_full()
-local went = record ~= '' and settle(id, tag, ARGV[6], ARGV[7], ARGV[8], owner.line == '')
+local went = record ~= '' and settle(id, tag, owner.line == '', unpack(ARGV, 6))
 call('SREM', P .. 'workers', id)
 call('HDEL', P .. 'workers:heartbeat', id)
 call('HDEL', P .. 'pool:workers', id)
 call('DEL', P .. 'worker:' .. id .. ':started', P .. 'stat:processed:' .. id,
   P .. 'stat:failed:' .. id, P .. 'pool:turn:' .. tag, P .. 'pool:wake:' .. tag,
-  P .. 'pool:job:' .. tag)
+  P .. 'pool:job:' .. tag, P .. 'pool:hooks:' .. tag)
 if owner.line == '' then
   local name = string.match(id, '^[^:]*:[^:]*') or id  -- what node-resque keys these by
   call('DEL', P .. 'worker:ping:' .. name, P .. 'stat:processed:' .. name,

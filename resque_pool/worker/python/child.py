@@ -97,6 +97,7 @@ class Child:
                 session.reconnect()
             job = self._fetcher.next_job(self, settle(job, result, session.id, config.requeue))
             if job:
+                session.mark_running(job)
                 shared.start(session.turns, time.monotonic(), config.job_timeout)
                 if self._told is not BUSY:
                     self._tell(BUSY)

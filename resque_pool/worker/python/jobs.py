@@ -126,11 +126,12 @@ def job(
             retry_delay=retry_delay,
             retry_on=retry_on,
         )
-        old = REGISTRY.get(new.name, new)
+        key = new.name.lstrip("\\")  # PHP writes a class with or without one
+        old = REGISTRY.get(key, new)
         # The same function comes twice when its module is run as a script and also imported.
         if _origin(old) != _origin(new):
             raise ValueError(f"two jobs are named {new.name}: {_origin(old)} and {_origin(new)}")
-        REGISTRY[new.name] = new
+        REGISTRY[key] = new
         return new
 
     return register if function is None else register(function)

@@ -19,8 +19,7 @@ class _Stream(io.FileIO):
 
     def write(self, data: Any, /) -> int:
         if self.log.format == "json":
-            for line in bytes(data).decode(errors="replace").splitlines():
-                self.log.event("info" if self.name == 1 else "warning", line)
+            self.log.printed(self.fileno(), bytes(data))
         else:
             log.write(self.name, data)
         return len(data)
@@ -56,12 +55,3 @@ def capture_logging(log: Log) -> None:
 
 def verbose() -> bool:
     return any(map(os.environ.get, ("LOGGING", "VERBOSE", "VVERBOSE")))
-
-
-def reopen(files: dict[str, str] | None, log_to: Log) -> bool:
-    """Return whether any had been rotated."""
-    try:
-        return log.redirect({int(fd): path for fd, path in (files or {}).items()})
-    except OSError as error:
-        log_to.event("error", f"could not reopen the log: {error}")
-        return False

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 from collections.abc import Awaitable
 from typing import Any
 
 from resque_pool.errors import PayloadError
 from resque_pool.store import payload
-from resque_pool.store.outcome import SUCCESS, Failure, Result, Retry, tally
+from resque_pool.store.outcome import SUCCESS, Failure, Result, Retry, tally, unknown
 from resque_pool.store.record import Job
 from resque_pool.system.log import Log
 from resque_pool.worker.python import activejob, app, hooks, output
 from resque_pool.worker.python.jobs import REGISTRY, JobFunction
 from resque_pool.worker.python.shared_state import TIMEOUT, SharedState
-
-_UNKNOWN_JOB_POLL = 5  # seconds between looks for a worker that knows the job
 
 
 class Performer:
@@ -35,10 +32,12 @@ class Performer:
         try:
             name, args, kwargs = _read(job.payload)
         except PayloadError as error:
-            return self._failed("a job", job, Failure("PayloadError", str(error)), None)
-        function = REGISTRY.get(name)
+            return self._failed("", job, Failure("PayloadError", str(error)), None)
+        function = REGISTRY.get(name.lstrip("\\"))
         if function is None:
-            return self._unknown(name, job)
+            failure, retry, *_ = unknown(job, name, self._grace)
+            assert failure
+            return self._failed(name, job, failure, retry)
         if function.timeout:
             self._shared.times[TIMEOUT] = function.timeout
         if self._verbose:
@@ -72,18 +71,9 @@ class Performer:
             self._loop = self._loop or asyncio.new_event_loop()
             self._loop.run_until_complete(result)
 
-    def _unknown(self, name: str, job: Job) -> Result:
-        failure = Failure("UnknownJob", f"no job is registered under the name {name!r}")
-        retry = None
-        if self._grace:
-            looks = math.ceil(self._grace / _UNKNOWN_JOB_POLL)
-            retry = Retry(f"unknown:{tally(job)}", looks, self._grace / looks)
-        return self._failed(name, job, failure, retry)
-
     def _failed(self, name: str, job: Job, failure: Failure, retry: Retry | None) -> Result:
         failure = failure.trimmed()
-        what = f"{name[:200]} from {job.queue} failed"
-        self._log.event("warning", f"{what}: {failure.exception}: {failure.error[:500]}")
+        self._log.event("warning", failure.headline(name, job.queue))
         return Result(failure, retry)
 
 

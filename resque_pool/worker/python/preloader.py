@@ -9,16 +9,17 @@ from setproctitle import setproctitle
 
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import WorkerConfig
+from resque_pool.system import log as logs
 from resque_pool.system import processes
 from resque_pool.system.log import Log
-from resque_pool.worker.python import app, output
+from resque_pool.worker.python import app
 
 
 def serve(config: WorkerConfig, channel: Channel, log: Log) -> Channel | None:
     """Return in each new worker with its own channel, and in the preloader with None."""
     setproctitle(f"resque-pool-preloader: {','.join(config.app) or 'no app'}")
     # The other signals stay blocked. A preloader's life ends with its channel.
-    signal.signal(signal.SIGHUP, lambda *_: output.reopen(config.log_files, log))
+    signal.signal(signal.SIGHUP, lambda *_: logs.reopen(config.log_files, log))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     processes.machine()  # cached, for every worker
     app.prepare_to_fork()

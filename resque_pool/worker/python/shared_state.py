@@ -42,7 +42,7 @@ class SharedState:
     def finish(self, result: Result) -> None:
         data = b""
         if result is not SUCCESS:
-            data = marshal.dumps([part and tuple(part) for part in result])
+            data = marshal.dumps([part and tuple(part) for part in result[:2]])
             self._memory[_HEADER : _HEADER + len(data)] = data
         self.words[RESULT_SIZE] = len(data)
         self.words[PROGRESS] |= 1

@@ -20,9 +20,11 @@ from resque_pool.store.outcome import (
     timed_out,
 )
 from resque_pool.store.record import Job
+from resque_pool.system import log as logs
 from resque_pool.system import processes, titles
 from resque_pool.system.log import Log
-from resque_pool.worker.python import app, output
+from resque_pool.worker.control import ControlState
+from resque_pool.worker.python import app
 from resque_pool.worker.python.child import BUSY, PAUSED, Child
 from resque_pool.worker.python.jobs import REGISTRY
 from resque_pool.worker.python.perform import Performer
@@ -44,9 +46,10 @@ from resque_pool.worker.slot import Slot, dirty_exit
 
 class Worker(Slot):
     def __init__(self, config: WorkerConfig, channel: Channel, log: Log) -> None:
-        super().__init__(config, channel, log, os.getpid())
+        control = ControlState(channel, config.graceful_term)
+        super().__init__(config, channel, control, log, os.getpid())
         self.has_jobs = bool(REGISTRY)
-        self._signals = Signals(self._control, lambda: output.reopen(config.log_files, log))
+        self._signals = Signals(self._control, lambda: logs.reopen(config.log_files, log))
         self._shared = SharedState()
         self._link, self._childs_link = socket.socketpair()
         self._link.setblocking(False)
@@ -69,6 +72,7 @@ class Worker(Slot):
     def _perform(self, job: Job) -> Outcome | None:
         """Run a child from its fork to its end."""
         shared, tag = self._shared, self._next_child_tag()
+        self._session.mark_running(job)
         processes.set_tag(tag)
         shared.words[LEAVE], shared.words[LAST_TURN] = 0, NO_TURNS
         shared.start(self._session.turns, time.monotonic(), self._config.job_timeout)
@@ -80,8 +84,7 @@ class Worker(Slot):
             self._child.run(job)
 
         status, cause = self._watch(pid, tag)
-        if self._heartbeat:
-            self._heartbeat.join()
+        self._join_heartbeat()
         if shared.running:
             processes.kill_tree(tag)
             cause = cause or dirty_exit(pid, status)

@@ -1,0 +1,43 @@
+"""Loading a group's app with no pool, to ask it something."""
+
+from __future__ import annotations
+
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from resque_pool.config.group import GroupConfig
+from resque_pool.config.source import Source
+from resque_pool.errors import PoolError
+from resque_pool.protocol.channel import Channel
+from resque_pool.protocol.messages import WORKER_ENTRY, Message
+from resque_pool.runtimes.environment import Python, app_config, worker_environ
+from resque_pool.system import processes
+
+
+def load_app(group: GroupConfig, source: Source, backlog: Sequence[Sequence[str]] = ()) -> Message:
+    """In a process just like a worker's."""
+    settings, tag = group.settings, processes.new_tag()
+    ours, theirs = socket.socketpair()
+    channel = Channel(ours.detach())
+    channel.send(**app_config(group, "check")._replace(backlog=backlog)._asdict())
+    try:
+        with theirs, processes.tagged_as(tag):
+            status = subprocess.run(
+                Python(source.directory).argv(WORKER_ENTRY),
+                stdin=theirs.fileno(),
+                stdout=sys.stderr,
+                cwd=settings.directory,
+                env=worker_environ(group, source.environ),
+                timeout=settings.start_timeout,
+            ).returncode
+    except subprocess.TimeoutExpired:
+        raise PoolError(f"the app had not loaded after {settings.start_timeout:g} s") from None
+    finally:
+        processes.kill_tree(tag)
+    channel.receive()
+    said = channel.messages.pop() if channel.messages else {"error": f"exit status {status}"}
+    if "error" in said:
+        raise PoolError(f"could not load the app:\n{said['error']}")
+    return said

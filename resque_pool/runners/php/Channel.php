@@ -1,0 +1,60 @@
+<?php
+
+declare(strict_types=1);
+
+namespace ResquePool;
+
+/** Lines of JSON, to and from the fetcher. */
+final class Channel
+{
+    /** @var resource */
+    private $stream;
+
+    public function __construct(string $address, int $flags = 0)
+    {
+        $url = "unix://\0" . $address;
+        $stream = @stream_socket_client($url, $code, $why, 60, STREAM_CLIENT_CONNECT | $flags);
+        if (!$stream) {
+            self::vanish();
+        }
+        stream_set_timeout($stream, -1);
+        $this->stream = $stream;
+    }
+
+    /** End this process without running any of the app's shutdown code. */
+    public static function vanish(): void
+    {
+        function_exists('posix_kill') && posix_kill(getmypid(), 9);
+        exit(1);
+    }
+
+    public function send(array $message): bool
+    {
+        $line = json_encode($message, JSON_PARTIAL_OUTPUT_ON_ERROR | JSON_INVALID_UTF8_SUBSTITUTE) . "\n";
+        return @fwrite($this->stream, $line) === strlen($line);
+    }
+
+    /** Null once the fetcher is gone. The bytes that follow a message become its "payload". */
+    public function receive(): ?array
+    {
+        $message = json_decode((string) @fgets($this->stream), true);
+        if (!isset($message['bytes'])) {
+            return $message;
+        }
+        $size = $message['bytes'];
+        $message['payload'] = $size ? (string) @stream_get_contents($this->stream, $size) : '';
+        return strlen($message['payload']) === $size ? $message : null;
+    }
+
+    public function readable(): bool
+    {
+        $read = [$this->stream];
+        $none = null;
+        return (bool) @stream_select($read, $none, $none, 0);
+    }
+
+    public function close(): void
+    {
+        fclose($this->stream);
+    }
+}

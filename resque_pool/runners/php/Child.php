@@ -1,0 +1,193 @@
+<?php
+
+declare(strict_types=1);
+
+namespace ResquePool;
+
+/** A job child. It does what it was forked for and, if reused, performs more jobs. */
+final class Child
+{
+    /** @var object|null Kept here so that it lives until PHP calls the last destructors. */
+    public static $last;
+    /** @var Library\Worker */
+    private $worker;
+    /** @var object|null */
+    private $logger;
+    /** @var Channel */
+    private $channel;
+    /** @var string */
+    private $title = '';
+    /** @var int */
+    private $pid;
+
+    public function __construct(Library\Worker $worker, ?object $logger)
+    {
+        $this->worker = $worker;
+        $this->logger = $logger;
+    }
+
+    /** Null if the payload is not a job. */
+    public function read(array $request): ?Library\Job
+    {
+        $payload = json_decode($request['payload'], true);
+        if (!is_string($payload['class'] ?? null) || !is_array($payload['args'] ?? [])) {
+            return null;
+        }
+        if (($payload['args'] ?? null) === []) {  // as other clients write "no arguments"
+            $payload['args'] = [null];
+        }
+        $job = new Library\Job($request['queue'], $payload);
+        $job->worker = $this->worker;
+        return $job;
+    }
+
+    public function run(string $address, array $request, ?Library\Job $job, ?\Throwable $error): void
+    {
+        // PHP closes a persistent socket last of all, which tells the fetcher that it is done.
+        $this->channel = new Channel($address, STREAM_CLIENT_PERSISTENT);
+        $this->pid = getmypid();
+        Preloader::reportShutdownsTo($this->channel);
+        mt_srand();  // or every child would draw the same numbers, once the app has drawn one
+        $order = $this->receive();
+        if (isset($order['exit'])) {
+            $this->exit();
+        } elseif ($request['fork'] === 'know') {
+            $known = $job && Library::knows($job->payload['class']);
+            $this->channel->send(['done' => true, 'known' => $known]);
+        } elseif ($request['fork'] === 'fail') {
+            $this->channel->send($this->fail($job, self::exception($request['failure'])));
+        } else {
+            $this->perform($order, $job, $error);
+        }
+        while (!$order['last'] && !isset($order['exit'])) {
+            $order = $this->receive();
+            if (isset($order['payload'])) {
+                $job = $this->read($order);
+                $this->perform($order, $job, null, ['beforeFork', 'afterFork']);
+            } elseif (isset($order['title'])) {
+                Worker::show($this->title = $order['title']);
+            }
+        }
+        $this->exit();
+    }
+
+    private function receive(): array
+    {
+        return ($this->channel->receive() ?? Channel::vanish()) + ['last' => false];
+    }
+
+    private function perform(array $order, ?Library\Job $job, ?\Throwable $error, array $events = ['afterFork']): void
+    {
+        if (!$job) {
+            $this->channel->send(['done' => true, 'unreadable' => true]);
+            return;
+        }
+        if (($title = "Processing $job->queue since " . time()) !== $this->title) {
+            Worker::show(addcslashes($this->title = $title, "\0..\37\177"));
+        }
+        $report = ['done' => true];
+        try {
+            if ($error) {
+                throw $error;
+            }
+            $this->logger && $this->logger->log('notice', 'Starting work on {job}', ['job' => $job]);
+            foreach ($events as $event) {
+                Library\Event::trigger($event, $job);
+            }
+            $result = $job->perform();
+            $this->logger && $this->logger->log('notice', '{job} has finished', ['job' => $job]);
+        } catch (\Throwable $thrown) {
+            $error = $thrown;
+        }
+        if (getmypid() !== $this->pid) {
+            exit(0);  // a fork of the job's own, which returned instead of exiting
+        }
+        if ($error) {
+            $report = $this->announce($job, $error) ? $this->fail($job, $error) : $report;
+        } elseif (isset($result, $job->payload['id'])) {
+            $report['result'] = json_encode($result) ?: null;
+        }
+        if (Preloader::$config['measure']) {
+            $report['peak'] = getrusage()['ru_maxrss'] * 1024;
+        }
+        if (!$order['last']) {
+            // The job and its instance refer to each other, which would put off its destructor.
+            (function (): void {
+                $this->instance = null;
+            })->call($job);
+        }
+        $this->channel->send($report);
+    }
+
+    /** Say how the job failed before any hook can hang. Return whether to run them. */
+    private function announce(Library\Job $job, \Throwable $error): bool
+    {
+        $trace = ["{$error->getFile()}({$error->getLine()})", $error->getTraceAsString()];
+        $this->channel->send([
+            'failing' => [get_class($error), $error->getMessage(), explode("\n", implode("\n", $trace))],
+            'unknown' => strpos($error->getMessage(), 'Could not find job class') === 0,
+        ]);
+        return $this->receive()['hooks'];
+    }
+
+    private function fail(?Library\Job $job, \Throwable $error): array
+    {
+        try {
+            if ($job && $this->logger) {
+                $context = ['job' => $job, 'exception' => $error];
+                $this->logger->log('critical', '{job} has failed {exception}', $context);
+            }
+            return ['done' => true] + ($job ? ['entries' => FailureCapture::fail($job, $error)] : []);
+        } catch (\Throwable $inHook) {
+            return ['done' => true, 'error' => get_class($inHook) . ': ' . $inHook->getMessage()];
+        }
+    }
+
+    private static function exception(array $failure): \Throwable
+    {
+        require_once __DIR__ . '/limits.php';
+        [$name, $message] = $failure;
+        $ours = in_array($name, ['JobTimeout', 'MemoryLimit'], true);
+        $class = $ours && is_subclass_of($name, Library\DirtyExit::class) ? $name : Library\DirtyExit::class;
+        return new $class($message);
+    }
+
+    /**
+     * End as PHP would. Most of that is spent unloading the interpreter, which the fetcher may
+     * cut short. It needs to know that the exit status would have been 0, so "ending" is sent
+     * only if every shutdown function and destructor before it has returned.
+     */
+    private function exit(): void
+    {
+        Preloader::$onShutdown = null;
+        $last = function (): void {
+            self::$last = new OnDestruct(function (): void {
+                // An object that is made now is destructed after all that exist.
+                self::$last->next = new OnDestruct(function (): void {
+                    getmypid() === $this->pid && $this->channel->send(['ending' => true]);
+                });
+            });
+        };
+        register_shutdown_function('register_shutdown_function', $last);
+        exit(0);
+    }
+}
+
+/** Calls a function when it is destructed. */
+final class OnDestruct
+{
+    /** @var self|null */
+    public $next;
+    /** @var callable */
+    private $callback;
+
+    public function __construct(callable $callback)
+    {
+        $this->callback = $callback;
+    }
+
+    public function __destruct()
+    {
+        ($this->callback)();
+    }
+}

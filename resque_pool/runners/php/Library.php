@@ -1,0 +1,118 @@
+<?php
+
+declare(strict_types=1);
+
+namespace ResquePool;
+
+/** The app's own php-resque, under aliases that are the same for each of its versions. */
+final class Library
+{
+    /** Each alias, with its class in 1.x and in the namespaced version. */
+    private const CLASSES = [
+        'Resque' => ['Resque', 'Resque\Resque'],
+        'Redis' => ['Resque_Redis', 'Resque\Redis'],
+        'Event' => ['Resque_Event', 'Resque\Event'],
+        'Job' => ['Resque_Job', 'Resque\JobHandler'],
+        'Worker' => ['Resque_Worker', 'Resque\Worker\ResqueWorker'],
+        'DirtyExit' => ['Resque_Job_DirtyExitException', 'Resque\Exceptions\DirtyExitException'],
+    ];
+    /** Classes that no child should have to compile, for each of the two. */
+    private const WARM = [
+        ['Resque_Job_Factory', 'Resque_Job_Status', 'Resque_Log', 'Credis_Client'],
+        ['Resque\Job\Factory', 'Resque\Job\Status', 'Resque\Logger', 'Credis_Client'],
+    ];
+
+    /** Return whether it can be loaded yet. */
+    public static function load(): bool
+    {
+        $version = class_exists('Resque\Resque') ? 1 : 0;
+        if (!class_exists(self::CLASSES['Resque'][$version])) {
+            return false;
+        }
+        foreach (self::CLASSES as $alias => $names) {
+            $name = $names[$version];
+            if (!class_exists($name)) {  // 1.2 can do without an autoloader
+                $folder = dirname((new \ReflectionClass('Resque'))->getFileName());
+                require_once $folder . '/' . strtr($name, '_', '/') . '.php';
+            }
+            class_alias($name, 'ResquePool\Library\\' . $alias);
+        }
+        array_map('class_exists', self::WARM[$version]);
+        require __DIR__ . '/FailureCapture.php';
+        return true;
+    }
+
+    /** Give it the pool's Redis and namespace, where it has none. */
+    public static function configure(array $redis): void
+    {
+        if (self::property(Library\Resque::class, 'redisServer') === null) {
+            Library\Resque::setBackend($redis['server'], $redis['database']);
+        }
+        if (self::property(Library\Redis::class, 'defaultNamespace') === 'resque:') {
+            Library\Redis::prefix($redis['prefix']);
+        }
+    }
+
+    /** The Redis and namespace that the app has ended up with. */
+    public static function redis(): array
+    {
+        $server = self::property(Library\Resque::class, 'redisServer');
+        $found = [
+            'server' => $server ?: 'localhost:6379',
+            'database' => (int) self::property(Library\Resque::class, 'redisDatabase'),
+            'password' => self::property(Library\Resque::class, 'auth'),
+            'prefix' => self::property(Library\Redis::class, 'defaultNamespace'),
+        ];
+        return is_string($found['server']) && !is_callable($server)
+            ? $found
+            : self::client() + $found;
+    }
+
+    /** Whether the stock factory could make a job of this class, or the app has another. */
+    public static function knows(string $class): bool
+    {
+        if (class_exists($class)) {
+            return true;
+        }
+        $stock = class_exists('Resque\Resque') ? 'Resque\Job\Factory' : 'Resque_Job_Factory';
+        foreach (get_declared_classes() as $other) {
+            if ($other !== $stock && isset(class_implements($other)["{$stock}Interface"])) {
+                return true;
+            }
+        }
+        return false;
+    }
+
+    /** @return mixed */
+    public static function property(string $class, string $name, ?object $of = null)
+    {
+        $read = function () use ($name, $of) {
+            return $of ? $of->$name ?? null : self::${$name} ?? null;
+        };
+        return $read->bindTo(null, $class)();
+    }
+
+    /** For an app that makes its own client. The server is null if that can't be read. */
+    private static function client(): array
+    {
+        try {
+            $redis = Library\Resque::redis();
+        } catch (\Throwable $error) {
+            return ['server' => null, 'why' => $error->getMessage()];
+        }
+        $client = self::property(Library\Redis::class, 'driver', $redis) ?? $redis;
+        if (!$client instanceof \Credis_Client) {
+            return ['server' => null, 'why' => 'it is a ' . get_class($client)];
+        }
+        $field = function (string $name) use ($client) {
+            return self::property('Credis_Client', $name, $client);
+        };
+        $scheme = in_array($field('scheme'), ['tls', 'ssl'], true) ? 'rediss://' : 'redis://';
+        return [
+            'server' => $field('port') ? "$scheme{$field('host')}:{$field('port')}" : $field('host'),
+            'database' => (int) $field('selectedDb'),
+            'username' => $field('authUsername'),
+            'password' => $field('authPassword'),
+        ];
+    }
+}

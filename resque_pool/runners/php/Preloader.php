@@ -1,0 +1,119 @@
+<?php
+
+declare(strict_types=1);
+
+namespace ResquePool;
+
+/** The process that loads the app, and forks a worker whenever the fetcher asks. */
+final class Preloader
+{
+    private const VERSION = 1;
+    private const FATAL = E_ERROR | E_PARSE | E_CORE_ERROR | E_COMPILE_ERROR | E_USER_ERROR;
+
+    /** @var array The first message. */
+    public static $config;
+    /** @var callable|null Called if PHP shuts down in this process, with any fatal error. */
+    public static $onShutdown;
+    /** @var object|null The app's own. */
+    public static $logger;
+    /** @var Channel */
+    private static $channel;
+    /** @var bool */
+    private static $libraryLoaded;
+
+    public static function start(): void
+    {
+        self::$channel = new Channel((string) getenv('RESQUE_POOL_CHANNEL'));
+        self::$config = self::$channel->receive();
+        if (self::$config['version'] !== self::VERSION) {
+            self::fail('this runner speaks version ' . self::VERSION . ' of the protocol');
+        }
+        $needed = ['pcntl_fork', 'pcntl_signal', 'pcntl_sigtimedwait', 'posix_kill'];
+        if ($missing = array_diff($needed, array_filter($needed, 'function_exists'))) {
+            self::fail(
+                PHP_BINARY . ' needs the pcntl and posix extensions. These functions are missing, '
+                . 'or are listed in disable_functions: ' . implode(', ', $missing)
+            );
+        }
+        @cli_set_process_title(self::$config['own_title']);
+        // Signals for the whole pool aren't meant for this process. It ends with its channel.
+        foreach (Worker::ORDERS as $signal) {
+            pcntl_signal($signal, function (): void {
+            });
+        }
+        pcntl_sigprocmask(SIG_SETMASK, []);
+        self::reportShutdownsTo(self::$channel);
+        register_shutdown_function(function (): void {  // before any of the app's
+            $error = error_get_last();
+            $fatal = $error && $error['type'] & self::FATAL;
+            $text = $fatal ? "$error[message] in $error[file] on line $error[line]" : null;
+            self::$onShutdown && (self::$onShutdown)($text);
+        });
+    }
+
+    public static function reportShutdownsTo(Channel $channel): void
+    {
+        $pid = getmypid();
+        self::$onShutdown = function (?string $fatal) use ($channel, $pid): void {
+            if ($pid === getmypid()) {
+                $channel->send(['exiting' => true] + ($fatal ? ['error' => $fatal] : []));
+            }
+        };
+    }
+
+    /** Load Composer's autoloader, and return the app's file. */
+    public static function prepare(): string
+    {
+        $folders = [getcwd()];
+        for ($path = self::$config['app']; $path !== dirname($path); $path = dirname($path)) {
+            array_splice($folders, -1, 0, [dirname($path)]);
+        }
+        foreach ($folders as $folder) {
+            if (is_file("$folder/vendor/autoload.php")) {
+                require_once "$folder/vendor/autoload.php";
+                break;
+            }
+        }
+        if (self::$libraryLoaded = Library::load()) {
+            Library::configure(self::$config['redis']);
+        }
+        return self::$config['app'];
+    }
+
+    /** @param mixed $logger */
+    public static function report($logger): void
+    {
+        if (!self::$libraryLoaded) {
+            Library::load() || self::fail(
+                'php-resque is not loaded: there is no vendor/autoload.php that has it, '
+                . 'and the app does not load it'
+            );
+            Library::configure(self::$config['redis']);
+        }
+        self::$logger = is_object($logger) ? $logger : null;
+        self::$channel->send(['ready' => true, 'redis' => Library::redis()]);
+        Library\Resque::$redis = null;
+        gc_collect_cycles();  // or each child might, and copy the pages that it shares
+    }
+
+    public static function fail(string $error): void
+    {
+        self::$channel->send(['error' => $error]);
+        Channel::vanish();
+    }
+
+    public static function serve(): void
+    {
+        while ($request = self::$channel->receive()) {
+            // A go-between forks the worker and ends at once, so that the manager adopts it.
+            if (!$goBetween = pcntl_fork()) {
+                pcntl_fork() && Channel::vanish();
+                self::$channel->close();
+                (new Worker($request['fork']))->run();
+            }
+            $goBetween > 0 && pcntl_waitpid($goBetween, $status);
+            self::$channel->send(['done' => true]);
+        }
+        Channel::vanish();  // the app's destructors would close what the workers still use
+    }
+}

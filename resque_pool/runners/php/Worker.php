@@ -1,0 +1,156 @@
+<?php
+
+declare(strict_types=1);
+
+namespace ResquePool;
+
+/** A worker: it forks a child when told to, and passes on its signals and that child's end. */
+final class Worker
+{
+    public const ORDERS = [SIGQUIT, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGCONT, SIGHUP];
+    /** PHP can't wait for signals and a socket together, so URG says that there is a message. */
+    private const ALL = [SIGURG, SIGCHLD, SIGQUIT, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGCONT, SIGHUP];
+
+    /** @var string */
+    private $address;
+    /** @var Channel */
+    private $channel;
+    /** @var Library\Worker The one that the app sees. */
+    private $worker;
+    /** @var object|null Told of each job, if it is the app's own or VERBOSE is set. */
+    private $logger;
+    /** @var int */
+    private $pid;
+    /** @var int */
+    private $child = 0;
+
+    public function __construct(string $address)
+    {
+        $this->address = $address;
+        $this->channel = new Channel($address);
+        $this->pid = getmypid();
+    }
+
+    public static function show(string $state): void
+    {
+        @cli_set_process_title(Preloader::$config['title'] . $state);
+    }
+
+    public function run(): void
+    {
+        $this->start($this->channel->receive() ?? Channel::vanish());
+        while (true) {
+            // Once a second, in case the fetcher has died.
+            $signal = @pcntl_sigtimedwait(self::ALL, $info, 1);
+            if (in_array($signal, self::ORDERS, true)) {
+                $this->channel->send(['signal' => $signal]);
+            } elseif ($signal === SIGCHLD) {
+                $this->reap();
+            } else {
+                while ($this->channel->readable()) {
+                    $this->obey($this->channel->receive());
+                }
+            }
+        }
+    }
+
+    private function start(array $config): void
+    {
+        Preloader::$config += $config;
+        $config['own_session'] && posix_setsid();
+        self::show('Starting');
+        foreach (['QUEUE', 'QUEUES'] as $name) {
+            putenv("$name=" . $_SERVER[$name] = implode(',', $config['queues']));
+        }
+        foreach (self::ORDERS as $signal) {
+            pcntl_signal($signal, function (int $signal): void {
+                getmypid() === $this->pid && $this->channel->send(['signal' => $signal]);
+            });
+        }
+        Preloader::reportShutdownsTo($this->channel);
+        $worker = $this->worker = new Library\Worker($config['queues']);
+        $stock = $worker->logger ?? null;
+        $verbose = getenv('LOGGING') || getenv('VERBOSE') || getenv('VVERBOSE');
+        if ($stock) {
+            $stock->verbose = $verbose;
+            $worker->logger = Preloader::$logger ?? $stock;
+        }
+        if ($error = $this->trigger('beforeFirstFork', $worker)) {
+            $this->channel->send(['error' => (string) $error]);
+            Channel::vanish();
+        }
+        $this->logger = $stock && ($verbose || $worker->logger !== $stock) ? $worker->logger : null;
+        $this->channel->send(['ready' => true]);
+    }
+
+    private function obey(?array $message): void
+    {
+        if (isset($message['title'])) {
+            self::show($message['title']);
+        } elseif (isset($message['fork'])) {
+            $this->fork($message);
+        } elseif ($message) {
+            Preloader::$onShutdown = null;
+            $this->releaseSignals();
+            exit(0);
+        } else {
+            $this->child && posix_kill($this->child, SIGKILL);
+            Channel::vanish();
+        }
+    }
+
+    private function fork(array $request): void
+    {
+        $this->worker->setId($request['worker']);
+        $child = new Child($this->worker, $this->logger);
+        $job = $child->read($request);
+        $error = $job && $request['fork'] === 'perform' ? $this->trigger('beforeFork', $job) : null;
+        try {
+            $pid = method_exists(Library\Resque::class, 'fork') ? Library\Resque::fork() : pcntl_fork();
+        } catch (\Throwable $unable) {
+            $pid = -1;
+        }
+        if ($pid === 0) {
+            $this->channel->close();
+            $this->releaseSignals();
+            $child->run($this->address, $request, $job, $error);
+        } elseif ($pid < 0) {
+            $this->channel->send(['fork_error' => pcntl_strerror(pcntl_get_last_error())]);
+        } else {
+            $this->child = $pid;
+            self::show("Forked $pid at " . time());
+        }
+    }
+
+    private function reap(): void
+    {
+        if ($this->child && pcntl_waitpid($this->child, $status, WNOHANG)) {
+            $this->child = 0;
+            $this->channel->send(['exited' => $status]);
+        }
+    }
+
+    /** With signals unblocked, since programs that a hook starts would inherit the mask. */
+    private function trigger(string $event, object $subject): ?\Throwable
+    {
+        pcntl_sigprocmask(SIG_UNBLOCK, self::ORDERS);
+        try {
+            Library\Event::trigger($event, $subject);
+            return null;
+        } catch (\Throwable $error) {
+            return $error;
+        } finally {
+            pcntl_sigprocmask(SIG_BLOCK, self::ALL);
+            pcntl_signal_dispatch();
+        }
+    }
+
+    /** The handlers that stay do nothing in a child, so its job carries on through them. */
+    private function releaseSignals(): void
+    {
+        foreach (Preloader::$config['fatal_signals'] as $signal) {
+            pcntl_signal($signal, SIG_DFL);
+        }
+        pcntl_sigprocmask(SIG_SETMASK, []);
+    }
+}

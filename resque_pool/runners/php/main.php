@@ -1,0 +1,23 @@
+<?php
+
+// The PHP runner. docs/protocol.md describes what it is told, and what it answers.
+
+declare(strict_types=1);
+
+namespace ResquePool;
+
+require __DIR__ . '/Channel.php';
+require __DIR__ . '/Library.php';
+require __DIR__ . '/Preloader.php';
+require __DIR__ . '/Worker.php';
+require __DIR__ . '/Child.php';
+
+Preloader::start();
+try {
+    // Here, so that the app's variables are global, as php-resque's own script has them.
+    require_once Preloader::prepare();
+    Preloader::report($logger ?? null);
+} catch (\Throwable $error) {
+    Preloader::fail((string) $error);
+}
+Preloader::serve();

@@ -1,1 +1,0 @@
-set_status(ARGV[2], tonumber(ARGV[3]))

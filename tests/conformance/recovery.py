@@ -1,0 +1,91 @@
+"""No job vanishes when a process dies."""
+
+import os
+import signal
+
+import psutil
+
+from tests.support import descendants, gone, kill_all_but, title, wait_for
+
+
+class Recovery:
+    def busy_pool(self, **settings):
+        pool = self.run_pool(**settings)
+        self.run_one("warm")
+        return pool, self.hold(job="HoldWithHelpers")
+
+    def assertFailedOnce(self, job, words):
+        [entry] = self.failures(1)
+        self.assertIn(words, entry["error"])
+        self.assertEqual(entry["payload"], {"class": "HoldWithHelpers", "args": ["held"]})
+        self.assertTrue(gone(job["pid"], *job["helpers"]))
+
+    def test_the_job_child_dies(self):
+        pool, job = self.busy_pool()
+        os.kill(job["pid"], signal.SIGKILL)
+        self.assertFailedOnce(job, "SIGKILL")
+        self.assertEqual(pool.wait_idle(1), [job["worker"]])
+
+    def test_the_worker_dies(self):
+        pool, job = self.busy_pool()
+        os.kill(job["worker"], signal.SIGKILL)
+        self.assertFailedOnce(job, "SIGKILL")
+        self.assertEqual(pool.wait_replaced([job["worker"]]), self.registered_pids())
+        self.assertIn(f"worker {job['worker']} was killed by SIGKILL", pool.log)
+
+    def test_the_manager_dies_and_then_the_worker(self):
+        pool, job = self.busy_pool()
+        pool.signal("KILL")
+        os.kill(job["worker"], signal.SIGKILL)
+        self.assertFailedOnce(job, "died")
+        wait_for(lambda: not self.registered())
+
+    def test_all_die_at_once(self):
+        _, job = self.busy_pool()
+        kill_all_but(self.server.process.pid, *job["helpers"])
+        self.assertEqual(self.failures(), [])
+        self.prune_as_php_does(*self.registered())
+        pool = self.run_pool()
+        self.assertFailedOnce(job, "died")
+        self.assertEqual(pool.workers, self.registered_pids())
+
+    def test_requeued_three_times_at_most(self):
+        self.busy_pool(on_interrupt="requeue")
+        self.client.enqueue("q", "Note", "behind")
+        previous = []
+        for attempt, victim in enumerate(["worker", "pid", "worker", "pid"], 1):
+            job = self.wait_started("held", attempt)
+            self.assertTrue(gone(*previous))
+            self.assertEqual((self.labels(), self.failures()), (["warm"], []))
+            previous = [job["pid"], *job["helpers"]]
+            os.kill(job[victim], signal.SIGKILL)
+        self.assertFailedOnce(job, "SIGKILL")
+        wait_for(lambda: "behind" in self.labels())
+        self.assertEqual(self.redis.keys("resque:pool:requeued*"), [])
+
+
+class ReusedChildren:
+    def test_an_idle_child_dies(self):
+        self.run_pool()
+        child = self.run_one("a")["pid"]
+        wait_for(lambda: title(child).endswith("Idle"))
+        os.kill(child, signal.SIGKILL)
+        self.run_one("b")
+        wait_for(lambda: self.counter() == 2)
+        self.assertEqual((self.labels(), self.failures()), (["a", "b"], []))
+
+    def test_the_preloader_dies(self):
+        pool = self.run_pool("q: 2\nr: 1", workers=3)
+        workers = pool.workers
+
+        def preloaders():
+            return [each.pid for each in descendants() if "pool-preloader" in title(each.pid)]
+
+        [preloader] = preloaders()
+        self.assertEqual({psutil.Process(pid).ppid() for pid in workers}, {pool.pid})
+        os.kill(preloader, signal.SIGKILL)
+        wait_for(lambda: preloaders() not in ([], [preloader]))
+        self.assertEqual(pool.workers, workers)
+        os.kill(workers[0], signal.SIGKILL)
+        wait_for(lambda: workers[0] not in pool.workers)
+        self.assertEqual(pool.wait_idle(3)[:2], workers[1:])

@@ -1,0 +1,52 @@
+"""The test app in each language. A real library stands in for ours if a variable names one."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+TESTS = Path(__file__).resolve().parent
+
+
+class Language(NamedTuple):
+    name: str
+    suffix: str  # of an app's file
+    error: str  # what the app's failing jobs raise
+    syntax_error: str  # words of the interpreter's own message
+    abort: str  # code that ends the process with SIGABRT
+    hang: str
+
+    def app(self, name="jobs"):
+        """As the `app` setting has it."""
+        return name if self.name == "python" else name + self.suffix
+
+    def install(self, directory, name="jobs"):
+        shutil.copy(TESTS / "fixtures" / (name + self.suffix), directory)
+        if self.name == "php":
+            install_php_resque(directory)
+
+
+def install_php_resque(directory):
+    checkout = os.environ.get("TEST_PHP_RESQUE")
+    library = Path(checkout, "vendor/autoload.php") if checkout else TESTS / "php/stand_in.php"
+    (directory / "vendor").mkdir(exist_ok=True)
+    (directory / "vendor/autoload.php").write_text(f"<?php require_once '{library.resolve()}';")
+
+
+PYTHON = Language(
+    "python",
+    ".py",
+    "ValueError",
+    "SyntaxError",
+    "import os; os.abort()",
+    "import time; time.sleep(600)",
+)
+PHP = Language(
+    "php",
+    ".php",
+    "DomainException",
+    "ParseError",
+    "<?php posix_kill(getmypid(), SIGABRT);",
+    "<?php sleep(600);",
+)
+LANGUAGES = {each.name: each for each in (PYTHON, PHP)}

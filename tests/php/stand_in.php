@@ -1,0 +1,212 @@
+<?php
+
+// As much of php-resque 1.3's interface as the tests use, for when TEST_PHP_RESQUE is unset.
+
+class Resque
+{
+    public static $redis;
+    protected static $redisServer, $redisDatabase = 0, $auth;
+
+    public static function setBackend($server, $database = 0, $auth = null)
+    {
+        [self::$redisServer, self::$redisDatabase, self::$auth] = [$server, $database, $auth];
+        self::$redis = null;
+    }
+
+    public static function redis()
+    {
+        $server = self::$redisServer;
+        return self::$redis ??= is_callable($server)
+            ? $server(self::$redisDatabase)
+            : new Resque_Redis($server, self::$redisDatabase, self::$auth);
+    }
+
+    public static function fork()
+    {
+        self::$redis = null;
+        return pcntl_fork();
+    }
+
+    public static function enqueue($queue, $class, $args = null, $track = false, $prefix = '')
+    {
+        $id = bin2hex(random_bytes(16));
+        $fields = ['args' => [$args], 'id' => $id, 'prefix' => $prefix, 'queue_time' => microtime(true)];
+        self::redis()->sadd('queues', $queue);
+        self::redis()->rpush("queue:$queue", json_encode(['class' => $class] + $fields));
+        $status = ['status' => 1, 'updated' => time(), 'started' => time(), 'result' => null];
+        $track && self::redis()->set('job:' . ltrim("{$prefix}_", '_') . "$id:status", json_encode($status));
+        return $id;
+    }
+}
+
+class Resque_Redis
+{
+    private static $defaultNamespace = 'resque:';
+    private $socket;
+
+    public static function prefix($namespace)
+    {
+        self::$defaultNamespace = $namespace === '' ? '' : rtrim($namespace, ':') . ':';
+    }
+
+    public function __construct($server, $database = 0, $password = null)
+    {
+        $url = str_starts_with($server, 'unix://') ? [] : parse_url($server);
+        $this->socket = @stream_socket_client($url ? "tcp://$url[host]:$url[port]" : $server)
+            ?: throw new RuntimeException('Redis is away');
+        ($password ??= $url['pass'] ?? null) && $this->send('auth', $password);
+        $this->send('select', ltrim($url['path'] ?? $database, '/'));
+    }
+
+    public function __call($name, $args)
+    {
+        return $this->send($name, self::$defaultNamespace . array_shift($args), ...$args);
+    }
+
+    private function send(...$words)
+    {
+        $parts = array_map(fn ($word) => '$' . strlen($word) . "\r\n$word\r\n", $words);
+        @fwrite($this->socket, '*' . count($words) . "\r\n" . implode($parts));
+        $line = fgets($this->socket) ?: '-Redis has hung up';
+        $size = (int) substr($line, 1);
+        return match ($line[0]) {
+            '-' => throw new RuntimeException($line),
+            '$' => $size < 0 ? false : substr(stream_get_contents($this->socket, $size + 2), 0, -2),
+            default => $size,
+        };
+    }
+}
+
+class Resque_Event
+{
+    private static $listeners = [];
+
+    public static function listen($event, $listener)
+    {
+        self::$listeners[$event][] = $listener;
+    }
+
+    public static function trigger($event, $data)
+    {
+        foreach (self::$listeners[$event] ?? [] as $listener) {
+            $listener(...(is_array($data) ? $data : [$data]));
+        }
+    }
+}
+
+class Resque_Worker
+{
+    public $logger;
+    private $id;
+
+    public function __construct($queues)
+    {
+        $this->logger = new Resque_Log();
+        $this->id = gethostname() . ':' . getmypid() . ':' . implode(',', $queues);
+    }
+
+    public function setId($id)
+    {
+        $this->id = $id;
+    }
+
+    public function __toString()
+    {
+        return $this->id;
+    }
+}
+
+class Resque_Log
+{
+    public $verbose = false;
+
+    public function log($level, $message, array $context = [])
+    {
+        echo "[$level] ", str_replace('{job}', $context['job']->payload['class'], $message), "\n";
+    }
+}
+
+interface Resque_Job_FactoryInterface
+{
+    public function create($className, $args, $queue);
+}
+
+class Resque_Job
+{
+    public $worker;
+    private $instance, $factory;
+
+    public function __construct(public $queue, public $payload)
+    {
+    }
+
+    public function setJobFactory($factory)
+    {
+        $this->factory = $factory;
+    }
+
+    public function perform()
+    {
+        [$class, $args] = [$this->payload['class'], $this->payload['args'][0]];
+        try {
+            Resque_Event::trigger('beforePerform', $this);
+            if (!$this->factory && !class_exists($class)) {
+                throw new Resque_Exception("Could not find job class $class.");
+            }
+            $instance = $this->instance = $this->factory?->create($class, $args, $this->queue) ?? new $class();
+            [$instance->args, $instance->queue, $instance->job] = [$args, $this->queue, $this];
+            $result = $instance->perform();
+            Resque_Event::trigger('afterPerform', $this);
+            return $result;
+        } catch (Resque_Job_DontPerform) {
+            return false;
+        }
+    }
+
+    public function fail($exception)
+    {
+        Resque_Event::trigger('onFailure', [$exception, $this]);
+        isset($this->payload['id']) && Resque::redis()->exists("job:{$this->payload['id']}:status");
+        new (Resque_Failure::$backend)($this->payload, $exception, $this->worker, $this->queue);
+        Resque::redis()->incrby('stat:failed', 1);
+        Resque::redis()->incrby("stat:failed:$this->worker", 1);
+    }
+}
+
+class Resque_Failure
+{
+    public static $backend = 'Resque_Failure_Redis';
+
+    public static function setBackend($backend)
+    {
+        self::$backend = $backend;
+    }
+}
+
+class Resque_Failure_Redis
+{
+    public function __construct($payload, $exception, $worker, $queue)
+    {
+        Resque::redis()->rpush('failed', json_encode([
+            'failed_at' => date('c'),
+            'payload' => $payload,
+            'exception' => $exception::class,
+            'error' => $exception->getMessage(),
+            'backtrace' => explode("\n", $exception->getTraceAsString()),
+            'worker' => "$worker",
+            'queue' => $queue,
+        ]));
+    }
+}
+
+class Resque_Exception extends Exception
+{
+}
+
+class Resque_Job_DontPerform extends Exception
+{
+}
+
+class Resque_Job_DirtyExitException extends RuntimeException
+{
+}

@@ -1,0 +1,111 @@
+"""Redis is reached in unusual ways."""
+
+import subprocess
+
+import redis
+import trustme
+
+from resque_pool import Client
+from tests.support import REDIS_SERVER, PoolCase, RedisServer, free_port, wait_for
+
+
+class ConnectionTests(PoolCase):
+    redis_options = None
+
+    def assertWorks(self, url):
+        pool = self.run_pool("q: 1\nworkers: {r: {jobs_per_fork: 2}}", workers=2, redis=url)
+        for queue in "qqrrr":
+            Client(url).enqueue(queue, "Chain", queue)
+        wait_for(lambda: len(self.labels()) == 5)
+        return pool
+
+    def test_tls_with_a_private_ca(self):
+        ca, port = trustme.CA(), free_port()
+        ca.cert_pem.write_to_path(self.top / "ca.pem")
+        ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+            self.top / "id.pem"
+        )
+        self.use_redis(
+            *("--tls-port", port, "--tls-ca-cert-file", self.top / "ca.pem"),
+            *("--tls-cert-file", self.top / "id.pem", "--tls-key-file", self.top / "id.pem"),
+        )
+        url = f"rediss://127.0.0.1:{port}?ssl_certfile={self.top}/id.pem"
+        self.assertWorks(f"{url}&ssl_ca_certs={self.top}/ca.pem")
+        self.assertRefused(self.cli("enqueue", "q", "Note", "--redis", url), "certificate verify")
+        Client(f"{url}&ssl_cert_reqs=none").enqueue("q", "Note", "unverified")
+        wait_for(lambda: "unverified" in self.labels())
+
+    def test_a_unix_socket_and_a_database(self):
+        self.use_redis("--unixsocket", self.top / "redis.sock")
+        self.assertWorks(f"unix://{self.top}/redis.sock?db=3")
+        self.assertEqual(list(self.redis.info("keyspace")), ["db3"])
+
+    def test_an_acl_user(self):
+        self.use_redis("--requirepass", "admin", password="admin")
+        rights = ["on", ">s3cr/t@", "~resque:*", "+@all", "-@admin", "-@dangerous"]
+        self.redis.execute_command("ACL", "SETUSER", "jobs", *rights)
+        pool = self.assertWorks(f"redis://jobs:s3cr%2Ft%40@127.0.0.1:{self.server.port}")
+        self.assertNotIn("WARNING", pool.log)
+        listing = subprocess.check_output(["ps", "-ww", "-o", "args", *map(str, pool.workers)])
+        shown = [pool.log, listing.decode(), self.cli("status", "--json").stdout]
+        self.assertNotIn("s3cr", "".join([*shown, self.cli("check", "--json").stdout]))
+
+    def test_a_wrong_password(self):
+        self.use_redis("--requirepass", "right", password="right")
+        address = f"127.0.0.1:{self.server.port}"
+        pool = self.run_pool(redis=f"redis://:hunter2@{address}")
+        pool.wait_log("wrong user name or password")
+        self.assertNotIn("hunter2", pool.log)
+        self.assertRefused(self.cli("check", "--connect", "--redis", address), "needs a password")
+        Client(f"redis://ignored:right@{address}").enqueue("q", "Note")
+        self.assertEqual(self.redis.llen("resque:queue:q"), 1)
+
+    def test_a_cluster(self):
+        server = RedisServer(self.top, "--cluster-enabled", "yes")
+        while server.port > 55535:  # a node also listens 10,000 ports up
+            server = RedisServer(self.top, "--cluster-enabled", "yes")
+        self.run_pool(redis=server.start().url).wait_log("Redis Cluster")
+
+    def test_eviction_is_warned_of_without_config(self):
+        self.use_redis("--maxmemory-policy", "allkeys-lru", "--rename-command", "CONFIG", "")
+        self.run_pool().wait_log("may evict")
+
+    def test_sentinel_failover(self):
+        master = self.use_redis("--appendonly", "yes", "--repl-diskless-sync-delay", 0)
+        replica = RedisServer(self.top, "--replicaof", "127.0.0.1", master.port).start()
+        wait_for(lambda: replica.client.info()["master_link_status"] == "up")
+        port, http = free_port(), free_port()
+        conf = self.write(
+            "sentinel.conf",
+            f"""
+            port {port}
+            bind 127.0.0.1
+            sentinel monitor jobs 127.0.0.1 {master.port} 1
+            sentinel down-after-milliseconds jobs 1000
+            """,
+        )
+        subprocess.Popen([REDIS_SERVER, conf, "--sentinel"], stdout=subprocess.DEVNULL)
+        sentinel = redis.Redis("127.0.0.1", port, protocol=2)
+
+        def knows_the_replica():
+            try:
+                return [each["flags"] for each in sentinel.sentinel_slaves("jobs")] == ["slave"]
+            except redis.ConnectionError:
+                return False
+
+        wait_for(knows_the_replica)
+        url = f"redis+sentinel://127.0.0.1:{free_port()},127.0.0.1:{port}/jobs/0"
+        groups = "q: 1\nworkers: {r: {jobs_per_fork: unlimited}}"
+        pool = self.run_pool(groups, workers=2, redis=url, http=http)
+        self.client = Client(url)
+        self.hold(job="HoldThenFail"), self.run_one("warm", "r")
+        wait_for(lambda: replica.client.get("resque:stat:processed") == b"1")
+
+        master.kill()
+        self.release()
+        pool.wait_log("trying again")
+        self.assertEqual(self.get(http, "/healthz"), (200, "ok\n"))
+        self.redis = replica.client
+        self.assertEqual(self.failures(1)[0]["error"], "held")
+        self.run_one("a", "q"), self.run_one("b", "r")
+        self.assertEqual(self.labels("start"), ["held"])
