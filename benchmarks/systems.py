@@ -79,6 +79,7 @@ class ReusingPhp(Php):
 
 class PhpPool(Php):
     name, needs = "php-resque-pool", ("TEST_PHP_RESQUE", "BENCH_PHP_POOL")
+    ready = System.ready  # its workers prune one another from Redis as they start
 
     def start(self, workers):
         install_php_resque(self.stage.dir)

@@ -114,6 +114,28 @@ class JobTests(PhpCase):
         self.assertEqual(self.job_status(id)["result"], {"a": 1})
         self.assertEqual(self.redis.keys("resque:job:*:pid"), [])
 
+    def test_the_keys_of_a_run_of_short_jobs(self):
+        """In each version's spelling, and in others."""
+        code = """
+            $payload = $this->job->payload;
+            $status = ltrim(($payload['prefix'] ?? '') . '_', '_') . $payload['id'];
+            $seen = [Resque::redis()->get("job:$payload[id]:pid") - getmypid()];
+            $seen[] = json_decode(Resque::redis()->get("job:$status:status"))->status;
+            note('done', $seen);
+        """
+        tails = [{}, {"queue_time": 1.5}, {"prefix": "p", "queue_time": 1.5}, {"other": []}] * 25
+        for number, tail in enumerate(tails):
+            payload = {"class": "Run", "args": [code], "id": str(number), **tail}
+            self.redis.set(
+                f"resque:job:{'p_' * ('prefix' in tail)}{number}:status", '{"status":1}'
+            )
+            self.redis.rpush("resque:queue:q", json.dumps(payload, separators=(",", ":")))
+        self.run_pool()
+        wait_for(lambda: self.counter() == len(tails))
+        self.assertEqual(self.labels(), [[0, 2]] * len(tails))
+        statuses = self.redis.mget(self.redis.keys("resque:job:*"))
+        self.assertEqual([json.loads(each)["status"] for each in statuses], [4] * len(tails))
+
     def test_a_status_that_is_created_after_its_job_has_run(self):
         self.run_pool()
         self.run_one("warm")

@@ -9,6 +9,7 @@ Resque_Event::listen('beforeFirstFork', function ($worker) {
         {
         }
     };
+    file_put_contents(getenv('READY'), '.', FILE_APPEND);
 });
 define('DONE', fopen(getenv('DONE'), 'a'));
 

@@ -49,6 +49,21 @@ class Script:
         self.sha = b""  # asked of Redis, to keep hashlib out of the workers
 
 
+class Prepared:
+    """A script that has been loaded, with the first of its arguments packed once."""
+
+    def __init__(self, script: Script, *arguments: Argument) -> None:
+        self.script = script
+        self.arguments = arguments
+        self._packed = b""
+
+    def pack(self, *more: Argument) -> bytes:
+        if not self._packed:
+            self._packed = pack((b"EVALSHA", self.script.sha, *self.arguments)).partition(b"\n")[2]
+        count = 2 + len(self.arguments) + len(more)
+        return b"*%d\r\n%b%b" % (count, self._packed, pack(more).partition(b"\n")[2])
+
+
 class Connection:
     """Connects when first used, and again after any loss. It never repeats a command."""
 
@@ -89,6 +104,24 @@ class Connection:
                     raise
         script.sha = self.call("SCRIPT", "LOAD", script.source)
         return self.call("EVALSHA", script.sha, *arguments)
+
+    def rerun(self, prepared: Prepared, *more: Argument) -> Any:
+        """As `run`, but quicker for a script whose first arguments seldom change."""
+        try:
+            if prepared.script.sha:
+                return self.exchange(prepared.pack(*more), 1)[0]
+        except Refusal as refusal:
+            if refusal.code != "NOSCRIPT":
+                raise
+        return self.run(prepared.script, *prepared.arguments, *more)
+
+    def send(self, data: bytes) -> None:
+        """With `replies`, for one that waits in a loop of its own. Errors are left to it."""
+        self.raw().sendall(data)
+
+    def replies(self) -> list[Any]:
+        self._fill(self.raw())
+        return list(iter(self._reader.gets, _NOTHING))
 
     def exchange(self, data: bytes, count: int) -> list[Any]:
         """Send packed commands, and return their replies."""

@@ -8,12 +8,13 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.selection import Selection
 from resque_pool.errors import RedisError
 from resque_pool.store import keys, php, record, registry, scripts
-from resque_pool.store.connection import Command, Refusal
+from resque_pool.store.connection import Command, Prepared, Refusal
 from resque_pool.store.outcome import DIRTY_EXIT, Failure, Outcome, Result
 from resque_pool.store.record import Job
 from resque_pool.store.registry import Owner
@@ -76,11 +77,9 @@ class WorkerSession:
                     self._read_queues()
                 if self._succeeded and self._succeeded[0][0] < time.monotonic() - 2 * _LATE_STATUS:
                     self._complete_late_statuses(_LATE_STATUS)
-                state = (take, self._waiting, self.child_pid, int(time.time()))
-                if state != self._prepared_for:
-                    self._prepare(*state)
+                self._prepare(take)
                 self.in_doubt = True
-                reply = self.redis.run(scripts.TURN, *self._arguments, self.turns + 1, *outcome)
+                reply = self.redis.rerun(self._turn, b"%d" % (self.turns + 1), *outcome)
                 if reply != _UNREGISTERED:
                     break
                 self._registered = False
@@ -89,6 +88,15 @@ class WorkerSession:
             if isinstance(error, Refusal):  # an answer, so this attempt took nothing
                 self.in_doubt = was_in_doubt
             raise
+        return self.answered(outcome, reply)
+
+    def pack_turn(self, outcome: Outcome) -> bytes:
+        """For a caller that sends it with others. `turn` repeats it if `answered` isn't called."""
+        self._prepare(True)
+        self.in_doubt = True
+        return self._turn.pack(b"%d" % (self.turns + 1), *outcome)
+
+    def answered(self, outcome: Outcome, reply: Any) -> Job | None:
         self.in_doubt = False
         self.turns += 1
         if len(outcome) > 1 and not outcome[0]:
@@ -224,8 +232,11 @@ class WorkerSession:
         self._known_queues, self._queues_read = len(known), time.monotonic()
         self._prepared_for = None
 
-    def _prepare(self, take: bool, waiting: bool, pid: int, second: int) -> None:
+    def _prepare(self, take: bool) -> None:
         """Most of a turn's arguments stay the same for a whole second."""
+        waiting, pid, second = self._waiting, self.child_pid, int(time.time())
+        if self._prepared_for == (take, waiting, pid, second):
+            return
         # The middle of a record. node-resque's API needs the `worker` field.
         stamp = f',"run_at":"{record.iso_time(second)}","worker":{self._node_name},'
         owner, count = self._owner, len(self._queues)
@@ -237,7 +248,8 @@ class WorkerSession:
             stamp if take else "",
             pid,
         )
-        self._arguments = (
+        self._turn = Prepared(
+            scripts.TURN,
             *(b"%d" % count, *self._queues, self._store.keys.prefix, self._id_bytes),
             *(keys.encode(str(word)) for word in words),
         )

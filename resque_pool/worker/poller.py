@@ -11,6 +11,10 @@ class Poller:
         self._poll = select.poll()
         self._readers: dict[int, Callable[[], object]] = {}
 
+    @property
+    def descriptors(self) -> list[int]:
+        return list(self._readers)
+
     def watch(self, descriptor: int, read: Callable[[], object]) -> None:
         """Have `wait` call `read` when there is something to read."""
         self._readers[descriptor] = read

@@ -124,9 +124,11 @@ final class Worker
 
     private function reap(): void
     {
-        if ($this->child && pcntl_waitpid($this->child, $status, WNOHANG)) {
-            $this->child = 0;
-            $this->channel->send(['exited' => $status]);
+        while (($pid = pcntl_waitpid(-1, $status, WNOHANG)) > 0) {
+            if ($pid === $this->child) {  // an earlier one may be reaped after its successor's fork
+                $this->child = 0;
+                $this->channel->send(['exited' => $status, 'pid' => $pid]);
+            }
         }
     }
 

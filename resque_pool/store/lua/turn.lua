@@ -7,8 +7,8 @@ local id, tag, wait_list, waiting, known_queues, stamp, pid, number, plan, statu
 local turn_key, copy_key = P .. 'pool:turn:' .. tag, P .. 'pool:job:' .. tag
 local record_key = P .. 'worker:' .. id
 
-local last, pause, any_requeued = unpack(
-  call('MGET', turn_key, P .. 'pause-all-workers', P .. 'pool:requeued'))
+local last, pause, any_requeued, tracked = unpack(call('MGET', turn_key,
+  P .. 'pause-all-workers', P .. 'pool:requeued', status_key and P .. status_key or turn_key))
 if not last then return UNREGISTERED end
 -- A repeat, after a lost reply, changes nothing and gets the job that the first one took.
 if tonumber(number) <= tonumber(last) then return call('GET', copy_key) or REPEATED end
@@ -62,15 +62,17 @@ end
 if plan == '' then count(id, 'processed') end
 if plan == '' and pid_key then
   call('DEL', P .. pid_key)
-  if call('EXISTS', P .. status_key) == 1 then library().set_status(status_key, 4, ARGV[13]) end
+  if tracked then library().set_status(status_key, 4, ARGV[13]) end
 end
 
 -- For a reused child, do what mark_running.lua would, and spare it the round trip.
 -- The pattern is php-resque's own spelling, as in php.py.
 if head and pid ~= '0' then
-  local job, prefix = string.match(string.sub(payload, -160),
-    '%],"id":"(%w+)","prefix":"([%w_]*)","queue_time":[%d.]+}$')
-  if job then
+  local start = string.find(payload, '],"id"', -160, true) or #payload
+  local job, rest = string.match(payload, '^%],"id":"(%w+)"(.*)}$', start)
+  rest = job and string.gsub(rest, ',"queue_time":[%d.]+$', '')
+  local prefix = job and (rest == '' and '' or string.match(rest, '^,"prefix":"([%w_]*)"$'))
+  if prefix then
     local key = 'job:' .. (prefix == '' and job or prefix .. '_' .. job) .. ':status'
     call('SET', P .. 'job:' .. job .. ':pid', pid)
     if call('EXISTS', P .. key) == 1 then library().set_status(key, 2) end

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import math
-import os
 import signal
 import time
 from collections.abc import Callable
@@ -68,6 +67,7 @@ class RunnerWorker:
         self._peer = peer
         self._poller = poller
         self._title = ""
+        self._finished = 0  # the last child whose end was known before the worker reported it
         poller.watch(peer.fd, self._read)
         poller.watch(listener.socket.fileno(), self._accept)
 
@@ -131,8 +131,9 @@ class RunnerWorker:
             if "signal" in message:
                 self.on_signal(message["signal"])
             elif self.child and message.keys() & {"exited", "fork_error"}:
-                self.child.said.update(message)
-                self._end_child(self.child, message.get("exited", 0))
+                if message.get("pid") != self._finished:
+                    self.child.said.update(message)
+                    self._end_child(self.child, message.get("exited", 0))
             else:
                 self.said.update(message)
         if self._peer.closed:
@@ -152,9 +153,9 @@ class RunnerWorker:
             return
         processes.set_tag(child.tag, peer.pid)
         child.peer, child.pid = peer, peer.pid
-        self._poller.watch(peer.fd, lambda: self._read_child(child))
+        self._poller.watch(peer.fd, lambda: self.read_child(child))
 
-    def _read_child(self, child: Child) -> bool:
+    def read_child(self, child: Child) -> bool:
         """Return whether there may be more."""
         if not (peer := child.peer):
             return False
@@ -164,16 +165,17 @@ class RunnerWorker:
         if peer.closed:
             self._hang_up(child)
             if "ending" in child.said and not child.ended:
-                processes.send(child.pid, signal.SIGKILL)  # it is only unloading its interpreter
+                # It is only unloading its interpreter, and the next job need not wait for that.
+                processes.send(child.pid, signal.SIGKILL)
+                child.ended, self._finished = True, child.pid
         return messages is not None
 
     def _end_child(self, child: Child, status: int) -> None:
         child.ended = True
-        while self._read_child(child):
+        while self.read_child(child):
             pass
         self._hang_up(child)
-        cut_short = "ending" in child.said and os.WIFSIGNALED(status)
-        child.status = 0 if cut_short else status
+        child.status = status
 
     def _hang_up(self, child: Child) -> None:
         if child.peer:

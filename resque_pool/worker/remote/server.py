@@ -30,6 +30,7 @@ from resque_pool.system import processes
 from resque_pool.system.log import Log, printable
 from resque_pool.worker.remote import slot
 from resque_pool.worker.remote.app import App
+from resque_pool.worker.remote.batcher import Batcher
 from resque_pool.worker.remote.output import Output
 from resque_pool.worker.remote.runner import HOOK_LIMIT, reported
 
@@ -88,6 +89,7 @@ class _Server:
         self._config = config
         self._channel = channel
         self._log = log
+        self._batcher = Batcher(app.target.endpoint)
         self._threads: list[threading.Thread] = []
 
     def run(self) -> None:
@@ -111,7 +113,7 @@ class _Server:
                 if "recover" in request:
                     self._start(self._recover, request["recover"], own)
                 else:
-                    self._start(slot.serve, self._app, own)
+                    self._start(slot.serve, self._app, self._batcher, own)
         channel.socket.close()
         self._app.unload()
         for thread in self._threads:

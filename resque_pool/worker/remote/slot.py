@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from resque_pool.errors import PoolError, RedisError
 from resque_pool.protocol.channel import Channel
-from resque_pool.protocol.messages import WorkerConfig
+from resque_pool.protocol.messages import Message, WorkerConfig
 from resque_pool.store import outcome, payload
 from resque_pool.store.outcome import SUCCESS, Failure, Outcome, Result
 from resque_pool.store.record import Job
@@ -18,14 +18,17 @@ from resque_pool.system import processes
 from resque_pool.system.log import Log
 from resque_pool.worker.control import ControlState
 from resque_pool.worker.remote.app import App
+from resque_pool.worker.remote.batcher import Batcher
 from resque_pool.worker.remote.runner import HOOK_LIMIT, Child, RunnerWorker, reported
 from resque_pool.worker.slot import Slot, dirty_exit
 
 _RECORDING = 2  # seconds of an immediate stop that hooks must leave for recording the job
+_SHORT = 0.005  # seconds, for a job to be worth batching
+_PLAIN = {"done", "result", "peak"}
 _FORK_WAIT = 0.5  # seconds in which a worker with no slow hook has forked
 
 
-def serve(app: App, channel: Channel) -> None:
+def serve(app: App, batcher: Batcher, channel: Channel) -> None:
     """See one worker through, from its fork to its exit."""
     with channel.socket:
         if not (config := channel.config()):
@@ -37,7 +40,9 @@ def serve(app: App, channel: Channel) -> None:
             return channel.send(error=str(error))
         channel.send(pid=worker.pid)
         log = Log("worker", config.appname, config.log_format, config.group, worker.pid)
-        slot = RemoteSlot(config._replace(target=app.target), channel, control, log, worker)
+        slot = RemoteSlot(
+            config._replace(target=app.target), channel, control, log, worker, batcher
+        )
         try:
             worker.start(
                 queues=config.queues,
@@ -54,6 +59,10 @@ def serve(app: App, channel: Channel) -> None:
             worker.close()
 
 
+def _success(said: Message) -> Result:
+    return Result(value=said["result"]) if said.get("result") else SUCCESS
+
+
 class RemoteSlot(Slot):
     def __init__(
         self,
@@ -62,12 +71,19 @@ class RemoteSlot(Slot):
         control: ControlState,
         log: Log,
         worker: RunnerWorker,
+        batcher: Batcher,
     ) -> None:
         super().__init__(config, channel, control, log, worker.pid)
         self._worker = worker
         worker.on_signal, worker.on_gone = self._on_signal, self._on_gone
         self._left = 0  # jobs that the child may still be given
         self._forked = ""
+        self._batcher = batcher
+        self._max_memory = config.max_memory or math.inf
+        self._job = Job("", b"")
+        self._began = 0.0
+        self._was_short = False
+        self._unsettled: Outcome | None = None  # of a job whose turn the batcher has asked for
         self._idle = True
         self._suspended = False  # by SIGSTOP, so that a job would only wait for it
 
@@ -107,16 +123,16 @@ class RemoteSlot(Slot):
         self._idle = True
 
     def _perform(self, job: Job) -> Outcome | None:
-        limit, child = self._config.job_timeout, self._worker.child
-        deadline = time.monotonic() + limit if limit else math.inf
+        child = self._worker.child
         if child and child.listening and self._left:
-            self._left -= 1
-            self._session.mark_running(job, child.pid)
-            child.hand(job, last=not self._left)
+            self._hand(child, job)
             if self._idle:
                 self._worker.show(self._forked)
+            elif self._was_short and (unsettled := self._lend(child)):
+                return unsettled
         else:
-            child = self._fork(job, deadline)
+            self._job, self._began = job, time.monotonic()
+            child = self._fork(job, self._deadline)
             if "fork_error" in child.said:
                 return self._could_not_fork(job, child.said["fork_error"])
             if child.listening and self.wants_job() and not self._control.cut:
@@ -126,11 +142,59 @@ class RemoteSlot(Slot):
                 self._left = 0
                 return outcome.give_back(job)
         self._idle = False
-        result = self._judge(job, child, deadline)
-        if child.said.get("peak", 0) > (self._config.max_memory or math.inf):
+        result = self._judge(self._job, child, self._deadline)
+        self._was_short = time.monotonic() < self._began + _SHORT
+        if child.said.get("peak", 0) > self._max_memory:
             self._retire()
         self._session.child_pid = child.pid if self._left and child.listening else 0
-        return result and outcome.settle(job, result, self._session.id, self._config.requeue)
+        return result and self._settle(result)
+
+    @property
+    def _deadline(self) -> float:
+        return self._began + (self._config.job_timeout or math.inf)
+
+    def _settle(self, result: Result) -> Outcome:
+        return outcome.settle(self._job, result, self._session.id, self._config.requeue)
+
+    def _hand(self, child: Child, job: Job) -> None:
+        self._job, self._began, self._unsettled = job, time.monotonic(), None
+        self._left -= 1
+        self._session.mark_running(job, child.pid)
+        child.hand(job, last=not self._left)
+
+    def _lend(self, child: Child) -> Outcome | None:
+        """Return the last job's outcome if the batcher has left no job running."""
+        assert child.peer
+        others = [*self._control.descriptors, *self._session.redis.descriptors()]
+        others.remove(child.peer.fd)
+        self._batcher.lend(self, child.peer.fd, others, self._deadline)
+        if self._session.beat_due <= time.monotonic():
+            self._beat()
+        self._control.wait(0)
+        self._was_short = bool(self._unsettled)
+        return self._unsettled
+
+    def next_turn(self) -> bytes | None:
+        child = self._worker.child
+        assert child
+        self._worker.read_child(child)
+        said = child.said
+        plain = (
+            "done" in said and said.keys() <= _PLAIN and said.get("peak", 0) <= self._max_memory
+        )
+        if not (plain and self._left and child.peer):
+            return None
+        self._unsettled = self._settle(_success(said))
+        return self._session.pack_turn(self._unsettled)
+
+    def take(self, reply: object) -> bool:
+        if type(reply) not in (bytes, list):
+            return False
+        assert self._unsettled and self._worker.child
+        job = self._session.answered(self._unsettled, reply)
+        assert job
+        self._hand(self._worker.child, job)
+        return True
 
     def _fork(self, job: Job, deadline: float) -> Child:
         self._end_child(deadline)
@@ -167,7 +231,7 @@ class RemoteSlot(Slot):
             began = said.keys() & {"done", "exiting"} or self._config.jobs_per_fork == 1
             if not (began and child.ended and not child.status):
                 return self._died(job, child)
-        return Result(value=said["result"]) if said.get("result") else SUCCESS
+        return _success(said)
 
     def _failed(self, job: Job, child: Child, deadline: float) -> Result:
         """The job raised, and its child waits for leave to run the app's hooks."""
