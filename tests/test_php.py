@@ -123,7 +123,7 @@ class JobTests(PhpCase):
             $seen[] = json_decode(Resque::redis()->get("job:$status:status"))->status;
             note('done', $seen);
         """
-        tails = [{}, {"queue_time": 1.5}, {"prefix": "p", "queue_time": 1.5}, {"other": []}] * 25
+        tails = [{}, {"queue_time": 1.5}, {"prefix": "p", "queue_time": 1.5}, {"other": 1}] * 25
         for number, tail in enumerate(tails):
             payload = {"class": "Run", "args": [code], "id": str(number), **tail}
             self.redis.set(

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from resque_pool.errors import PayloadError
 from resque_pool.store import keys, outcome, payload, scripts
-from resque_pool.store.outcome import Failure, Result
+from resque_pool.store.outcome import Failure
 from resque_pool.store.record import Job
 from resque_pool.store.store import Store
 
@@ -41,6 +41,6 @@ def _destination(store: Store, item: bytes, manager_id: str) -> tuple[bytes, byt
         if store.redis.call("TYPE", store.keys.queue(queue)) not in (b"list", b"none"):
             raise PayloadError("the key of the delayed job's queue is not a list")
     except PayloadError as error:
-        result = Result(Failure(type(error).__name__, str(error)))
-        return b"", outcome.settle(Job(queue, item), result, manager_id, requeue=False)[1]
+        failure = Failure(type(error).__name__, str(error))
+        return b"", outcome.failure_entry(Job(queue, item), failure, manager_id)
     return keys.encode(queue), item

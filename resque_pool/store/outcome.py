@@ -106,7 +106,7 @@ def settle(job: Job, result: Result, worker_id: str, requeue: bool) -> Outcome:
         plan["requeue"] = _requeue(job, 1)
         again = job.payload
     if failure and entry is None:
-        entry = _entry(job, failure.trimmed(), worker_id)
+        entry = failure_entry(job, failure.trimmed(), worker_id)
     plan_json = keys.encode(json.dumps(plan, ensure_ascii=False))
     return plan_json, *php_keys[:2], b"", entry or b"", again
 
@@ -133,7 +133,7 @@ def _requeue(job: Job, cost: int) -> dict[str, Any]:
     }
 
 
-def _entry(job: Job, failure: Failure, worker_id: str) -> bytes:
+def failure_entry(job: Job, failure: Failure, worker_id: str) -> bytes:
     rest: dict[str, Any] = {
         "exception": failure.exception,
         "error": failure.error,
