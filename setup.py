@@ -6,7 +6,7 @@ setup(
     python_requires=">=3.10",
     packages=[*find_packages(include=["resque_pool*"]), "twisted.plugins"],
     package_dir={"": "."},
-    package_data={"resque_pool": ["py.typed", "store/lua/*.lua", "config/*.rb", "runners/*/*"]},
+    package_data={"resque_pool": ["py.typed", "store/lua/*.lua", "config/*.rb", "runners/**/*"]},
     install_requires=[
         "twisted>=24.7",
         "PyYAML>=6",

@@ -21,7 +21,27 @@ def case(measure, systems, **how):
     return [(system, partial(measure, **how), args) for system, *args in present]
 
 
+def ruby(measure, ours, theirs, *args, workers=None, **app):
+    """Beside the Ruby pool, with a count of jobs or workers for each."""
+    pair = zip(s.ruby_pair(**app), (ours, theirs), strict=True)
+    return case(
+        measure, [(*each, *args) for each in pair], **{"workers": workers} if workers else {}
+    )
+
+
+RAILS, ACTIVE_JOB = {"folder": "rails"}, {"folder": "rails", "job": "TinyJob"}
+
 GOALS = {
+    "Ruby, tiny jobs, a fork for each": ruby(m.throughput, 3000, 1500),
+    "Ruby, tiny jobs, no fork for each": ruby(m.throughput, 50_000, 12_000, reusing=True),
+    "Rails, tiny jobs, a fork for each": ruby(m.throughput, 2000, 1000, **RAILS),
+    "Rails, tiny jobs, no fork for each": ruby(
+        m.throughput, 50_000, 10_000, reusing=True, **RAILS
+    ),
+    "Ruby, idle pickup": ruby(m.pickup, 200, 7),
+    "Rails, 20 workers": ruby(m.start_up, 20, 20, **RAILS),
+    "Rails, 60 workers": ruby(m.start_up, 60, 60, **RAILS),
+    "Rails, kill -9 to a ready replacement": ruby(m.replacement, 5, 5, **RAILS),
     "PHP, tiny jobs": case(
         m.throughput, [(s.Php, 4000), (s.ReusingPhp, 80_000), (s.PhpPool, 1500)]
     ),
@@ -58,6 +78,10 @@ GOALS = {
 }
 
 WIDE = {
+    "ActiveJob, a fork for each": ruby(m.throughput, 1000, 600, **ACTIVE_JOB),
+    "ActiveJob, no fork for each": ruby(m.throughput, 20_000, 8000, reusing=True, **ACTIVE_JOB),
+    "Ruby, 100 KB payloads": ruby(m.throughput, 1500, 800, KB100),
+    "Ruby, 20 busy workers": ruby(m.throughput, 3000, 1500, workers=20),
     "PHP, 100 KB payloads": case(
         m.throughput, [(s.Php, 2000, KB100), (s.ReusingPhp, 5000, KB100), (s.PhpPool, 800, KB100)]
     ),
@@ -131,7 +155,7 @@ def main():
     results = {}
     with Stage() as stage:
         for title, entrants in (WIDE if args.wide else GOALS).items():
-            if not args.only or any(word in title for word in args.only):
+            if entrants and (not args.only or any(word in title for word in args.only)):
                 results[title] = measure(stage, entrants, args.rounds)
                 report(title, results[title])
     if drawn := {title: each["jobs/s"] for title, each in results.items() if "tiny" in title}:

@@ -42,10 +42,10 @@ class Stage(Workbench):
     def processes(self):
         return [process for process in descendants() if process.pid != self.server.process.pid]
 
-    def spawn(self, *argv, env=None):
+    def spawn(self, *argv, env=None, cwd=None):
         with open(self.top / "log", "ab") as log:
             return subprocess.Popen(
-                list(map(str, argv)), **self._where(None, env), stdout=log, stderr=log
+                list(map(str, argv)), **self._where(cwd, env), stdout=log, stderr=log
             )
 
     def when(self, condition, every=0.001, timeout=90):

@@ -7,6 +7,7 @@ import time
 
 from resque_pool import Client
 from resque_pool.store import php
+from resque_pool.store.dialect import Dialect
 from tests.languages import install_php_resque
 from tests.support import BIN
 
@@ -86,6 +87,41 @@ class PhpPool(Php):
         self.stage.write("resque-pool.yml", f"q: {workers}")
         env = {"BENCH_PHP_POOL": os.environ["BENCH_PHP_POOL"]}
         return self.stage.spawn("php", "php_pool.php", env=env)
+
+
+class Ruby(Pool):
+    name, folder, job, settings = "resque-pool, forking", "ruby", "Tiny", {}
+    needs = ("TEST_RUBY_RESQUE",)
+    program = (BIN / "resque-pool",)
+
+    def start(self, workers):
+        self.stage.write(f"{self.folder}/resque-pool.yml", f"q: {workers}")
+        where = self.stage.dir / self.folder
+        return self.stage.spawn(*self.program, "-E", "production", cwd=where, env=self.settings)
+
+    def sender(self, job):
+        return super().sender(job.title())
+
+    def fill(self, count, *args):
+        name, args = Dialect(active_job=self.job == "TinyJob").call("q", self.job, args)
+        self.stage.client.enqueue_many("q", name, [args] * count)
+
+
+class RubyPool(Ruby):
+    name, needs = "Ruby pool, forking", ("TEST_RUBY_RESQUE", "BENCH_RUBY_POOL")
+    checkout = os.environ.get("BENCH_RUBY_POOL")
+    program = ("ruby", f"-I{checkout}/lib", f"{checkout}/exe/resque-pool")
+
+
+def ruby_pair(*, reusing=False, **members):
+    """This pool and the Ruby pool, on the same app."""
+
+    def vary(base):
+        name = base.name.replace("forking", "reusing") if reusing else base.name
+        settings = {"FORK_PER_JOB": "false"} if reusing else {}
+        return type(base.__name__, (base,), {"name": name, "settings": settings, **members})
+
+    return vary(Ruby), vary(RubyPool)
 
 
 class Rq(System):

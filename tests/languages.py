@@ -26,6 +26,12 @@ class Language(NamedTuple):
             install_php_resque(directory)
 
 
+def ruby_path():
+    """TEST_RUBY_RESQUE has checkouts with colons between them: Resque, and what it needs."""
+    checkouts = filter(None, os.environ.get("TEST_RUBY_RESQUE", "").split(":"))
+    return ":".join(f"{each}/lib" for each in checkouts) or str(TESTS / "ruby")
+
+
 def install_php_resque(directory):
     checkout = os.environ.get("TEST_PHP_RESQUE")
     library = Path(checkout, "vendor/autoload.php") if checkout else TESTS / "php/stand_in.php"
@@ -49,4 +55,12 @@ PHP = Language(
     "<?php posix_kill(getmypid(), SIGABRT);",
     "<?php sleep(600);",
 )
-LANGUAGES = {each.name: each for each in (PYTHON, PHP)}
+RUBY = Language(
+    "ruby",
+    ".rb",
+    "ArgumentError",
+    "SyntaxError",
+    "trap(:ABRT, 'SYSTEM_DEFAULT'); Process.kill(:ABRT, $$)",
+    "sleep 600",
+)
+LANGUAGES = {each.name: each for each in (PYTHON, PHP, RUBY)}

@@ -25,7 +25,7 @@ from twisted.trial.unittest import SkipTest, SynchronousTestCase
 from resque_pool import Client
 from resque_pool.config import places
 from resque_pool.system import processes
-from tests.languages import PYTHON
+from tests.languages import PYTHON, ruby_path
 
 ROOT = Path(__file__).resolve().parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -193,6 +193,7 @@ class Workbench:
         self.language.install(self.dir)
         self.environ = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         self.environ["LEDGER"] = str(self.top / "ledger")
+        self.environ["RUBYLIB"] = ruby_path()
         self.pools = []
 
     def tear_down(self):

@@ -3,7 +3,7 @@
 from twisted.trial.unittest import SynchronousTestCase
 
 from tests.chaos import Chaos
-from tests.languages import PHP, PYTHON
+from tests.languages import PHP, PYTHON, RUBY
 
 
 class ChaosTests(SynchronousTestCase):
@@ -17,3 +17,7 @@ class ChaosTests(SynchronousTestCase):
 
 class PhpChaosTests(ChaosTests):
     language = PHP
+
+
+class RubyChaosTests(ChaosTests):
+    language = RUBY

@@ -10,7 +10,8 @@ from twisted.trial.unittest import SkipTest
 import resque_pool
 from resque_pool import Client, PayloadError, RedisError, client, job
 from resque_pool.config import endpoint
-from resque_pool.worker.python import activejob, jobs
+from resque_pool.store.payload import ACTIVE_JOB
+from resque_pool.worker.python import jobs
 from tests.proxy import Proxy
 from tests.support import SHARED, PoolCase, wait_for
 
@@ -117,13 +118,11 @@ class ForeignPayloadTests(PoolCase):
             {"at": serialized("Time", "2024-01-02T03:04:05.123456789Z"), "_aj_ruby2_keywords": []},
         ]
         self.run_pool()
-        self.client.enqueue(
-            "q", activejob.WRAPPER, {"job_class": "EchoJob", "arguments": arguments}
-        )
+        self.client.enqueue("q", ACTIVE_JOB, {"job_class": "EchoJob", "arguments": arguments})
         at = datetime(2024, 1, 2, 3, 4, 5, 123456, timezone.utc)
         expected = (("gid://shop/User/7", {"a": ["fast"]}), {"at": at})
         self.assertEqual(wait_for(self.labels), [repr(expected)])
-        self.client.enqueue("q", activejob.WRAPPER)
+        self.client.enqueue("q", ACTIVE_JOB)
         self.assertEqual(self.failures(1)[0]["exception"], "PayloadError")
 
     def test_real_payloads(self):

@@ -7,6 +7,7 @@ import signal
 import subprocess
 
 import trustme
+from twisted.trial.unittest import SkipTest
 
 from resque_pool import Client
 from resque_pool.worker.remote.runner import HOOK_LIMIT
@@ -144,14 +145,40 @@ class JobTests(PhpCase):
         self.redis.set("resque:job:late:status", '{"status":1,"updated":5,"started":5}')
         wait_for(lambda: self.job_status("late")["status"] == 4, timeout=5)
 
+    def test_a_status_that_is_created_while_its_job_runs(self):
+        self.run_pool()
+        self.run_one("warm")
+        create = "Resque::redis()->set('job:late:status', '{\"status\":1}'); hold('held');"
+        self.redis.rpush(
+            "resque:queue:q", json.dumps({"class": "Run", "args": [create], "id": "late"})
+        )
+        self.wait_started("held")
+        wait_for(lambda: self.job_status("late")["status"] == 2, timeout=5)
+
+    def test_what_a_job_returns_cannot_fail_it(self):
+        self.extend("pcntl_signal(SIGCHLD, SIG_IGN); $logger = new ArrayObject();")
+        self.run_pool()
+        raises = "public function jsonSerialize(): mixed { throw new Error(); }"
+        for code in (
+            f"return new class implements JsonSerializable {{ {raises} }};",
+            "ini_set('memory_limit', '64M'); return str_repeat('x', 40 << 20);",
+            "exit(0);",
+        ):
+            self.assertSucceeded(self.cli("enqueue", "q", "Run", code))
+        wait_for(lambda: self.counter() == 3)
+        self.assertEqual(self.failures(), [])
+
     def test_a_job_factory_and_a_logger(self):
         self.extend("""
             class Factory implements Resque_Job_FactoryInterface {
                 public function create($className, $args, $queue) { return new Note(); }
             }
             Resque_Event::listen('afterFork', fn ($job) => $job->setJobFactory(new Factory()));
-            $logger = new class {
-                public function log($level, $message) { note('log', $message); }
+            $logger = new class extends Resque_Log {
+                public function log($level, $message, array $context = []) {
+                    note('log', $message);
+                    throw new LogicException('which fails no job');
+                }
             };
         """)
         self.client.enqueue_many("q", "a.service", [["a"], ["b"]])
@@ -356,7 +383,9 @@ class FailureTests(PhpCase):
         self.assertIn("LogicException: in the hook", pool.log)
 
     def test_all_die_while_a_hook_runs(self):
-        self.extend("Resque_Event::listen('onFailure', function () { hold('hook'); });")
+        self.extend("""
+            Resque_Event::listen('onFailure', function ($exception, $job) { hold('hook'); });
+        """)
         self.run_pool(on_interrupt="requeue")
         self.client.enqueue("q", "Work", "once", 0, True)
         self.wait_started("hook")
@@ -395,6 +424,25 @@ class RedisTests(PhpCase):
         self.assertRefused(self.cli("check", "--connect"), *words)
         self.start().wait_log("make the two agree")
         self.assertEqual(self.redis.info("keyspace"), {})
+
+    def test_a_hook_that_changes_the_prefix_is_refused(self):
+        self.extend("Resque_Event::listen('beforeFirstFork', fn () => Resque_Redis::prefix('p'));")
+        self.configure("q: 1")
+        self.assertRefused(self.cli("check", "--connect"), "a hook moves", "'p'")
+        self.assertSucceeded(self.cli("check", "--connect", "--namespace", "p"))
+
+    def test_workers_share_no_connection(self):
+        if not self.php("echo class_exists('Credis_Client');"):
+            raise SkipTest("needs Credis")
+        client = f"new Credis_Client('127.0.0.1', {self.server.port}, null, 'persistent')"
+        self.extend(f"Resque::setBackend(fn ($db) => new Resque_Redis(null, $db, {client}));")
+        self.extend("Resque::redis()->get('as it loads');")
+        self.environ["REDIS_URL"] = "redis://127.0.0.1:1"
+        self.run_pool("q: 4", workers=4)
+        code = "$r = Resque::redis(); $r->set('%d', 'x'); note('done', $r->get('%d'));"
+        self.client.enqueue_many("q", "Run", [[code % (n, n)] for n in range(40)])
+        wait_for(lambda: self.counter() == 40)
+        self.assertEqual(self.labels(), ["x"] * 40)
 
     def test_two_addresses_of_one_server_agree(self):
         self.use_redis("--unixsocket", self.top / "redis.sock")

@@ -61,6 +61,14 @@ class OtherTests(PoolCase):
         pool.signal("HUP")
         pool.wait_idle(2)
 
+    def test_term_child_means_graceful_wait(self):
+        pool = self.run_pool(env={"TERM_CHILD": "1"})
+        self.hold()
+        pool.signal("TERM")
+        wait_for(lambda: self.status()["groups"][0]["workers"][0]["state"] == "stopping")
+        self.release()
+        self.assertEqual((pool.wait_exit(), self.labels(), self.failures()), (0, ["held"], []))
+
     def test_single_process_group(self):
         pool = self.run_pool("q: 1", "--single-process-group")
         self.assertEqual(os.getpgid(pool.workers[0]), os.getpgid(pool.pid))

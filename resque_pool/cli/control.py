@@ -66,7 +66,7 @@ def reload(args: argparse.Namespace) -> None:
     remote = find(args)
     watcher, progress = Remote(remote.path), _Progress()
     before = {worker["pid"] for _, worker in _workers(watcher.ask("status"))}
-    remote.send("reload")
+    remote.send("reload", directory=os.getcwd())
     print("reloading", flush=True)
     while not select.select([remote.socket], [], [], _POLL)[0]:
         report = watcher.ask("status")

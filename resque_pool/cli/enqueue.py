@@ -9,7 +9,7 @@ from resque_pool import client
 from resque_pool.cli import remote, terminal
 from resque_pool.config import values
 from resque_pool.errors import PayloadError, PoolError
-from resque_pool.store import payload, php
+from resque_pool.store import payload
 
 
 def enqueue_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,16 +25,14 @@ def enqueue(args: argparse.Namespace) -> None:
         delay = None if args.delay is None else values.seconds(args.delay)
     except ValueError as error:
         raise PoolError(f"--in: {error}") from None
-    target, language = remote.locate(args, args.queue)
+    queue, name = args.queue, args.name
+    target, dialect = remote.locate(args, queue, name)
     client.use(target)
-    if language == "php":
-        arguments = php.arguments(arguments)
-    if delay is not None:
-        client.Client().enqueue_in(delay, args.queue, args.name, *arguments)
-    elif language == "php":
-        client.push(client.Client(), args.queue, php.encode(args.name, arguments))
+    if delay is None:
+        client.push(client.Client(), queue, dialect.encode(queue, name, arguments))
     else:
-        client.Client().enqueue(args.queue, args.name, *arguments)
+        name, wrapped = dialect.call(queue, name, arguments)
+        client.Client().enqueue_in(delay, queue, name, *wrapped)
     when = "" if delay is None else f" for {args.delay} from now"
     print(terminal.lines(f"queued {args.name} on {args.queue}{when}, in {target.endpoint}"))
 

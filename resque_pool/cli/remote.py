@@ -6,14 +6,17 @@ import argparse
 import contextlib
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from resque_pool.cli import flags
 from resque_pool.config import places
 from resque_pool.config.endpoint import RedisTarget
+from resque_pool.config.group import LoadedApp
 from resque_pool.config.source import ENVIRONMENT_VARIABLES
 from resque_pool.errors import ConfigError, PoolError
 from resque_pool.protocol.control import PoolGone, Remote
+from resque_pool.store.dialect import Dialect
 
 # Variables that bear on which Redis is meant.
 _DECIDING = (
@@ -37,10 +40,10 @@ def find(args: argparse.Namespace) -> Remote:
 
 class Destination(NamedTuple):
     target: RedisTarget
-    language: str | None = None  # of the workers that serve the queue
+    dialect: Dialect = Dialect()
 
 
-def locate(args: argparse.Namespace, queue: str | None) -> Destination:
+def locate(args: argparse.Namespace, queue: str | None, name: str = "") -> Destination:
     """The running pool's Redis, unless a flag or variable here says otherwise."""
     source = flags.source(args, places.directory_of_running_pool())
     named = source.flags["redis"] or source.flags["namespace"] or args.config or args.render
@@ -49,18 +52,18 @@ def locate(args: argparse.Namespace, queue: str | None) -> Destination:
     }
     if not named:
         with contextlib.suppress(PoolError):
-            said = find(args).ask("locate", variables=variables, queue=queue)
-            return Destination(RedisTarget.from_json(said["target"]), said["language"])
+            said = find(args).ask("locate", variables=variables, queue=queue, name=name)
+            return Destination(RedisTarget.from_json(said["target"]), Dialect(*said["dialect"]))
     from resque_pool.config import poolfile
 
     target, group = poolfile.load_destination(source, queue)
     if not group:
         return Destination(target)
-    if group.has_runner and len(group.fixed) < 2:
+    if group.has_runner and (len(group.fixed) < 2 or (name and group.language == "ruby")):
         from resque_pool.cli.app import load_app
 
-        target = RedisTarget.from_json(load_app(group, source)["target"])
-    return Destination(target, group.payload_style(queue))
+        group = replace(group, loaded=LoadedApp.from_message(load_app(group, source)))
+    return Destination(group.target or target, Dialect.of(group, queue or "", name))
 
 
 def _candidates(args: argparse.Namespace) -> Iterator[str]:

@@ -61,7 +61,9 @@ def _make_service(options: Options) -> Manager:
     logfile = twistd["logfile"] not in (None, "-") and os.path.abspath(twistd["logfile"])
     rundir = os.path.join(places.typed_directory(args.config), twistd["rundir"])
     os.chdir(rundir)
-    twistd["rundir"] = directory = places.typed_directory(os.path.normpath(rundir))
+    twistd["rundir"] = directory = places.through_current(
+        places.typed_directory(os.path.normpath(rundir))
+    )
     uid = os.geteuid() if twistd["uid"] is None else twistd["uid"]
     source = flags.source(args, directory, uid)
     config = poolfile.load(source)
@@ -76,7 +78,7 @@ def _make_service(options: Options) -> Manager:
         source,
         args.appname or os.path.basename(directory),
         own_sessions=not args.single_process_group and not _is_on(source, "RESQUE_SINGLE_PGRP"),
-        graceful_term=term != "immediate",
+        term=term,
         log_files={fd: source.path(name) for fd, name in named.items() if name},
     )
     if uid == os.geteuid():  # otherwise it belongs to a user that we are not yet
@@ -154,7 +156,7 @@ def _term(args: argparse.Namespace, source: Source) -> str:
     if args.term_graceful:
         return "graceful"
     asked = "TERM_CHILD" in source.inherited and not args.term_immediate
-    return "graceful-wait" if asked else "immediate"
+    return "term-child" if asked else "immediate"
 
 
 def _is_on(source: Source, variable: str) -> bool:

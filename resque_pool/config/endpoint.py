@@ -133,11 +133,11 @@ def parse_php(environ: Mapping[str, str]) -> Endpoint:
     return parse(environ["REDIS_BACKEND"], db=db, password_encoding="")
 
 
-def parse_foreign(url: str, db: int, password_encoding: str) -> Endpoint:
+def parse_foreign(url: str, db: int) -> Endpoint:
     """An address from an app's own client, which ignores options that it doesn't know."""
     address, _, query = url.partition("?")
     kept = [pair for pair in parse_qsl(query) if pair[0] in (*_OPTIONS, "password-encoding")]
-    return parse(f"{address}?{urlencode(kept)}", db=str(db), password_encoding=password_encoding)
+    return parse(f"{address}?{urlencode(kept)}", db=str(db), password_encoding="")
 
 
 def _decode(password: str, encoding: str) -> str:

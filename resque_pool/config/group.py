@@ -8,16 +8,15 @@ import shutil
 import sys
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from resque_pool.config.endpoint import RedisTarget
-from resque_pool.config.selection import Selection
 from resque_pool.config.settings import Settings
 from resque_pool.config.values import Count
 
 NO_JOBS = (
     "no Python job is registered, so these workers take nothing. Set `app` to the modules "
-    "that define your jobs or to your PHP app's file, or `command` to any other worker."
+    "that define your jobs or to your Ruby or PHP app's file, or `command` to any other worker."
 )
 
 
@@ -35,6 +34,17 @@ PROTOCOL = Runtime(reports_ready=True, starts_paused=True, notices_within=1, pru
 COMMAND = Runtime(reports_ready=False, starts_paused=False, notices_within=6, prunes=True)
 
 
+class LoadedApp(NamedTuple):
+    """What a runner has found out about its app."""
+
+    target: RedisTarget
+    active_jobs: Mapping[str, bool]  # each class, with whether it takes keywords
+
+    @classmethod
+    def from_message(cls, message: Mapping[str, Any]) -> LoadedApp:
+        return cls(RedisTarget.from_json(message["target"]), message["active_jobs"])
+
+
 @dataclass(frozen=True)
 class GroupConfig:
     name: str
@@ -43,7 +53,7 @@ class GroupConfig:
     settings: Settings
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
     language: str | None = "python"  # None for a command
-    app_target: RedisTarget | None = None
+    loaded: LoadedApp | None = None
 
     @property
     def runtime(self) -> Runtime:
@@ -71,16 +81,12 @@ class GroupConfig:
         program = os.path.basename((self.settings.command or ("",))[0])
         return self.language == "php" or bool(re.fullmatch(r"php[\d.]*", program))
 
-    def payload_style(self, queue: str | None) -> str | None:
-        """The language whose payloads this queue needs, if the group serves it."""
-        if queue is None or queue not in Selection(self.queues).expand([queue]):
-            return None
-        return "php" if self.is_php else self.language
-
     @property
     def target(self) -> RedisTarget | None:
         """None until its app, which has a say in that, has been loaded."""
-        return self.app_target if self.has_runner else self.settings.target
+        if not self.has_runner:
+            return self.settings.target
+        return self.loaded.target if self.loaded else None
 
     @property
     def fixed(self) -> dict[str, str]:

@@ -30,12 +30,13 @@ def typed_directory(*hints: str | None) -> str:
 def directory_of_running_pool() -> str:
     """The working directory, as it was spelled to any pool that runs in it."""
     for socket in control_sockets():
-        return os.readlink(socket.with_name("directory"))
+        if _same(link := socket.with_name("directory"), "."):
+            return os.readlink(link)
     return typed_directory()
 
 
 def control_sockets() -> list[Path]:
-    """Sockets of the pools whose directory is, by any spelling, the working directory."""
+    """Sockets of the pools that run in the working directory, or in another of its releases."""
     sockets = []
     for uid in dict.fromkeys([os.geteuid(), os.stat(".").st_uid]):
         with contextlib.suppress(OSError):
@@ -43,9 +44,9 @@ def control_sockets() -> list[Path]:
                 sockets += [
                     entry / "control"
                     for entry in _base(uid).iterdir()
-                    if _same(entry / "directory", ".") and (entry / "control").exists()
+                    if _same_app(entry / "directory") and (entry / "control").exists()
                 ]
-    return sockets
+    return sorted(sockets, key=lambda each: not _same(each.with_name("directory"), "."))
 
 
 def runtime_path(owner: str, uid: int | None = None) -> Path:
@@ -84,6 +85,26 @@ def embedded_data(directory: str, pool_file: str) -> str:
 def release_of(path: Path) -> Path | None:
     """The release that holds a real path, as Capistrano and its kin lay them out."""
     return next((each for each in (path, *path.parents) if each.parent.name == "releases"), None)
+
+
+def app_root(directory: str | Path) -> Path:
+    """All releases of one app count as one place."""
+    path = Path(os.path.realpath(directory))
+    release = release_of(path)
+    return release.parent / path.relative_to(release) if release else path
+
+
+def through_current(directory: str) -> str:
+    """The same directory by way of `current`, if that leads there, so that reloads follow it."""
+    if release := release_of(Path(directory)):
+        linked = release.parent.with_name("current") / Path(directory).relative_to(release)
+        if _same(linked, directory):
+            return str(linked)
+    return directory
+
+
+def _same_app(link: Path) -> bool:
+    return _same(link, ".") or app_root(link) == app_root(".")
 
 
 def _base(uid: int) -> Path:

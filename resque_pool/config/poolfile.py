@@ -228,20 +228,21 @@ class _PoolFile:
         """Return the app's language, and fill in what follows from that."""
         environ = {**self._environ, **(layer["env"].value or {})}
         app = layer["app"]
+        directory = self._source.path(layer["directory"].value)
         language = values.language_of(app.value[0]) if app.value else None
-        if (
-            not app.value
-            and "DJANGO_SETTINGS_MODULE" not in environ
-            and environ.get("APP_INCLUDE")
-        ):
-            app, language = Given((environ["APP_INCLUDE"],), "APP_INCLUDE"), "php"
+        if not app.value and "DJANGO_SETTINGS_MODULE" not in environ:
+            if environ.get("APP_INCLUDE"):
+                app, language = Given((environ["APP_INCLUDE"],), "APP_INCLUDE"), "php"
+            elif os.path.isfile(os.path.join(directory, "Rakefile")):
+                app, language = Given(("Rakefile",), "the Rakefile"), "ruby"
         if not language:
             return "python"
-        directory = self._source.path(layer["directory"].value)
         path = os.path.normpath(os.path.join(directory, os.path.expanduser(app.value[0])))
         layer["app"] = app._replace(value=(path,))
         if not layer["interpreter"].value:
-            layer["interpreter"] = app._replace(value=(language,))
+            gemfile = os.path.join(directory, environ.get("BUNDLE_GEMFILE", "Gemfile"))
+            bundle = ("bundle", "exec") if language == "ruby" and os.path.exists(gemfile) else ()
+            layer["interpreter"] = app._replace(value=(*bundle, language))
         if layer["preload"].origin == "default":
             layer["preload"] = app._replace(value=True)
         return language

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -20,6 +21,9 @@ TIME_LIMIT = 20
 
 # Read now: by the next reload, this release may have been deleted.
 _ERB = Path(__file__).with_name("render.rb").read_text()
+_RAILS = (
+    'out = $stdout.dup; $stdout.reopen($stderr); require "./config/environment"; $stdout = out\n'
+)
 
 
 def read(path: str, renderer: Sequence[str], directory: str, environ: Mapping[str, str]) -> str:
@@ -36,7 +40,18 @@ def read(path: str, renderer: Sequence[str], directory: str, environ: Mapping[st
     if not renderer:
         return text
     try:
-        return _decode(path, _run([*renderer, path], text, directory, environ))
+        try:
+            return _decode(path, _run([*renderer, path], text, directory, environ))
+        except OSError as error:
+            # The Ruby pool had the app loaded. That is slow, so it is done only if it is missed.
+            rails = os.path.exists(os.path.join(directory, "config/environment.rb"))
+            if not (
+                rails and renderer[-1] == _ERB and re.search("NameError|NoMethodError", str(error))
+            ):
+                raise
+            return _decode(
+                path, _run(["ruby", "-e", _RAILS + _ERB, path], text, directory, environ)
+            )
     except OSError as error:
         raise ConfigError(
             f"{path}: {shlex.quote(renderer[0])} could not render this template: {error}\n"

@@ -46,10 +46,14 @@ def _redis(raw: Any) -> Endpoint:
 @dataclass(frozen=True)
 class Settings:
     app: tuple[str, ...] | None = _setting(
-        optional(values.app), "none", "Python modules that define the jobs, or a PHP file."
+        optional(values.app),
+        "none",
+        "Python modules that define the jobs, a Rakefile, or a Ruby or PHP file.",
     )
     interpreter: tuple[str, ...] | None = _setting(
-        optional(values.argv), "none", "What runs an app that is a file. Unset: `php`."
+        optional(values.argv),
+        "none",
+        "What runs an app's file. Unset: `php`, `ruby`, or with a Gemfile `bundle exec ruby`.",
     )
     command: tuple[str, ...] | None = _setting(
         optional(values.argv), "none", "A worker to run as it is, in place of an app."
@@ -66,7 +70,7 @@ class Settings:
     preload: bool = _setting(
         values.boolean,
         "false",
-        "Load the app once, and fork workers from it (Linux). Unset, it is true for PHP.",
+        "Load the app once, and fork workers from it (Linux). Unset, it is true for Ruby and PHP.",
     )
     job_timeout: float | None = _setting(
         optional(values.time_limit), "none", "End and fail a job that runs this long."

@@ -132,6 +132,8 @@ def names(raw: Any) -> tuple[str, ...]:
 
 
 def language_of(path: str) -> str | None:
+    if re.search(r"\.rb$|(^|/)Rakefile$", path):
+        return "ruby"
     return "php" if path.endswith(".php") else None
 
 
@@ -144,9 +146,8 @@ def app(raw: Any) -> tuple[str, ...]:
         return (items[0],)
     for name in names(raw):
         if name.endswith(".py") or not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name):
-            raise ValueError(
-                f"expected a module's name, such as myapp.jobs, or a .php file, not {name!r}"
-            )
+            kinds = "a module's name, such as myapp.jobs, a Rakefile, or a .rb or .php file"
+            raise ValueError(f"expected {kinds}, not {name!r}")
     return names(raw)
 
 

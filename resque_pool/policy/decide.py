@@ -46,6 +46,10 @@ def decide(state: PoolState, now: float) -> list[Action]:
         actions = list(_shut_down(state, state.shutdown, now))
     else:
         actions = list(_run(state, now)) if state.opened else []
+    if abandoned := [action for action in actions if isinstance(action, Abandon)]:
+        return [
+            *abandoned
+        ]  # which may send a group back to its last release, and outdate the rest
     wakes = [action.time for action in actions if isinstance(action, WakeAt)]
     others = [action for action in actions if not isinstance(action, WakeAt)]
     return [*others, WakeAt(min(wakes))] if wakes else [*others]
@@ -108,7 +112,8 @@ def _shut_down(state: PoolState, shutdown: Shutdown, now: float) -> Iterator[Act
             continue
         waiting = True
         timeout = worker.release.config.settings.stop_timeout
-        force, deadline = escalate(shutdown, worker.force, worker.forced_at, timeout, now)
+        since = worker.forced_at + worker.grace
+        force, deadline = escalate(shutdown, worker.force, since, timeout, now)
         force = force if worker.active else Force.KILL
         if deadline is not None:
             yield WakeAt(deadline)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from resque_pool.config.endpoint import RedisTarget
+from resque_pool.config.group import LoadedApp
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.config.values import Count
 from resque_pool.policy.state import (
@@ -67,16 +68,17 @@ class Unrecovered(NamedTuple):
     targets: frozenset[RedisTarget]
 
 
-class Located(NamedTuple):
-    """The app of these releases has said which Redis it uses."""
+class Loaded(NamedTuple):
+    """The app of these releases has been loaded."""
 
     releases: Sequence[Release]
-    target: RedisTarget
+    app: LoadedApp
 
 
 class Ready(NamedTuple):
     worker: int
     has_jobs: bool = True
+    grace: float = 0
 
 
 class Registered(NamedTuple):
@@ -132,7 +134,7 @@ class Drop(NamedTuple):
 
 
 Request = Open | Reload | Reloaded | Winch | Scale | Pause | ShutDown
-Findings = Surveyed | Unrecovered | Located
+Findings = Surveyed | Unrecovered | Loaded
 News = Ready | Registered | Worked | OverMemory | Died | Recovered
 Event = Request | Findings | News | Spawn | Activate | Stop | Accept | Drop
 
@@ -164,20 +166,20 @@ def apply(state: PoolState, event: Event, now: float) -> None:
             _surveyed(state, event, now)
         case Unrecovered(targets):
             state.unrecovered = targets
-        case Located():
-            _located(state, event)
+        case Loaded():
+            _loaded(state, event)
         case Spawn(name, backoff):
             _spawn(state, state.groups[name], backoff, now)
         case Accept(name):
             state.groups[name].canary_since = state.groups[name].fallback = None
         case Drop(name):
             del state.groups[name]
-        case Ready(_, has_jobs) if worker:
+        case Ready(_, has_jobs, grace) if worker:
             # A command was at work from its birth.
             since = worker.born if worker.active else now
             worker.phase = Phase.ACTIVE if worker.active else Phase.STANDBY
             worker.healthy_at = min(worker.healthy_at, since + HEALTHY_LIFE)
-            worker.has_jobs = has_jobs
+            worker.has_jobs, worker.grace = has_jobs, grace
         case Activate() if worker:
             worker.phase = Phase.ACTIVE
         case Registered() if worker:
@@ -232,11 +234,11 @@ def _surveyed(state: PoolState, event: Surveyed, now: float) -> None:
         group.demand = max(demand for _, demand in group.recent_demand)
 
 
-def _located(state: PoolState, event: Located) -> None:
+def _loaded(state: PoolState, event: Loaded) -> None:
     new = {}
     for release in event.releases:
         old = release.config
-        new[id(old)] = release.config = replace(old, app_target=event.target)
+        new[id(old)] = release.config = replace(old, loaded=event.app)
     state.config, state.scheduled = (
         replace(config, groups=tuple(new.get(id(group), group) for group in config.groups))
         for config in (state.config, state.scheduled)

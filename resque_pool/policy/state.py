@@ -59,6 +59,7 @@ class Worker:
     healthy_at: float = float("inf")  # from when its death would not count as a crash
     registered: bool = False  # in Redis, by itself
     has_jobs: bool = False  # whether its app defines any
+    grace: float = 0  # seconds that it gives a job to clean up, when told to stop now
     over_memory: bool = False
     job_since: float | None = None
     force: Force = Force.NONE

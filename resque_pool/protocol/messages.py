@@ -44,6 +44,7 @@ class WorkerConfig(NamedTuple):
     max_memory: int | None = None
     requeue: bool = False
     unknown_job_grace: float | None = None
+    per_queue: bool = False  # a fetcher sets this for its slots: see `Owner`
     graceful_term: bool = False
     own_session: bool = True
     locks: int = 0  # how many descriptors, from 3 up, it holds for the pool

@@ -45,6 +45,7 @@ class WorkerProcess:
     requeue: bool
     pool_lock: str
     stop_timeout: float | None
+    grace: float = 0
     pid: int = 0
     ids: dict[str, int] = field(default_factory=dict)  # as registered in Redis, each with a pid
     force: Force = Force.NONE

@@ -120,7 +120,7 @@ class Watchdog:
         """Return whether there is no more to do for it."""
         if not processes.running(worker.pid):
             return not worker.still_draining() and self._recover(worker, now)
-        forced_at = self._forced_at.setdefault(worker.tag, now)
+        forced_at = self._forced_at.setdefault(worker.tag, now) + worker.grace
         force, _ = escalate(self._shutdown, worker.force, forced_at, worker.stop_timeout, now)
         if force > worker.force:
             self._forced_at[worker.tag] = now

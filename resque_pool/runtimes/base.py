@@ -72,6 +72,9 @@ class Child(ProcessProtocol):
     def pause(self, paused: bool, hold: bool, table: ProcessTable) -> None:
         raise NotImplementedError
 
+    def pass_on_term(self) -> None:
+        """For a worker that knows what TERM should mean to it."""
+
     def reopen_logs(self) -> None:
         """If it can."""
 

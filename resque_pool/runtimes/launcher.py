@@ -34,7 +34,7 @@ class SpawnOptions:
     source: Source
     appname: str
     own_sessions: bool = True
-    graceful_term: bool = False
+    term: str = "immediate"  # what TERM means
     log_files: dict[int, str] = field(default_factory=dict)
     locks: list[int] = field(default_factory=list)  # held for as long as any worker lives
 
@@ -63,11 +63,13 @@ class Launcher:
         config = app_config(release.config, role)
         if release.config.has_runner:
             config = config._replace(app=[self._pinned(config.app[0], release.generation)])
+        # Ruby jobs under TERM_CHILD expect an exception at TERM. Any other is left to finish.
+        term_child = options.term == "term-child" and config.language == "ruby"
         return config._replace(
             appname=options.appname,
             log_format=settings.log_format,
             log_files={str(fd): path for fd, path in options.log_files.items()},
-            graceful_term=options.graceful_term,
+            graceful_term=options.term != "immediate" and not term_child,
             own_session=options.own_sessions,
             locks=len(self._locks),
             **more,

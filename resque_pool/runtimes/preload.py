@@ -11,7 +11,8 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from resque_pool.config.endpoint import RedisTarget
-from resque_pool.policy.events import Event, Located
+from resque_pool.config.group import LoadedApp
+from resque_pool.policy.events import Event, Loaded
 from resque_pool.policy.state import PoolState, Release
 from resque_pool.protocol.messages import Message
 from resque_pool.recovery.audit import Dead
@@ -32,7 +33,7 @@ class Preloader(ProcessProtocol):
         self.ready = False
         self.error: str | None = None  # why it is gone
         self.requests = DeferredSemaphore(_IN_FLIGHT)
-        self.on_target: Callable[[RedisTarget], None] = lambda _: None
+        self.on_load: Callable[[LoadedApp], None] = lambda _: None
         self.on_exit: Callable[[], object] = lambda: None
         self._reactor = launcher.reactor
         self._tag = processes.new_tag()
@@ -91,7 +92,7 @@ class Preloader(ProcessProtocol):
             self._finish(f"could not load the app:\n{message['error']}")
             return
         if "target" in message:
-            self.on_target(RedisTarget.from_json(message["target"]))
+            self.on_load(LoadedApp.from_message(message))
         self.ready = True
         self._wake()
 
@@ -133,14 +134,15 @@ class Preloaders:
         key = _key(release)
         if key not in self._all or self._all[key].error:
             sharing = [each for each in self._state.releases if _key(each) == key] or [release]
-            groups = self._state.groups.values()
             # While other workers are at work, a wrong app must not take their backlog and fail it.
             vetted = self.replacing_a_pool or any(
-                g.fallback for g in groups if _key(g.release) == key
+                group.fallback.config.settings.app != release.config.settings.app
+                for group in self._state.groups.values()
+                if group.fallback and _key(group.release) == key
             )
             backlog = [each.config.queues for each in sharing if vetted]
             preloader = self._all[key] = Preloader(self._launcher, release, backlog)
-            preloader.on_target = lambda target: self._apply(Located(sharing, target))
+            preloader.on_load = lambda app: self._apply(Loaded(sharing, app))
             # One that can't load the app is tried again by its workers, with their backoff.
             preloader.on_exit = lambda: None if self._state.shutdown else self.get(release)
         return self._all[key]

@@ -69,6 +69,9 @@ class ProtocolChild(Child):
     def pause(self, paused: bool, hold: bool, table: ProcessTable) -> None:
         self._send(paused=paused)  # unlike signals, messages keep their order
 
+    def pass_on_term(self) -> None:
+        processes.send(self.process.pid, signal.SIGTERM)
+
     def reopen_logs(self) -> None:
         processes.send(self.process.pid, signal.SIGHUP)
 
@@ -113,7 +116,8 @@ class ProtocolChild(Child):
                 self.process.ids = {worker_id: self.process.pid}
                 context.changed()
             case {"ready": True, "has_jobs": has_jobs}:
-                context.apply(Ready(self.worker.id, has_jobs))
+                self.process.grace = message["grace"]
+                context.apply(Ready(self.worker.id, has_jobs, self.process.grace))
             case {"worked": True}:
                 context.apply(Worked(self.worker.id))
             case {"over_memory": True}:

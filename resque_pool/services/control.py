@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -11,11 +12,12 @@ from twisted.internet.protocol import ServerFactory
 from twisted.logger import Logger
 from twisted.protocols.basic import LineOnlyReceiver
 
-from resque_pool.config import layers, values
+from resque_pool.config import layers, places, values
 from resque_pool.errors import PoolError
 from resque_pool.policy.events import Pause, Scale, ShutDown
 from resque_pool.policy.state import Force
 from resque_pool.protocol.control import Snapshot
+from resque_pool.store.dialect import Dialect
 from resque_pool.supervisor.pool import Pool
 from resque_pool.supervisor.reload import Reloader
 from resque_pool.supervisor.surveyor import Surveyor
@@ -36,6 +38,13 @@ class ControlProtocol(LineOnlyReceiver):
         except (PoolError, ValueError, OSError) as error:
             answer = {"error": str(error)}
         self.sendLine(json.dumps(answer).encode())
+
+
+def _check_release(ours: str, theirs: str | None) -> None:
+    """A reload that is asked for from another release would not run that release."""
+    if theirs and os.path.realpath(ours) == ours != theirs:
+        if places.app_root(ours) == places.app_root(theirs):
+            raise PoolError(f"the pool would reload {ours} again. Use --hot-swap to run {theirs}.")
 
 
 class Controls(ServerFactory):
@@ -70,9 +79,10 @@ class Controls(ServerFactory):
                 config, queue = pool.state.config, request.get("queue")
                 if not (target := config.target_for(queue)):
                     raise PoolError("the app has not been loaded")
-                group = config.group_for(queue)
-                return {"target": target, "language": group and group.payload_style(queue)}
+                dialect = Dialect.of(config.group_for(queue), queue or "", request.get("name"))
+                return {"target": target, "dialect": dialect}
             case {"do": "reload"}:
+                _check_release(self._environ["PWD"], request.get("directory"))
                 self._log.info("reloading, as asked")
                 if error := await self._reloader.reload():
                     raise PoolError(f"the reload failed: {error}")

@@ -10,7 +10,8 @@ from twisted.logger import Logger
 from resque_pool.config.group import GroupConfig
 from resque_pool.config.schedule import Periodic
 from resque_pool.policy.state import PoolState
-from resque_pool.store import delayed, payload
+from resque_pool.store import delayed
+from resque_pool.store.dialect import Dialect
 from resque_pool.store.store import Store
 from resque_pool.store.threaded import RedisClient
 
@@ -64,7 +65,12 @@ class Scheduler:
                 second = int(tick.timestamp())
                 if second > now:
                     break
-                job = payload.encode(periodic.job, periodic.args)
+                group = self._state.scheduled.group_for(periodic.queue)
+                # A command's payloads stay as the schedule has them.
+                dialect = Dialect.of(
+                    group if group and group.has_runner else None, periodic.queue, periodic.job
+                )
+                job = dialect.encode(periodic.queue, periodic.job, periodic.args)
                 if delayed.fire(store, periodic.name, second, periodic.queue, job):
                     fired.append(periodic.name)
                 self._fired_to[key] = second

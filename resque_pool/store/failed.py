@@ -22,6 +22,7 @@ _PAYLOAD = re.compile(r'[{,]\s*"payload"\s*:\s*')
 
 
 class Entry(NamedTuple):
+    key: bytes  # of its list
     position: int
     raw: bytes
 
@@ -76,7 +77,10 @@ class Query(NamedTuple):
 
 
 def select(store: Store, query: Query) -> list[Entry]:
-    found = list(read(store))
+    lists = _lists(store)
+    found = [entry for key in lists for entry in _read(store, key)]
+    if len(lists) > 1:
+        found.sort(key=lambda entry: re.findall(rb"\d+", entry.raw[:40])[:6])  # by failed_at
     if wanted := set(query.ids):
         found = [entry for entry in found if entry.id in wanted]
         if missing := wanted - {entry.id for entry in found}:
@@ -84,11 +88,18 @@ def select(store: Store, query: Query) -> list[Entry]:
     return [entry for entry in found if query.matches(entry.fields())] if any(query[1:]) else found
 
 
-def read(store: Store) -> Iterator[Entry]:
+def _lists(store: Store) -> list[bytes]:
+    names = store.redis.call("SMEMBERS", store.keys.failed_lists)
+    return list(
+        dict.fromkeys([store.keys.failed, *(store.keys.prefix + n for n in sorted(names))])
+    )
+
+
+def _read(store: Store, key: bytes) -> Iterator[Entry]:
     """Oldest first."""
     position = 0
-    while page := store.redis.call("LRANGE", store.keys.failed, position, position + _PAGE - 1):
-        yield from (Entry(position + offset, raw) for offset, raw in enumerate(page))
+    while page := store.redis.call("LRANGE", key, position, position + _PAGE - 1):
+        yield from (Entry(key, position + offset, raw) for offset, raw in enumerate(page))
         position += len(page)
 
 
@@ -96,11 +107,20 @@ def take(
     store: Store, entries: Sequence[Entry], *, retry: bool, progress: Callable[[int], None]
 ) -> int:
     """Remove entries, queueing their jobs if asked. Return how many nobody else took first."""
+    by_list: dict[bytes, list[Entry]] = {}
+    for entry in entries:
+        by_list.setdefault(entry.key, []).append(entry)
+    return sum(_take(store, sorted(each), retry, progress) for each in by_list.values())
+
+
+def _take(
+    store: Store, entries: Sequence[Entry], retry: bool, progress: Callable[[int], None]
+) -> int:
     total = 0
     while entries:
         taken = 0
         for batch in _batches(entries):
-            arguments: list[Argument] = []
+            arguments: list[Argument] = [batch[0].key]
             for entry in batch:
                 job = (retry and entry.job()) or (b"", b"")
                 arguments += [entry.position - taken, entry.raw, *job, php.job_keys(job[1]).status]
@@ -130,14 +150,14 @@ def _batches(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
 
 def _find_again(store: Store, entries: Sequence[Entry]) -> list[Entry]:
     while entries:
-        before = store.redis.call("LLEN", store.keys.failed)
+        before = store.redis.call("LLEN", entries[0].key)
         wanted = Counter(entry.raw for entry in entries)
         found = []
-        for entry in read(store):
+        for entry in _read(store, entries[0].key):
             if wanted[entry.raw] > 0:
                 wanted[entry.raw] -= 1
                 found.append(entry)
         # A list that shrinks while it is read can slip entries between two pages.
-        if store.redis.call("LLEN", store.keys.failed) >= before:
+        if store.redis.call("LLEN", entries[0].key) >= before:
             return found
     return []

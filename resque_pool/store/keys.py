@@ -12,6 +12,7 @@ class Keys:
         self.workers = prefix + b"workers"  # set of worker ids
         self.heartbeats = prefix + b"workers:heartbeat"  # hash: id -> ISO time
         self.failed = prefix + b"failed"  # list of JSON entries
+        self.failed_lists = prefix + b"failed_queues"  # set of the names of more such lists
         self.processed_count = prefix + b"stat:processed"
         self.failed_count = prefix + b"stat:failed"
         self.pause = prefix + b"pause-all-workers"  # "true" pauses

@@ -93,7 +93,7 @@ def settle(job: Job, result: Result, worker_id: str, requeue: bool) -> Outcome:
     failure, retry, entry, value = result
     if not failure and not retry:
         return (b"", *php_keys[:2], keys.encode(value)) if php_keys.pid else _PLAIN_SUCCESS
-    plan: dict[str, Any] = {"failed": bool(failure)}
+    plan: dict[str, Any] = {"failed": job.queue} if failure else {}
     again = b""
     if failure and not retry:
         # It may have been a retry that was killed. Its count must not pass to a later job.

@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 
 from resque_pool.errors import PayloadError
 
+ACTIVE_JOB = "ActiveJob::QueueAdapters::ResqueAdapter::JobWrapper"
+
 MAX_BYTES = 16 * 1024 * 1024
 # Ruby's JSON stops at 100 levels, and a failure entry adds some of its own.
 MAX_DEPTH = 90

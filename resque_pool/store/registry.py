@@ -21,6 +21,7 @@ class Owner(NamedTuple):
     lifeline: str  # a file that stays locked while any process of its pool lives
     requeue: bool
     line: str = ""  # the wait list that it joins when idle; a command has none
+    per_queue: bool = False  # its app keeps a failed list for each queue
 
     def encode(self) -> str:
         # The tag goes as text, because Lua's numbers would round it.
@@ -29,7 +30,8 @@ class Owner(NamedTuple):
     @classmethod
     def decode(cls, raw: bytes | str) -> Owner:
         fields = json.loads(raw)
-        return cls._make(fields[name] for name in cls._fields)._replace(tag=int(fields["tag"]))
+        known = {name: fields[name] for name in cls._fields if name in fields}
+        return cls(**{**known, "tag": int(fields["tag"])})
 
 
 class Listing(NamedTuple):

@@ -25,6 +25,7 @@ HEARTBEAT_INTERVAL = 10
 _CLOCK_LIFETIME = 600
 
 _WATCH, _REST, _UNREGISTERED, _NEW_QUEUES, _REPEATED = range(5)  # as in lua/turn.lua
+_RUNNING, _COMPLETE = 2, 4  # as in lua/status.lua
 _LATE_STATUS = 0.5  # seconds within which a PHP client has created its job's status
 
 
@@ -119,6 +120,9 @@ class WorkerSession:
             with contextlib.suppress(RedisError):  # the final status doesn't depend on this
                 self._store.run(scripts.MARK_RUNNING, *php_keys[:2], pid)
 
+    def mark_running_if_waiting(self, job: Job) -> None:
+        self._store.run(scripts.LATE_STATUS, _RUNNING, php.job_keys(job.payload).status, b"")
+
     def claim_hooks(self) -> bool:
         registry.claim_hooks(self._store, self._owner.tag)
         return True  # whatever Redis says: we may be repeating a claim whose reply was lost
@@ -209,7 +213,7 @@ class WorkerSession:
             batch: list[bytes] = []
             while succeeded and succeeded[0][0] <= before and len(batch) < 1000:
                 batch += succeeded.popleft()[1:]
-            self._store.run(scripts.LATE_STATUS, *batch)
+            self._store.run(scripts.LATE_STATUS, _COMPLETE, *batch)
 
     def _name(self, host: str) -> None:
         self._node_name = json.dumps(f"{host}:{self._owner.pid}")

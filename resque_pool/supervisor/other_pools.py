@@ -61,16 +61,9 @@ def find(directory: str, appname: str | None, also: int | None) -> Found:
             theirs = process.cwd().removesuffix(" (deleted)")
             # The PHP and Ruby pools show their directory's name if they were given no other.
             unnamed = title[1] in (None, os.path.basename(theirs), os.path.basename(directory))
-            here = process.pid == also or _app_root(theirs) == _app_root(directory)
+            here = process.pid == also or places.app_root(theirs) == places.app_root(directory)
             if (appname and title[1] == appname) or (here and unnamed):
                 found.append(process)
             elif here:
                 neighbours.append(title[1])
     return found, neighbours
-
-
-def _app_root(directory: str) -> Path:
-    """All releases of one app count as one place."""
-    path = Path(directory).resolve()
-    release = places.release_of(path)
-    return release.parent / path.relative_to(release) if release else path

@@ -100,13 +100,17 @@ class Pool:
             if child.alive and child.worker.active and child.config.queues:
                 child.process.send(signal.SIGUSR1, table)
 
+    def pass_on_term(self) -> None:
+        for child in self.children.values():
+            if child.alive:
+                child.pass_on_term()
+
     def reopen_logs(self) -> None:
-        if files := self._context.launcher.options.log_files:
-            log.redirect(files)
-            self._context.preloaders.reopen_logs()
-            for child in self.children.values():
-                if child.alive:
-                    child.reopen_logs()
+        log.redirect(self._context.launcher.options.log_files)
+        self._context.preloaders.reopen_logs()
+        for child in self.children.values():
+            if child.alive:
+                child.reopen_logs()
 
     def changed(self, delay: float = 0) -> None:
         """Ask the policy soon. Many events in one turn of the reactor cost one answer."""

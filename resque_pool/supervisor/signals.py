@@ -46,12 +46,17 @@ def install(
     def stop(force: Force, *, wait: bool) -> Callable[[], None]:
         return lambda: pool.apply(ShutDown(force, wait or must_wait()))
 
+    def term_child() -> None:
+        stop(Force.GRACEFUL, wait=True)()
+        pool.pass_on_term()
+
     stops: dict[str, Meaning] = {
         "graceful-wait": ("stopping after the running jobs", stop(Force.GRACEFUL, wait=True)),
         "graceful": (
             "leaving the workers to finish their jobs",
             stop(Force.GRACEFUL, wait=False),
         ),
+        "term-child": ("stopping after the running jobs, with TERM_CHILD", term_child),
         "immediate": ("stopping now", stop(Force.NOW, wait=False)),
     }
     meanings: dict[Signals, Meaning] = {

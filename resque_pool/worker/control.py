@@ -20,6 +20,7 @@ class ControlState(Poller):
         self.paused = False
         self.stopping = False
         self.give_up_at = math.inf
+        self.grace = 0.0  # seconds that a job which is cut off has to clean up
         self.cut: Failure | None = None  # end the current job, for this cause
         self.graceful_signals = (SIGQUIT, SIGTERM) if graceful_term else (SIGQUIT,)
         self._channel = channel
@@ -50,5 +51,5 @@ class ControlState(Poller):
 
     def _stop_now(self, why: str) -> None:
         self.stopping = True
-        self.give_up_at = min(self.give_up_at, time.monotonic() + _PATIENCE)
+        self.give_up_at = min(self.give_up_at, time.monotonic() + self.grace + _PATIENCE)
         self.cut = self.cut or Failure(DIRTY_EXIT, f"the job was cut off: {why}", interrupted=True)

@@ -7,7 +7,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from resque_pool.config.selection import Selection
 from resque_pool.errors import RedisError
@@ -37,22 +37,30 @@ class Slot:
         self._control = control
         selection = Selection(config.queues or [])
         machine = processes.machine()
-        owner = Owner(config.tag, pid, machine, config.pool_lock, config.requeue, config.wait_list)
+        owner = Owner(
+            config.tag,
+            pid,
+            machine,
+            config.pool_lock,
+            config.requeue,
+            config.wait_list,
+            config.per_queue,
+        )
         self._session = WorkerSession(config.target, selection, owner, self._announce)
         self._fetcher = Fetcher(self._session, log)
         self._waiting = f"Waiting for {','.join(selection.wanted)}"
         self._forks = 0
-        self._heartbeat: threading.Thread | None = None
+        self._background: threading.Thread | None = None
 
     def run(self) -> None:
-        self._channel.send(ready=True, has_jobs=self.has_jobs)
+        self._channel.send(ready=True, has_jobs=self.has_jobs, grace=self._control.grace)
         while not self._control.active and not self.leaving():
             self.wait(math.inf)
         outcome = None
         while job := self._fetcher.next_job(self, outcome):
             self._control.cut = None  # a USR1 from before this job
             outcome = self._perform(job) if self.wants_job() else give_back(job)
-            self._join_heartbeat()
+            self._join_background()
         if self._session.ever_registered and not self._session.in_doubt:
             with contextlib.suppress(RedisError):  # the manager, or the next one, unlists us
                 self._leave()
@@ -102,25 +110,28 @@ class Slot:
         self._channel.send(over_memory=True)
         self._control.stopping = True
 
-    def _join_heartbeat(self) -> None:
+    def _join_background(self) -> None:
         """It uses the session's connection."""
-        if self._heartbeat:
-            self._heartbeat.join()
-            self._heartbeat = None
+        if self._background:
+            self._background.join()
+            self._background = None
 
     def _beat(self) -> None:
+        self._session.beat_due = time.monotonic() + 1  # unless it succeeds
+        self._in_background(self._session.beat)
+
+    def _in_background(self, request: Callable[[], object]) -> None:
         """In a thread, so that a silent Redis delays no signal. It ends before the next fork."""
 
-        def beat() -> None:
+        def run() -> None:
             try:
-                self._session.beat()
+                request()
             except RedisError as error:
                 self._fetcher.complain(error)
 
-        self._session.beat_due = time.monotonic() + 1  # unless it succeeds
-        if not (self._heartbeat and self._heartbeat.is_alive()):
-            self._heartbeat = threading.Thread(target=beat, daemon=True)
-            self._heartbeat.start()
+        if not (self._background and self._background.is_alive()):
+            self._background = threading.Thread(target=run, daemon=True)
+            self._background.start()
 
 
 def dirty_exit(pid: int, status: int) -> Failure:

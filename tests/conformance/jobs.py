@@ -50,7 +50,7 @@ class Jobs:
 
         job = self.hold()
         wait_for(lambda: re.fullmatch(rf"resque-1.0: Forked {job['pid']} at \d+", title(worker)))
-        self.assertRegex(title(job["pid"]), r"^resque-1.0: Processing q since \d+$")
+        self.assertRegex(title(job["pid"]), r"^resque-1.0: Processing q since \d+( \[Hold\])?$")
         record = json.loads(self.redis.get(f"resque:worker:{name}:q,r"))
         times = [
             record.pop("run_at"),

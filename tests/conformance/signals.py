@@ -78,11 +78,6 @@ class Signals:
         pool.wait_exit()
         self.assertJobFinishes()
 
-    def test_term_child_means_graceful_wait(self):
-        pool = self.busy_pool(env={"TERM_CHILD": "1"})
-        pool.signal("TERM")
-        self.assertWaitsForJob(pool)
-
     def test_term_and_cont_to_every_process(self):
         pool = self.busy_pool("--term-graceful-wait")
         for _ in range(5):

@@ -116,7 +116,13 @@ class Resque_Worker
     }
 }
 
-class Resque_Log
+interface Resque_LoggerInterface
+{
+}
+
+class_alias('Resque_LoggerInterface', 'Psr\Log\LoggerInterface');
+
+class Resque_Log implements Psr\Log\LoggerInterface
 {
     public $verbose = false;
 
@@ -161,6 +167,12 @@ class Resque_Job
         } catch (Resque_Job_DontPerform) {
             return false;
         }
+    }
+
+    public function updateStatus($status, $result)
+    {
+        $key = "job:{$this->payload['id']}:status";
+        Resque::redis()->exists($key) && Resque::redis()->set($key, json_encode(compact('status', 'result')));
     }
 
     public function fail($exception)

@@ -90,12 +90,12 @@ final class Child
             if ($error) {
                 throw $error;
             }
-            $this->logger && $this->logger->log('notice', 'Starting work on {job}', ['job' => $job]);
+            $this->log('notice', 'Starting work on {job}', ['job' => $job]);
             foreach ($events as $event) {
                 Library\Event::trigger($event, $job);
             }
             $result = $job->perform();
-            $this->logger && $this->logger->log('notice', '{job} has finished', ['job' => $job]);
+            $this->log('notice', '{job} has finished', ['job' => $job]);
         } catch (\Throwable $thrown) {
             $error = $thrown;
         }
@@ -105,7 +105,7 @@ final class Child
         if ($error) {
             $report = $this->announce($job, $error) ? $this->fail($job, $error) : $report;
         } elseif (isset($result, $job->payload['id'])) {
-            $report['result'] = json_encode($result) ?: null;
+            $report['result'] = self::keep($job, $result);
         }
         if (Preloader::$config['measure']) {
             $report['peak'] = getrusage()['ru_maxrss'] * 1024;
@@ -132,15 +132,40 @@ final class Child
 
     private function fail(?Library\Job $job, \Throwable $error): array
     {
+        $job && $this->log('critical', '{job} has failed {exception}', ['job' => $job, 'exception' => $error]);
         try {
-            if ($job && $this->logger) {
-                $context = ['job' => $job, 'exception' => $error];
-                $this->logger->log('critical', '{job} has failed {exception}', $context);
-            }
             return ['done' => true] + ($job ? ['entries' => FailureCapture::fail($job, $error)] : []);
         } catch (\Throwable $inHook) {
             return ['done' => true, 'error' => get_class($inHook) . ': ' . $inHook->getMessage()];
         }
+    }
+
+    private function log(string $level, string $message, array $context): void
+    {
+        try {
+            $this->logger && $this->logger->log($level, $message, $context);
+        } catch (\Throwable $error) {  // which is no fault of the job's
+            fwrite(STDERR, "the app's logger failed: {$error->getMessage()}\n");
+        }
+    }
+
+    /**
+     * Return a small result as JSON, for the pool to keep if the job is tracked. Any other is left
+     * to php-resque, which asks Redis whether it is wanted before it tries to encode it.
+     *
+     * @param mixed $result
+     */
+    private static function keep(Library\Job $job, $result): ?string
+    {
+        if (is_scalar($result) && strlen((string) $result) < 1000) {
+            return json_encode($result) ?: null;
+        }
+        try {
+            $job->updateStatus(4, $result);
+        } catch (\Throwable $error) {
+            fwrite(STDERR, "the job's result could not be kept: {$error->getMessage()}\n");
+        }
+        return null;
     }
 
     private static function exception(array $failure): \Throwable

@@ -53,19 +53,31 @@ final class Library
         }
     }
 
-    /** The Redis and namespace that the app has ended up with. */
-    public static function redis(): array
+    /** The Redis and namespace that the app has named. Null if it makes its own client. */
+    public static function redis(): ?array
     {
-        $server = self::property(Library\Resque::class, 'redisServer');
-        $found = [
-            'server' => $server ?: 'localhost:6379',
+        $server = self::property(Library\Resque::class, 'redisServer') ?: 'localhost:6379';
+        return !is_string($server) || is_callable($server) ? null : [
+            'server' => $server,
             'database' => (int) self::property(Library\Resque::class, 'redisDatabase'),
             'password' => self::property(Library\Resque::class, 'auth'),
-            'prefix' => self::property(Library\Redis::class, 'defaultNamespace'),
+            'prefix' => self::prefix(),
         ];
-        return is_string($found['server']) && !is_callable($server)
-            ? $found
-            : self::client() + $found;
+    }
+
+    public static function prefix(): string
+    {
+        return self::property(Library\Redis::class, 'defaultNamespace');
+    }
+
+    /** Even from a persistent connection, which forks must not share. */
+    public static function disconnect(): void
+    {
+        $client = self::driver(Library\Resque::$redis);
+        Library\Resque::$redis = null;
+        foreach ([$client, self::property(Library\Resque::class, 'redisServer')] as $each) {
+            $each instanceof \Credis_Client && $each->close(true);
+        }
     }
 
     /** Whether the stock factory could make a job of this class, or the app has another. */
@@ -93,16 +105,19 @@ final class Library
     }
 
     /** For an app that makes its own client. The server is null if that can't be read. */
-    private static function client(): array
+    public static function client(): array
     {
+        $unread = ['server' => null, 'prefix' => self::prefix()];
         try {
-            $redis = Library\Resque::redis();
+            $client = self::driver(Library\Resque::redis());
         } catch (\Throwable $error) {
-            return ['server' => null, 'why' => $error->getMessage()];
+            return $unread + ['why' => $error->getMessage()];
         }
-        $client = self::property(Library\Redis::class, 'driver', $redis) ?? $redis;
         if (!$client instanceof \Credis_Client) {
-            return ['server' => null, 'why' => 'it is a ' . get_class($client)];
+            return $unread + ['why' => 'it is a ' . get_class($client)];
+        }
+        if (class_exists('Credis_Sentinel', false)) {
+            return $unread + ['why' => 'Sentinels may change it'];
         }
         $field = function (string $name) use ($client) {
             return self::property('Credis_Client', $name, $client);
@@ -113,6 +128,11 @@ final class Library
             'database' => (int) $field('selectedDb'),
             'username' => $field('authUsername'),
             'password' => $field('authPassword'),
-        ];
+        ] + $unread;
+    }
+
+    private static function driver(?object $redis): ?object
+    {
+        return $redis ? self::property(Library\Redis::class, 'driver', $redis) ?? $redis : null;
     }
 }

@@ -90,9 +90,14 @@ final class Preloader
             );
             Library::configure(self::$config['redis']);
         }
-        self::$logger = is_object($logger) ? $logger : null;
-        self::$channel->send(['ready' => true, 'redis' => Library::redis()]);
-        Library\Resque::$redis = null;
+        self::$logger = $logger instanceof \Psr\Log\LoggerInterface ? $logger : null;
+        Library::disconnect();
+        // In a fork, since asking may open a connection, which every worker would then share.
+        if (!$asker = pcntl_fork()) {
+            self::$channel->send(['ready' => true, 'redis' => Library::redis() ?? Library::client()]);
+            Channel::vanish();
+        }
+        $asker > 0 ? pcntl_waitpid($asker, $status) : self::fail('could not fork');
         gc_collect_cycles();  // or each child might, and copy the pages that it shares
     }
 
@@ -105,6 +110,10 @@ final class Preloader
     public static function serve(): void
     {
         while ($request = self::$channel->receive()) {
+            if (!isset($request['fork'])) {  // PHP has no way to find the app's own logs
+                self::$channel->send(['done' => true]);
+                continue;
+            }
             // A go-between forks the worker and ends at once, so that the manager adopts it.
             if (!$goBetween = pcntl_fork()) {
                 pcntl_fork() && Channel::vanish();

@@ -77,10 +77,14 @@ final class Worker
         }
         if ($error = $this->trigger('beforeFirstFork', $worker)) {
             $this->channel->send(['error' => (string) $error]);
+            $this->channel->receive();  // so that the manager hears why before it sees the exit
             Channel::vanish();
         }
         $this->logger = $stock && ($verbose || $worker->logger !== $stock) ? $worker->logger : null;
-        $this->channel->send(['ready' => true]);
+        pcntl_signal(SIGCHLD, SIG_DFL);  // an app may have had it ignored
+        pcntl_sigprocmask(SIG_BLOCK, self::ALL);
+        $redis = Library::redis() ?? ['server' => null, 'prefix' => Library::prefix()];
+        $this->channel->send(['ready' => true, 'redis' => $redis]);
     }
 
     private function obey(?array $message): void

@@ -10,6 +10,7 @@
 --   stat:processed[:ID]     counter, which includes failures
 --   stat:failed[:ID]        counter
 --   failed                  list of entries
+--   failed_queues           set of the names of more such lists, each called QUEUE_failed
 --   delayed_queue_schedule  sorted set of epoch seconds
 --   delayed:SECOND          list of payloads with a "queue" field
 --   timestamps:ITEM         set of the delayed lists that hold the item

@@ -42,6 +42,14 @@ local function retry(plan, item)
   return true
 end
 
+-- Ruby's RedisMultiQueue backend has a list for each queue.
+local function failed_list(id, queue)
+  local owner = call('HGET', P .. 'pool:workers', id)
+  if not (owner and cjson.decode(owner).per_queue) then return 'failed' end
+  call('SADD', P .. 'failed_queues', queue .. '_failed')
+  return queue .. '_failed'
+end
+
 -- Carries out an Outcome (see outcome.py), and says where the job went.
 local function settle(id, tag, external, json, status_key, pid_key, _, entry, again)
   write_even_if_full()
@@ -57,7 +65,7 @@ local function settle(id, tag, external, json, status_key, pid_key, _, entry, ag
   else
     if plan.failed then
       -- There is no entry if the app's own failure backend keeps them somewhere else.
-      if entry ~= '' then call('RPUSH', P .. 'failed', entry) end
+      if entry ~= '' then call('RPUSH', P .. failed_list(id, plan.failed), entry) end
       count(id, 'failed')
       went, status = 'failed', 3
     end

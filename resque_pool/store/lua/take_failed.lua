@@ -1,12 +1,12 @@
 -- Takes entries off the failed list, and queues their payloads in the same step.
--- ARGV: for each entry its index, its bytes, a queue ('' to only remove it), a payload, and
+-- ARGV: the list's key; then for each entry its index, its bytes, a queue ('' to only remove it), a payload, and
 -- the key of its PHP status.
 -- Stops at the first entry that has moved, and returns how many it took.
-local failed, GONE = P .. 'failed', 'taken by resque-pool'
+local failed, GONE = ARGV[2], 'taken by resque-pool'
 local taken, trouble = 0, nil
 
 write_even_if_full()
-for i = 2, #ARGV, 5 do
+for i = 3, #ARGV, 5 do
   local index, entry, queue, payload, status_key = unpack(ARGV, i, i + 4)
   if call('LINDEX', failed, index) ~= entry then break end
   if queue ~= '' then

@@ -9,8 +9,6 @@ from typing import Any
 
 from resque_pool.errors import PayloadError
 
-WRAPPER = "ActiveJob::QueueAdapters::ResqueAdapter::JobWrapper"
-
 _MARKERS = ("_aj_symbol_keys", "_aj_ruby2_keywords", "_aj_hash_with_indifferent_access")
 
 

@@ -85,7 +85,7 @@ def _read(raw: bytes) -> tuple[str, list[Any], dict[str, Any]]:
         if args is not None:
             raise PayloadError("the payload's args should be a list")
         args = []
-    if name == activejob.WRAPPER:
+    if name == payload.ACTIVE_JOB:
         name, args, kwargs = activejob.unwrap(args)
     if type(name) is not str:
         raise PayloadError("the payload has no class")

@@ -84,7 +84,7 @@ class Worker(Slot):
             self._child.run(job)
 
         status, cause = self._watch(pid, tag)
-        self._join_heartbeat()
+        self._join_background()
         if shared.running:
             processes.kill_tree(tag)
             cause = cause or dirty_exit(pid, status)

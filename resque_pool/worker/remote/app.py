@@ -26,7 +26,7 @@ from resque_pool.worker.remote.peer import Listener, Peer, pack
 from resque_pool.worker.remote.runner import HOOK_LIMIT, RunnerWorker
 
 _RUNNERS = Path(__file__).resolve().parents[2] / "runners"
-_MAIN = {"php": "php/main.php"}
+_MAIN = {"php": "php/main.php", "ruby": "ruby/main.rb"}
 _FORK_WAIT = 10
 _FILES = resource.getrlimit(resource.RLIMIT_NOFILE)  # before the fetcher raises its own
 
@@ -49,7 +49,7 @@ class Preloader:
         with contextlib.suppress(OSError):
             resource.prlimit(self.peer.pid, resource.RLIMIT_NOFILE, _FILES)
         fatal = [signal.SIGINT, signal.SIGUSR1, *[signal.SIGTERM] * (not config.graceful_term)]
-        self.said = self._ask(
+        self.said = self.ask(
             version=VERSION,
             app=config.app[0],
             redis=redis.offer,
@@ -62,10 +62,10 @@ class Preloader:
     def running(self) -> bool:
         return self._process.poll() is None
 
-    def fork(self, poller: Poller, tag: int) -> RunnerWorker:
+    def fork(self, poller: Poller, tag: int, **request: object) -> RunnerWorker:
         listener = Listener()
         try:
-            self._ask(fork=listener.address)
+            self.ask(fork=listener.address, **request)
             peer = self._connection(listener, time.monotonic() + _FORK_WAIT)
         except PoolError:
             listener.socket.close()
@@ -86,7 +86,7 @@ class Preloader:
             poller.wait(0.05, [listener.socket.fileno()])
         return peer
 
-    def _ask(self, **request: object) -> Message:
+    def ask(self, **request: object) -> Message:
         said: Message = {}
         with self._lock:
             poller = Poller()
@@ -121,7 +121,10 @@ class App:
         try:
             self._preloader = Preloader(config, self.redis, output)
             self._unused.append(self._preloader)
-            self.target, self.conflict = self.redis.resolve(self._preloader.said["redis"])
+            said = self._preloader.said
+            self.target, self.conflict = self.redis.resolve(said["redis"])
+            self.per_queue = said.get("per_queue", False)
+            self.facts = {"target": self.target, "active_jobs": said.get("active_jobs", {})}
         except BaseException:
             self.close()
             raise
@@ -130,6 +133,12 @@ class App:
     def descriptors(self) -> list[int]:
         """What hangs up when no more workers can be forked."""
         return [self._preloader.peer.fd] if self._config.preload else []
+
+    def reopen_logs(self) -> None:
+        """The app's own, so that the next worker isn't forked with rotated ones."""
+        for preloader in list(self._unused):
+            with contextlib.suppress(PoolError):
+                preloader.ask(reopen=True)
 
     def unload(self) -> None:
         """No more workers are wanted."""
@@ -140,34 +149,40 @@ class App:
         self.unload()
         self.redis.close()
 
-    def fork_worker(self, poller: Poller, tag: int) -> RunnerWorker:
+    def fork_worker(
+        self, poller: Poller, tag: int, queues: list[str], spare: bool = False
+    ) -> RunnerWorker:
         if self._config.preload:
-            return self._preloader.fork(poller, tag)
+            return self._preloader.fork(poller, tag, queues=queues, spare=spare)
         # Each worker then has a load of the app to itself.
         try:
             preloader = self._unused.pop()
         except IndexError:
             preloader = Preloader(self._config, self.redis, self._output)
         with contextlib.closing(preloader):
-            return preloader.fork(poller, tag)
+            return preloader.fork(poller, tag, queues=queues, spare=spare)
+
+    def start(self, worker: RunnerWorker, limit: float = math.inf, **config: object) -> None:
+        worker.start(limit, **config)
+        self.redis.check_unchanged(self._preloader.said["redis"], worker.said["redis"])
 
     @contextlib.contextmanager
     def spare_worker(self, queues: list[str]) -> Iterator[RunnerWorker]:
         """One that has no slot, and only answers questions."""
-        worker = self.fork_worker(Poller(), processes.new_tag())
+        worker = self.fork_worker(Poller(), processes.new_tag(), queues, spare=True)
         try:
-            worker.start(HOOK_LIMIT, queues=queues, own_session=False, measure=False)
+            self.start(
+                worker, HOOK_LIMIT, queues=queues, own_session=False, measure=False, reuse=False
+            )
             yield worker
         finally:
             # An exit would have the app close connections that other workers share.
             processes.send(worker.pid, signal.SIGKILL)
             worker.close()
 
-    def unknown(self, samples: dict[str, Job]) -> list[str]:
+    def unknown(self, samples: dict[str, Job], queues: list[str]) -> list[str]:
         """Those of these classes that the app can't load."""
-        if not samples:
-            return []
-        with self.spare_worker(sorted({job.queue for job in samples.values()})) as worker:
+        with self.spare_worker(queues) as worker:
             return [
                 name
                 for name, job in samples.items()

@@ -35,7 +35,7 @@ class AppRedis:
 
     def resolve(self, said: Message) -> tuple[RedisTarget, str | None]:
         """Where the workers go; and, if a setting says otherwise than the app, how."""
-        theirs = RedisTarget(self._endpoint(said), said["prefix"].removesuffix(":"))
+        theirs = self._target(said)
         if said["prefix"] and not said["prefix"].endswith(":"):
             raise PoolError(f"the app's key prefix {said['prefix']!r} should end in a colon")
         ours, conflicts = self._ours, []
@@ -56,9 +56,26 @@ class AppRedis:
         advice = ". Remove the setting, or make the two agree."
         return theirs, "; ".join(conflicts) + advice if conflicts else None
 
+    def check_unchanged(self, loaded: Message, started: Message) -> None:
+        """A hook for new workers runs too late to choose the Redis: it may only reconnect."""
+        if started["server"] is None:
+            started = {**loaded, "prefix": started["prefix"]}
+        if started != loaded:
+            before, after = (self._target(each) for each in (loaded, started))
+            if before.namespace != after.namespace or not _same(before, after):
+                raise PoolError(
+                    f"a hook moves each new worker to {after.endpoint} and the namespace "
+                    f"{after.namespace!r}, but the pool uses {before.endpoint} and "
+                    f"{before.namespace!r}. Do that as the app loads, or give the pool "
+                    "the same `redis` and `namespace`."
+                )
+
     def close(self) -> None:
         if self._relay:
             self._relay.close()
+
+    def _target(self, said: Message) -> RedisTarget:
+        return RedisTarget(self._endpoint(said), said["prefix"].removesuffix(":"))
 
     def _endpoint(self, said: Message) -> Endpoint:
         ours, server = self._ours.endpoint, said["server"]
@@ -72,7 +89,7 @@ class AppRedis:
         if server == self.offer["server"] and not said.get("password"):
             return ours if server == ours.url() else ours._replace(db=said["database"])
         try:
-            found = endpoint.parse_foreign(server, said["database"], said.get("encoding", ""))
+            found = endpoint.parse_foreign(server, said["database"])
         except ValueError as error:
             raise PoolError(f"the app's Redis address can't be read: {error}") from None
         login = {name: str(said[name]) for name in ("username", "password") if said.get(name)}

@@ -20,7 +20,7 @@ from setproctitle import setproctitle
 
 from resque_pool.errors import PoolError, RedisError
 from resque_pool.protocol.channel import Channel
-from resque_pool.protocol.messages import Message, WorkerConfig
+from resque_pool.protocol.messages import SIGNALS, Message, WorkerConfig
 from resque_pool.store import outcome, registry, waiting
 from resque_pool.store.outcome import Failure, Result
 from resque_pool.store.record import Job
@@ -38,16 +38,18 @@ from resque_pool.worker.remote.runner import HOOK_LIMIT, reported
 def main(config: WorkerConfig, channel: Channel, log: Log) -> None:
     setproctitle(printable(f"resque-pool-fetcher: {config.app[0]}"))
     log.role = "fetcher"
+    # One that is sent to every process must end no job. A blocked mask would be inherited.
+    for signum in SIGNALS:
+        signal.signal(signum, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     output = Output(log)
     try:
         with contextlib.closing(App(config, output)) as app:
             if config.role == "check":
-                known, unknown = _check_backlog(app, config.backlog)
-                channel.send(
-                    target=app.target, conflict=app.conflict, known=known, unknown=unknown
-                )
+                known, unknown = _check_backlog(app, config.backlog, always=True)
+                channel.send(**app.facts, conflict=app.conflict, known=known, unknown=unknown)
             else:
                 _vet(app, config.backlog)
                 _Server(app, config, channel, log).run()
@@ -61,7 +63,7 @@ def main(config: WorkerConfig, channel: Channel, log: Log) -> None:
 
 
 def _check_backlog(
-    app: App, queues: Sequence[Sequence[str]]
+    app: App, queues: Sequence[Sequence[str]], *, always: bool = False
 ) -> tuple[dict[str, int], dict[str, int]]:
     """How many jobs of each class are waiting: those that the app knows, and the others."""
     store = Store(app.target)
@@ -71,7 +73,10 @@ def _check_backlog(
         return {}, {}  # whoever asked tries Redis for itself
     finally:
         store.redis.close()
-    unknown = {name: counts.pop(name) for name in app.unknown(samples)}
+    ask = queues and (samples or always)
+    unknown = (
+        {name: counts.pop(name) for name in app.unknown(samples, [*queues[0]])} if ask else {}
+    )
     return counts, unknown
 
 
@@ -94,17 +99,14 @@ class _Server:
 
     def run(self) -> None:
         channel, poll = self._channel, select.poll()
-        # The other signals stay blocked, so that one sent to every process ends no job.
-        signal.signal(signal.SIGHUP, lambda *_: logs.reopen(self._config.log_files, self._log))
+        signal.signal(signal.SIGHUP, self._reopen_logs)
         processes.machine()  # cached, for every slot
-        channel.send(ready=True, target=self._app.target)
+        channel.send(ready=True, **self._app.facts)
         poll.register(channel.socket, select.POLLIN)
         for descriptor in self._app.descriptors:
             poll.register(descriptor, select.POLLHUP)
         while not channel.closed:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
             ready = dict(poll.poll())
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # for what threads start
             if ready.keys() & self._app.descriptors:
                 break
             channel.receive()
@@ -118,6 +120,10 @@ class _Server:
         self._app.unload()
         for thread in self._threads:
             thread.join()
+
+    def _reopen_logs(self, *_: object) -> None:
+        logs.reopen(self._config.log_files, self._log)
+        threading.Thread(target=self._app.reopen_logs, daemon=True).start()
 
     def _start(self, task: Callable[..., None], *args: object) -> None:
         if len(self._threads) % 100 == 99:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from resque_pool.errors import PoolError, RedisError
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import Message, WorkerConfig
-from resque_pool.store import outcome, payload
+from resque_pool.store import outcome, payload, php
 from resque_pool.store.outcome import SUCCESS, Failure, Outcome, Result
 from resque_pool.store.record import Job
 from resque_pool.system import log as logs
@@ -24,6 +24,7 @@ from resque_pool.worker.slot import Slot, dirty_exit
 
 _RECORDING = 2  # seconds of an immediate stop that hooks must leave for recording the job
 _SHORT = 0.005  # seconds, for a job to be worth batching
+_LATE_STATUS = 0.01  # php-resque queues a job before it creates its status
 _PLAIN = {"done", "result", "peak"}
 _FORK_WAIT = 0.5  # seconds in which a worker with no slow hook has forked
 
@@ -35,19 +36,26 @@ def serve(app: App, batcher: Batcher, channel: Channel) -> None:
             return None
         control = ControlState(channel, config.graceful_term)
         try:
-            worker = app.fork_worker(control, config.tag)
+            worker = app.fork_worker(control, config.tag, config.queues or [])
         except (PoolError, OSError) as error:
             return channel.send(error=str(error))
         channel.send(pid=worker.pid)
         log = Log("worker", config.appname, config.log_format, config.group, worker.pid)
         slot = RemoteSlot(
-            config._replace(target=app.target), channel, control, log, worker, batcher
+            config._replace(target=app.target, per_queue=app.per_queue),
+            channel,
+            control,
+            log,
+            worker,
+            batcher,
         )
         try:
-            worker.start(
+            app.start(
+                worker,
                 queues=config.queues,
                 own_session=config.own_session,
                 measure=bool(config.max_memory),
+                reuse=config.jobs_per_fork is None,
             )
             slot.run()
         except PoolError as error:
@@ -91,6 +99,9 @@ class RemoteSlot(Slot):
         return not self._suspended and super().wants_job()
 
     def run(self) -> None:
+        self._control.grace = sum(self._worker.said.get("grace") or ())
+        if self._worker.said.get("graceful_term"):
+            self._control.graceful_signals = (signal.SIGQUIT, signal.SIGTERM)
         super().run()
         self._end_child(math.inf)
 
@@ -212,15 +223,20 @@ class RemoteSlot(Slot):
                 self._suspended = True
                 break
         self._forked = f"Forked {child.pid} at {int(time.time())}"
-        self._join_heartbeat()
+        self._join_background()
         return child
 
     def _judge(self, job: Job, child: Child, deadline: float) -> Result | None:
         """Wait for the job to end. None leaves it for the manager to recover."""
         said = child.said
-        self._until(lambda: said or child.ended, deadline)
+        cut = None
+        if not self._until(lambda: said or child.ended, min(deadline, self._began + _LATE_STATUS)):
+            if php.job_keys(job.payload).pid:
+                self._in_background(lambda: self._session.mark_running_if_waiting(job))
+        if not self._until(lambda: said or child.ended, deadline) and self._control.grace:
+            cut = self._let_it_clean_up(child, deadline)
         if "failing" in said:
-            return self._failed(job, child, deadline)
+            return self._failed(job, child, cut)
         if "unreadable" in said:
             self._end_child(deadline)
             return self._logged(job, Result(Failure("PayloadError", "the payload is not a job")))
@@ -233,13 +249,31 @@ class RemoteSlot(Slot):
                 return self._died(job, child)
         return _success(said)
 
-    def _failed(self, job: Job, child: Child, deadline: float) -> Result:
+    def _let_it_clean_up(self, child: Child, deadline: float) -> Failure | None:
+        """If the job is being cut off, have it raise first. Return the cause if it then ends."""
+        control = self._control
+        if not (cut := control.cut):
+            return None
+        for seconds, signum in zip(self._worker.said["grace"], (signal.SIGURG, 0), strict=True):
+            until = min(deadline, time.monotonic() + seconds)
+            while time.monotonic() < until and not self._worker.gone:
+                control.cut = None  # it has been obeyed
+                if self._until(lambda: child.said or child.ended, until):
+                    return cut if not signum else None
+            if signum and child.pid:
+                processes.send(child.pid, signum)
+        control.cut = cut
+        return None
+
+    def _failed(self, job: Job, child: Child, cut: Failure | None) -> Result:
         """The job raised, and its child waits for leave to run the app's hooks."""
         exception, error, backtrace = child.said["failing"]
         failure = Failure(str(exception), str(error), tuple(map(str, backtrace))).trimmed()
         grace = self._config.unknown_job_grace
         result = None
-        if grace and child.said.get("unknown"):
+        if cut and outcome.will_requeue(job, cut, self._config.requeue):
+            result = Result(cut)
+        elif grace and child.said.get("unknown"):
             result = outcome.unknown(job, payload.name(job.payload), grace)
         elif not self._claim_hooks():
             result = Result(failure)
@@ -277,7 +311,7 @@ class RemoteSlot(Slot):
 
         That waits out an outage, in which the app's own backend could record nothing either.
         """
-        self._join_heartbeat()
+        self._join_background()
         return bool(self._fetcher.retry(self, self._session.claim_hooks)) and not self._worker.gone
 
     def _hook_deadline(self) -> float:
@@ -295,7 +329,7 @@ class RemoteSlot(Slot):
             child.tell(exit=True)
             if not self._until(lambda: child.ended, deadline):
                 self._worker.kill_child()
-            self._join_heartbeat()
+            self._join_background()
         self._left = self._session.child_pid = 0
 
     def _until(self, condition: Callable[[], object], deadline: float) -> bool:

@@ -1,0 +1,5 @@
+class TinyJob < ActiveJob::Base
+  def perform(*args)
+    Tiny.perform(*args)
+  end
+end

@@ -1,0 +1,1 @@
+production: {adapter: sqlite3, database: ":memory:"}

@@ -1,0 +1,77 @@
+# frozen_string_literal: true
+
+require "uri"
+
+module ResquePoolRunner
+  # Gives Resque the pool's Redis before the app loads, and reads what it has afterwards.
+  class AppRedis
+    def self.client(store = Resque.redis.instance_variable_get(:@redis))
+      store.is_a?(::Redis::Namespace) ? client(store.redis) : store
+    end
+
+    # So that no fork inherits the connection. Each opens its own if it needs one.
+    def self.disconnect
+      redis = client
+      redis.close if redis.respond_to?(:close)
+    end
+
+    def initialize(offer)
+      @offer = offer
+      server = offer["server"]
+      where = server.start_with?("unix://") ? { path: server.delete_prefix("unix://") } : {}
+      url = server.include?("://") ? server : "redis://#{server}"
+      # With a URL of its own, or it would take a password or a database from REDIS_URL.
+      @given = ::Redis.new(url: where.empty? ? url : "redis://localhost", db: offer["database"], **where)
+      Resque.redis = ::Redis::Namespace.new(offer["prefix"].chomp(":"), redis: @given)
+    end
+
+    def report
+      namespace = Resque.redis.instance_variable_get(:@redis).full_namespace.to_s
+      found = self.class.client
+      address = found.equal?(@given) ? @offer : describe(found)
+      address.merge("prefix" => namespace.empty? ? "" : "#{namespace}:")
+    end
+
+    private
+
+    def describe(redis)
+      return { "server" => nil, "why" => "it is a #{redis.class}" } unless redis.respond_to?(:_client)
+
+      options = options_of(redis)
+      tls = options[:ssl_params] || {}
+      return { "server" => nil, "why" => "it has a client certificate" } if tls[:cert]
+
+      login = options.slice(:username, :password).transform_keys(&:to_s)
+      login.merge("server" => url(options, tls), "database" => options[:db].to_i)
+    end
+
+    # redis-rb 4 has a hash of them. 5 has an object, and keeps the Sentinels as they were given.
+    def options_of(redis)
+      client = redis._client
+      return client.options unless client.respond_to?(:config)
+
+      given = redis.instance_variable_get(:@options)
+      fields = given[:sentinels] ? %i[db username password] : %i[db username password host port path]
+      given.merge(fields.to_h { |name| [name, client.config.public_send(name)] })
+           .merge(ssl: client.config.ssl?, name: (client.config.name if given[:sentinels]))
+    end
+
+    def url(options, tls)
+      return "unix://#{options[:path]}" if options[:path]
+
+      sentinels = options[:sentinels]&.map { |each| each.transform_keys(&:to_sym) }
+      query = {
+        ssl_ca_certs: tls[:ca_file],
+        ssl_cert_reqs: ("none" if tls[:verify_mode]&.zero?),
+        sentinel_username: options[:sentinel_username] || sentinels&.first&.[](:username),
+        sentinel_password: options[:sentinel_password] || sentinels&.first&.[](:password)
+      }
+      scheme = options[:ssl] || options[:scheme] == "rediss" ? "rediss" : "redis"
+      hosts = (sentinels || [options]).map do |each|
+        [each[:host].include?(":") ? "[#{each[:host].delete('[]')}]" : each[:host], each[:port]].compact.join(":")
+      end
+      where = sentinels ? "+sentinel://#{hosts.join(',')}/#{options[:name] || options[:host]}" : "://#{hosts.first}"
+      "#{scheme}#{where}?#{URI.encode_www_form(query.compact)}"
+    end
+  end
+end

@@ -1,0 +1,6 @@
+# frozen_string_literal: true
+
+require "rake"
+require "resque/tasks"
+
+Rake::Task.define_task("resque:pool:setup")

@@ -1,0 +1,12 @@
+# frozen_string_literal: true
+
+# The Ruby runner. docs/protocol.md describes what it is told, and what it answers.
+
+require "json"
+require "socket"
+
+%w[channel app app_redis plugins overrides preloader worker child].each do |name|
+  require_relative name
+end
+
+ResquePoolRunner::Preloader.new(ENV.fetch("RESQUE_POOL_CHANNEL")).run

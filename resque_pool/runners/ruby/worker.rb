@@ -1,0 +1,141 @@
+# frozen_string_literal: true
+
+module ResquePoolRunner
+  # A worker: it forks a child when told to, and passes on its signals and that child's end.
+  class Worker
+    ORDERS = %w[QUIT INT TERM USR1 USR2 CONT HUP].freeze
+
+    def self.show(config, state)
+      Process.setproctitle("#{config['title']}#{state}")
+    end
+
+    def initialize(address, config, worker)
+      @address = address
+      @channel = Channel.new(address)
+      @config = config.merge(@channel.receive || exit!(1))
+      @config["title"] = "#{ENV.fetch('RESQUE_PROCLINE_PREFIX', nil)}#{config['title']}"
+      @worker = worker
+      @pid = Process.pid
+      @signals, @signaller = IO.pipe
+      @children = []
+      @paused = @worked = false
+    end
+
+    def run
+      start
+      loop do
+        ready, = IO.select([@channel.socket, @signals])
+        read_signals if ready.include?(@signals)
+        break if ready.include?(@channel.socket) && !obey(@channel.receive)
+      end
+      hook(:shutdown)
+      hook(:worker_exit)
+    end
+
+    private
+
+    def start
+      Process.setsid if @config["own_session"]
+      Worker.show(@config, "Starting")
+      ENV["QUEUE"] = ENV["QUEUES"] = @config["queues"].join(",")
+      @worker.pid = @pid
+      @worker.fork_per_job = !@config["reuse"]
+      trap_signals
+      Resque::Pool.after_prefork.each { |hook| hook.call(@worker) }
+      @worker.run_hook(:before_first_fork)
+      Plugins.check_worker(@worker)
+      @worker.extend(Overrides::Worker)
+      @child = Child.new(@address, @config, @worker)
+      trap_signals
+      AppRedis.disconnect
+      grace = [@worker.pre_shutdown_timeout, @worker.term_timeout].map(&:to_f) if @worker.term_child
+      @channel.say(ready: true, graceful_term: @worker.graceful_term ? true : false, grace: grace, redis: @config["app_redis"].report)
+    rescue Exception => e
+      @channel.say(error: Preloader.describe(e))
+      @channel.receive # so that the manager hears why before it sees the exit
+      exit!(1)
+    end
+
+    # Children keep these, since setting them anew would slow each fork.
+    def trap_signals
+      [*ORDERS, "CHLD", "URG"].each do |name|
+        trap(name) do |number|
+          next @child.on_signal(name, number) if Process.pid != @pid
+
+          @signaller.write_nonblock(number.chr, exception: false) if name != "URG"
+        end
+      end
+    end
+
+    def read_signals
+      @signals.readpartial(256).each_byte do |number|
+        name = Signal.signame(number)
+        next reap if name == "CHLD"
+
+        @channel.say(signal: number)
+        reopen_logs if name == "HUP"
+      end
+    end
+
+    def reopen_logs
+      App.reopen_logs
+      Process.kill("HUP", @children.last) if @children.any?
+    end
+
+    # Returns whether to go on.
+    def obey(message)
+      unless message
+        @children.each { |pid| Process.kill("KILL", pid) }
+        exit!(1)
+      end
+      fork_child(message) if message["fork"]
+      show(message) if message["title"]
+      !message["exit"]
+    end
+
+    def show(message)
+      Worker.show(@config, message["title"])
+      idle = !message["title"].start_with?("Forked")
+      hook(:queue_empty) if @worked && idle
+      @worked = !idle
+      return if @paused == (paused = message["title"] == "Paused")
+
+      hook((@paused = paused) ? :before_pause : :after_pause, @worker)
+    end
+
+    def hook(name, *args)
+      return unless Resque.respond_to?(name) && Resque.public_send(name).any?
+
+      @worker.run_hook(name, *args)
+      AppRedis.disconnect
+    rescue StandardError => e
+      warn "a #{name} hook failed: #{Preloader.describe(e)}"
+    end
+
+    def fork_child(request)
+      @worker.to_s = request["worker"]
+      @child.prepare(request)
+      unless (pid = fork)
+        @channel.socket.close
+        @child.run(request)
+      end
+      @children << pid
+      @worked = true
+      Worker.show(@config, "Forked #{pid} at #{Time.now.to_i}")
+    rescue SystemCallError => e
+      raise if Process.pid != @pid
+
+      @channel.say(fork_error: e.message)
+    end
+
+    # An earlier child may be reaped after its successor's fork.
+    def reap
+      current = @children.last
+      @children.reject! do |pid|
+        _, status = Process.wait2(pid, Process::WNOHANG)
+        @channel.say(exited: status.to_i, pid: pid) if status && pid == current
+        status
+      end
+    end
+  end
+end

@@ -1,0 +1,117 @@
+# As much of Resque's interface as the tests use, for when TEST_RUBY_RESQUE is unset.
+
+require "json"
+require "redis/namespace"
+
+module Resque
+  DirtyExit = Class.new(RuntimeError)
+  PruneDeadWorkerDirtyExit = Class.new(DirtyExit)
+  TermException = Class.new(SignalException)
+
+  class << self
+    attr_reader :redis
+
+    def redis=(server)
+      server = Redis.new(url: server) if server.is_a?(String)
+      @redis = DataStore.new(server.is_a?(Redis::Namespace) ? server : Redis::Namespace.new(:resque, redis: server))
+    end
+
+    %i[before_first_fork before_fork after_fork before_pause after_pause queue_empty worker_exit].each do |name|
+      hooks = []
+      define_method(name) { |&hook| hook ? hooks << hook : hooks }
+    end
+
+    def decode(text) = JSON.parse(text)
+    def constantize(name) = Object.const_get(name)
+    def pop(queue) = decode(redis.pop_from_queue(queue))
+    def reserve(queue) = Job.reserve(queue)
+    def enqueue_to(queue, job, *args) = redis.rpush("queue:#{queue}", JSON.generate(class: job.to_s, args: args))
+  end
+
+  class DataStore
+    def initialize(redis) = @redis = redis
+    def pop_from_queue(queue) = lpop("queue:#{queue}")
+    def push_to_failed_queue(entry, list = :failed) = rpush(list, entry)
+    def method_missing(name, *args) = @redis.public_send(name, *args)
+  end
+
+  class Job
+    DontPerform = Class.new(StandardError)
+    attr_reader :queue, :payload
+    attr_accessor :worker
+
+    def self.reserve(queue) = new(queue, Resque.pop(queue))
+    def initialize(queue, payload) = (@queue, @payload = queue, payload)
+    def args = payload["args"]
+
+    def perform
+      Resque.constantize(payload["class"]).perform(*args)
+    rescue Exception => e
+      run_failure_hooks(e)
+      raise e
+    end
+
+    def fail(error)
+      run_failure_hooks(error)
+    ensure
+      Failure.backend.new(error, worker, queue, payload).save
+    end
+
+    def run_failure_hooks(error)
+      return if @hooks_ran || !Object.const_defined?(payload["class"])
+
+      @hooks_ran = true
+      job = Resque.constantize(payload["class"])
+      job.methods.grep(/^on_failure/).sort.each { |hook| job.public_send(hook, error, *args) }
+    end
+  end
+
+  class Worker
+    attr_accessor :pid, :term_child, :term_timeout, :pre_shutdown_timeout, :graceful_term, :run_at_exit_hooks
+    attr_writer :to_s, :fork_per_job
+    attr_reader :queues
+
+    def initialize(*queues)
+      @queues = queues
+      @term_child, @graceful_term, @run_at_exit_hooks = ENV.values_at("TERM_CHILD", "GRACEFUL_TERM", "RUN_AT_EXIT_HOOKS")
+      @term_timeout = ENV.fetch("RESQUE_TERM_TIMEOUT", 4)
+      @pre_shutdown_timeout = ENV.fetch("RESQUE_PRE_SHUTDOWN_TIMEOUT", 0)
+    end
+
+    def to_s = @to_s || "#{Socket.gethostname}:#{pid}:#{queues.join(',')}"
+    def fork_per_job? = @fork_per_job
+    def reserve = Resque.reserve(queues.first)
+    def run_hook(name, *args) = Resque.public_send(name).each { |hook| hook.call(*args) }
+
+    def perform(job)
+      run_hook(:after_fork, job) if fork_per_job?
+      job.perform
+    rescue Exception => e
+      job.fail(e)
+    end
+  end
+
+  module Failure
+    Base = Struct.new(:exception, :worker, :queue, :payload)
+
+    class Redis < Base
+      def list = :failed
+
+      def save
+        about = { exception: exception.class.to_s, error: exception.message, backtrace: exception.backtrace.to_a }
+        entry = { failed_at: Time.now.strftime("%Y/%m/%d %T %Z"), payload: payload, **about, worker: worker.to_s, queue: queue }
+        Resque.redis.push_to_failed_queue(JSON.generate(entry), list)
+      end
+    end
+
+    class RedisMultiQueue < Redis
+      def list = "#{queue}_failed"
+    end
+
+    class << self
+      attr_writer :backend
+
+      def backend = @backend || (ENV["FAILURE_BACKEND"] ? RedisMultiQueue : Redis)
+    end
+  end
+end

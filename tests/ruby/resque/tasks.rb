@@ -1,0 +1,1 @@
+Rake::Task.define_task("resque:setup")

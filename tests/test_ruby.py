@@ -1,0 +1,417 @@
+"""What is particular to Ruby. TEST_RUBY_RESQUE runs these against a real Resque."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+
+import trustme
+from twisted.trial.unittest import SkipTest
+
+from resque_pool import Client
+from resque_pool.policy.decide import KILL_AFTER
+from resque_pool.system import processes
+from tests.languages import RUBY
+from tests.support import PoolCase, descendants, free_port, gone, title, wait_for
+
+RAKEFILE = 'require "resque/pool/tasks"\nrequire_relative "jobs"\n'
+
+
+class RubyCase(PoolCase):
+    language = RUBY
+
+    def extend(self, code):
+        with open(self.dir / "jobs.rb", "a") as app:
+            app.write(f"\n{code}\n")
+
+    def need_gem(self, name):
+        if self.ruby(f"require '{name}'").returncode:
+            raise SkipTest(f"needs {name}")
+
+    def ruby(self, code):
+        where = self._where(None, None)
+        return subprocess.run(["ruby", "-e", code], **where, capture_output=True, text=True)
+
+    def assertHeard(self, *expected):
+        heard = [(event["label"], event["exception"]) for event in self.events("failure hook")]
+        self.assertEqual(heard, list(expected))
+
+
+class HookTests(RubyCase):
+    HOOKS = """
+        %i[before_first_fork before_fork after_fork before_pause after_pause queue_empty
+           worker_exit].each { |name| Resque.public_send(name) { note("hook", name) } }
+    """
+
+    def test_a_rakefile_needs_no_flag(self):
+        tasks = """
+            task("resque:setup") { note("task", "setup #{ENV['RAILS_ENV']} #{ENV['RACK_ENV']}") }
+            task("resque:preload") { note("task", "preload") }
+            task("resque:pool:setup") do
+              require "resque/pool"
+              Resque::Pool.after_prefork = proc { |worker| note("prefork", worker.queues) }
+              Resque::Pool.after_prefork << proc { note("prefork", "appended") }
+              Resque::Pool.after_prefork { note("prefork", "block") }
+              Resque::Pool.after_spawn { |worker, pid, all| note("spawn", [pid, all["q"].keys]) }
+            end
+        """
+        self.write("Rakefile", RAKEFILE + tasks)
+        self.write("config/resque-pool.yml", "production: {q: 1}")
+        pool = self.daemon("--daemon", "--environment", "production")
+        worker = self.run_one()["worker"]
+        self.assertEqual(self.labels("task"), ["setup production production", "preload"])
+        self.assertEqual(self.labels("prefork"), [["q"], "appended", "block"])
+        self.assertEqual({event["pid"] for event in self.events("prefork")}, {worker})
+        self.assertEqual((self.labels("spawn"), pool.workers), ([[worker, [worker]]], [worker]))
+
+    def test_a_gemfile_means_bundler(self):
+        self.write("Rakefile", RAKEFILE), self.write("Gemfile", "")
+        self.configure("q: 1", app=None)
+        [group] = json.loads(self.assertSucceeded(self.cli("check", "--json")))["groups"]
+        self.assertEqual(group["interpreter"], ["bundle", "exec", "ruby"])
+
+    def hooks_through_a_life(self, **env):
+        self.extend(self.HOOKS)
+        pool = self.run_pool(env=env)
+        self.run_one()
+        wait_for(lambda: "queue_empty" in self.labels("hook"))
+        for name, hook in (("USR2", "before_pause"), ("CONT", "after_pause")):
+            pool.signal(name)
+            wait_for(lambda hook=hook: hook in self.labels("hook"))
+        pool.signal("QUIT")
+        pool.wait_exit()
+        return self.labels("hook")
+
+    def test_resques_hooks(self):
+        rest = ["queue_empty", "before_pause", "after_pause", "worker_exit"]
+        first = ["before_first_fork", "before_fork", "after_fork"]
+        self.assertEqual(self.hooks_through_a_life(), [*first, *rest])
+
+    def test_a_reused_process_skips_the_fork_hooks(self):
+        heard = self.hooks_through_a_life(FORK_PER_JOB="false")
+        self.assertEqual(heard[:2], ["before_first_fork", "queue_empty"])
+
+    def test_at_exit_runs_only_if_asked(self):
+        groups = "workers: {q: 1, r: {env: {RUN_AT_EXIT_HOOKS: 1, RESQUE_PROCLINE_PREFIX: x-}}}"
+        self.configure(groups)
+        pool = self.start()
+        for queue in "qr":
+            self.client.enqueue(queue, "Run", f"at_exit {{ note('exit', '{queue}') }}")
+        wait_for(lambda: self.counter() == 2)
+        self.assertEqual((self.labels("exit"), self.failures()), (["r"], []))
+        self.assertEqual(sum(title(pid).startswith("x-resque-") for pid in pool.workers), 1)
+
+    def test_the_apps_logs_are_reopened(self):
+        self.extend('require "logger"; LOG = Logger.new("app.log")')
+        pool = self.run_pool("q: 1\nworkers: {r: {jobs_per_fork: 9}}", workers=2)
+        self.run_one("warm", "r")
+        log = self.dir / "app.log"
+        log.rename(self.dir / "old.log")
+        self.assertSucceeded(self.cli("reopen-logs"))
+
+        def reopened():
+            ours = [p for p in descendants() if re.match("resque-(1|pool-pre)", title(p.pid))]
+            return all(str(log) in [file.path for file in p.open_files()] for p in ours)
+
+        wait_for(reopened)
+        for queue in "qr":
+            self.client.enqueue(queue, "Run", "LOG.info('hello')")
+        wait_for(lambda: log.read_text().count("hello") == 2)
+        self.assertEqual(len(pool.workers), 2)
+
+
+class FailureTests(RubyCase):
+    def test_each_reaches_the_hook_once(self):
+        self.run_pool(job_timeout="1s", max_memory="100MB")
+        self.client.enqueue("q", "Work", "raises", 0, True)
+        self.hold("timeout")
+        self.client.enqueue("q", "Grow", "memory", 250, True)
+        os.kill(self.hold("child")["pid"], signal.SIGKILL)
+        os.kill(self.hold("worker")["worker"], signal.SIGKILL)
+        expected = [("raises", "ArgumentError"), ("timeout", "JobTimeout")]
+        expected += [("memory", "MemoryLimit")]
+        expected += [(label, "Resque::DirtyExit") for label in ("child", "worker")]
+        listed = [(e["payload"]["args"][0], e["exception"]) for e in self.failures(5)]
+        self.assertEqual((listed, self.counter("failed")), (expected, 5))
+        self.assertHeard(*expected)
+        self.assertIn("timeout of 1 s", self.failures()[1]["error"])
+
+    def test_odd_errors(self):
+        cases = {
+            'raise "bad \\xff"': ("RuntimeError", "bad "),
+            'raise "bad \\xff".b': ("RuntimeError", "bad "),
+            "exit 3": ("SystemExit", "exit"),
+            "def again = again; again": ("SystemStackError", "too deep"),
+            "exit! 3": ("Resque::DirtyExit", "status 3"),
+        }
+        self.run_pool()
+        for number, (code, (exception, words)) in enumerate(cases.items()):
+            self.client.enqueue("q", "Run", code)
+            entry = self.failures(number + 1)[number]
+            self.assertEqual((entry["exception"], entry["payload"]["args"]), (exception, [code]))
+            self.assertIn(words, entry["error"])
+        self.client.enqueue("q", "Missing")
+        self.assertEqual(self.failures(len(cases) + 1)[-1]["exception"], "NameError")
+
+    def test_a_hook_that_raises(self):
+        self.extend("def Job.on_failure_more(*) = raise('in the hook')")
+        self.run_pool()
+        self.client.enqueue("q", "Work", "a", 0, True)
+        os.kill(self.hold()["pid"], signal.SIGKILL)
+        self.run_one()
+        self.assertEqual([e["payload"]["args"][0] for e in self.failures()], ["a", "held"])
+        self.assertEqual(self.labels("failure hook"), ["a", "held"])
+
+    def test_a_failed_list_for_each_queue(self):
+        pool = self.run_pool('"q,r": 1', env={"FAILURE_BACKEND": "redis_multi_queue"})
+        self.client.enqueue("r", "Work", "by ruby", 0, True)
+        wait_for(self.counter)
+        self.redis.rpush("resque:queue:q", "by the pool")
+        job = self.hold()
+        pool.signal("KILL")
+        os.kill(job["worker"], signal.SIGKILL)  # which leaves it to the watchdog
+        wait_for(lambda: self.counter("failed") == 3)
+        self.assertEqual(self.redis.smembers("resque:failed_queues"), {b"q_failed", b"r_failed"})
+        self.assertEqual((self.redis.llen("resque:q_failed"), self.failures()), (2, []))
+        self.assertEqual(len(json.loads(self.cli("failed", "--json").stdout)), 3)
+        self.assertIn("retried 3 jobs", self.cli("failed", "retry", "--all").stdout)
+        self.assertEqual(self.redis.keys("resque:*_failed"), [])
+
+    def test_resque_retry(self):
+        self.need_gem("resque-retry")
+        self.extend("""
+            require "resque-retry"
+            require "resque/failure/redis"
+            Resque::Failure::MultipleWithRetrySuppression.classes = [Resque::Failure::Redis]
+            Resque::Failure.backend = Resque::Failure::MultipleWithRetrySuppression
+            Hold.extend(Resque::Plugins::Retry)
+            {queue: :q, retry_limit: 2, retry_delay: 1}.each do |name, value|
+              Hold.instance_variable_set("@#{name}", value)
+            end
+        """)
+        self.run_pool(job_timeout="1s", scheduler=True)
+        os.kill(self.hold()["worker"], signal.SIGKILL)
+        os.kill(self.wait_started("held", 2)["pid"], signal.SIGKILL)
+        self.wait_started("held", 3)
+        self.assertEqual([entry["exception"] for entry in self.failures(1)], ["JobTimeout"])
+
+
+class TermChildTests(RubyCase):
+    CLEANS_UP = "begin; hold('held'); rescue Resque::TermException; hold('cleanup'); raise; end"
+
+    def busy_pool(self, *args, env=None, **settings):
+        env = {"TERM_CHILD": "1", "RESQUE_TERM_TIMEOUT": "25", **(env or {})}
+        pool = self.run_pool("q: 1", *args, env=env, **settings)
+        self.client.enqueue("q", "Run", self.CLEANS_UP)
+        self.job = self.wait_started("held")
+        return pool
+
+    def test_cleanup_has_its_time(self):
+        slow = f"begin; hold('slow'); rescue Resque::TermException; sleep {KILL_AFTER + 1}; end"
+        env = {"TERM_CHILD": "1", "RESQUE_TERM_TIMEOUT": "25"}
+        for queue, flags in (("q", ["--term-immediate"]), ("r", ["--stop-timeout", "0"])):
+            pool = self.run_pool(f"{queue}: 1", *flags, "--socket", self.top / queue, env=env)
+            self.client.enqueue(queue, "Run", slow)
+            self.wait_started("slow", len(self.pools))
+            pool.signal("TERM" if queue == "q" else "QUIT")
+        wait_for(lambda: self.counter() == 2, KILL_AFTER + 10)
+        self.assertEqual(self.failures(), [])
+
+    def test_term_raises_in_the_job_and_the_manager_waits(self):
+        pool = self.busy_pool()
+        pool.signal("TERM")
+        self.wait_started("cleanup")
+        self.assertEqual(self.status()["state"], "stopping")
+        self.release("cleanup")
+        self.assertEqual(pool.wait_exit(), 0)
+        self.assertEqual([e["exception"] for e in self.failures()], ["Resque::TermException"])
+        self.assertHeard((self.CLEANS_UP, "Resque::TermException"))
+
+    def test_a_job_that_takes_too_long_is_killed(self):
+        pool = self.busy_pool(env={"RESQUE_TERM_TIMEOUT": "0.3"})
+        pool.signal("USR1")
+        self.assertIn("SIGUSR1", self.failures(1)[0]["error"])
+        self.assertEqual(self.labels("start"), ["held", "cleanup"])
+        self.assertTrue(gone(self.job["pid"]))
+        self.run_one()
+
+    def test_under_requeue(self):
+        pool = self.busy_pool(on_interrupt="requeue")
+        self.release("cleanup")
+        pool.signal("TERM")
+        pool.wait_exit()
+        self.assertEqual((self.redis.llen("resque:queue:q"), self.failures()), (1, []))
+        self.assertHeard()
+
+    def assertFinishesThroughTerm(self, pool):
+        for process in descendants():
+            if process.pid != self.server.process.pid:
+                processes.send(process.pid, signal.SIGTERM)
+        wait_for(lambda: self.status()["state"] == "stopping")
+        self.release()
+        pool.wait_exit()
+        self.assertEqual((self.labels(), self.failures()), (["held"], []))
+
+    def test_the_flag_wins(self):
+        self.assertFinishesThroughTerm(self.busy_pool("--term-graceful-wait"))
+
+    def test_graceful_term(self):
+        self.assertFinishesThroughTerm(self.busy_pool(env={"GRACEFUL_TERM": "1"}))
+
+
+class PluginTests(RubyCase):
+    def test_what_would_be_bypassed_is_refused(self):
+        self.configure("q: 1", app="app.rb")
+        self.write("app.rb", 'require_relative "jobs"; load "gems/picky-1.2/lib/picky.rb"')
+        for code, name in [
+            ("class Resque::Worker; def reserve = nil; end", "Resque::Worker#reserve"),
+            ("Resque::Worker.prepend(Module.new { def queues = super })", "Worker#queues"),
+            ("def Resque.pop(queue) = nil", "Resque.pop"),
+            ("def (Resque::Job).reserve(queue) = nil", "Resque::Job.reserve"),
+        ]:
+            self.write("gems/picky-1.2/lib/picky.rb", code)
+            self.assertRefused(self.cli("check", "--connect"), "picky changes", name, "`command")
+        self.write("app.rb", "Resque::Pool.config_loader = proc { {} }")
+        self.assertRefused(self.cli("check", "--connect"), "config_loader", "--render")
+
+    def test_resque_pause_is_refused(self):
+        self.need_gem("resque-pause")
+        self.extend('require "resque-pause"')
+        self.configure("q: 1")
+        self.assertRefused(self.cli("check", "--connect"), "resque-pause changes", "`command")
+
+    def test_resque_loner_works(self):
+        self.need_gem("resque-loner")
+        self.extend('require "resque-loner"; Note.include(Resque::Plugins::UniqueJob)')
+        twice = f"require './jobs'; Resque.redis = '{self.server.url}'; 2.times {{ %s }}"
+        for count, quota in enumerate([1, "unlimited", "unlimited"], 1):
+            self.assertSucceeded(self.ruby(twice % "Resque.enqueue_to('q', Note, 'same')"))
+            self.assertEqual(self.redis.llen("resque:queue:q"), 1)
+            pool = self.run_pool(jobs_per_fork=quota)
+            wait_for(lambda count=count: self.counter() == count)
+            pool.signal("QUIT")
+            pool.wait_exit()
+
+
+class RedisTests(RubyCase):
+    def test_the_apps_redis_and_namespace(self):
+        self.extend(f"Resque.redis = '{self.server.url}/3'; Resque.redis.namespace = 'a:b'")
+        self.configure("q: 1", namespace="other")
+        self.assertRefused(self.cli("check", "--connect"), "'a:b'", "'other'")
+        self.run_pool()
+        self.assertSucceeded(self.cli("enqueue", "q", "Chain", "x"))
+        self.assertEqual(wait_for(self.labels), ["x"])
+        self.assertEqual(self.status()["redis"][0]["namespace"], "a:b")
+        self.assertEqual(list(self.redis.info("keyspace")), ["db3"])
+
+    def test_an_app_with_none_gets_ours(self):
+        self.use_redis("--unixsocket", self.top / "redis.sock")
+        url = f"unix://{self.top}/redis.sock?db=2"
+        self.run_pool(redis=url, namespace="ours")
+        Client(url, "ours").enqueue("q", "Chain", "x")
+        self.assertEqual(wait_for(self.labels), ["x"])
+
+    def test_tls_as_heroku_has_it(self):
+        port, pem = free_port(), self.top / "id.pem"
+        trustme.CA().issue_cert("other").private_key_and_cert_chain_pem.write_to_path(pem)
+        tls = ("--tls-port", port, "--tls-cert-file", pem, "--tls-key-file", pem)
+        self.use_redis(*tls, "--tls-auth-clients", "no", "--requirepass", "a/b", password="a/b")
+        client = f"url: 'rediss://:a%2Fb@127.0.0.1:{port}', ssl_params: {{verify_mode: 0}}"
+        self.extend(f"Resque.redis = Redis.new({client})")
+        self.run_pool()
+        self.assertSucceeded(self.cli("enqueue", "q", "Chain", "x"))
+        self.assertEqual(wait_for(self.labels), ["x"])
+
+
+class RailsTests(RubyCase):
+    def setUp(self):
+        super().setUp()
+        self.need_gem("rails/version")
+        self.write("Rakefile", RAKEFILE + 'require "./config/application"; Shop.load_tasks')
+        self.write(
+            "config/application.rb",
+            """
+            %w[logger rails active_job/railtie].each { |name| require name }
+            # Resque 3's adapter expects this class, which older Rails lacks.
+            class ActiveJob::QueueAdapters::AbstractAdapter; end if ActiveJob::QueueAdapters
+            class Shop < Rails::Application
+              config.load_defaults 6.1
+              config.root = File.dirname(__dir__)
+              config.eager_load = config.cache_classes = true
+              config.secret_key_base = "unused"
+              config.active_job.queue_adapter = :resque
+              config.x.workers = 1
+            end
+            """,
+        )
+        self.write("config/environment.rb", 'require_relative "application"; Shop.initialize!')
+        self.write("config/resque-pool.yml", "production: {q: 1}")
+        self.write(
+            "app/jobs/mail_job.rb",
+            """
+            class MailJob < ActiveJob::Base
+              def perform(to, urgent: false) = note("done", [to, urgent])
+            end
+            """,
+        )
+        self.environ["RAILS_ENV"] = "production"
+
+    def test_activejob_from_the_command_line_and_the_schedule(self):
+        self.assertSucceeded(self.cli("enqueue", "q", "MailJob", "a", '{"urgent": true}'))
+        entry = {"cron": "* * * * * *", "class": "MailJob", "queue": "q", "args": ["c"]}
+        self.configure("q: 1", app=None, schedule={"often": entry})
+        self.start().wait_idle(1)
+        self.assertSucceeded(self.cli("enqueue", "q", "MailJob", "b"))
+        wait_for(lambda: {*map(tuple, self.labels())} == {("a", True), ("b", False), ("c", False)})
+        self.assertEqual(self.failures(), [])
+
+    def test_a_broken_model_fails_the_reload(self):
+        pool = self.start()
+        workers = pool.wait_idle(1)
+        self.write("app/models/order.rb", "class Order\n  def\n")
+        self.assertRefused(self.cli("reload"), "SyntaxError", "order.rb")
+        self.assertEqual(pool.workers, workers)
+
+    def test_a_template_that_needs_the_app(self):
+        self.write("config/resque-pool.yml", "q: <%= Rails.configuration.x.workers + 2 %>")
+        self.assertIn("3 workers", self.assertSucceeded(self.cli("check")))
+
+
+class DeployTests(RubyCase):
+    def test_a_slow_release_that_then_raises_replaces_nothing(self):
+        old = self.run_pool()
+        self.extend("hold('loading'); raise 'no database'")
+        swap = self.start("-d", "-H")
+        self.wait_started("loading")
+        self.assertEqual([self.run_one()["worker"]], old.workers)
+        self.release("loading")
+        self.assertEqual(swap.wait_exit(), 1)
+        self.assertRegex(swap.log, r"RuntimeError: no database\n.*jobs.rb")
+        self.assertEqual(self.status()["pid"], old.pid)
+
+    def test_a_wrong_app_fails_no_backlog(self):
+        self.run_pool()
+        self.hold()
+        self.client.enqueue("q", "Note", "a")
+        self.write("wrong.rb", "")
+        for args in (["check", "--connect"], ["-d", "-H"]):
+            self.assertRefused(self.cli(*args, "--app", "wrong.rb"), "Note (1)")
+
+    def test_a_pool_started_in_a_release_follows_current(self):
+        self.configure("q: 1")
+        current = self.deploy("3")
+        pool = self.start(cwd=current.resolve())
+        pool.wait_idle(1)
+        self.deploy("4")
+        self.assertSucceeded(self.cli("reload", cwd=current))
+        self.assertEqual(self.run_one()["release"], "4")
+
+    def test_one_started_before_its_release_was_linked_is_found(self):
+        self.configure("q: 1")
+        release, current = self.deploy("3").resolve(), self.deploy("4")
+        pool = self.start(cwd=release)
+        pool.wait_idle(1)
+        self.assertEqual(self.status(cwd=current)["pid"], pool.pid)
+        self.assertRefused(self.cli("reload", cwd=current), "releases/3", "--hot-swap")
+        self.assertSucceeded(self.cli("stop", cwd=current))
