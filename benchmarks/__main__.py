@@ -32,6 +32,12 @@ def ruby(measure, ours, theirs, *args, workers=None, **app):
 RAILS, ACTIVE_JOB = {"folder": "rails"}, {"folder": "rails", "job": "TinyJob"}
 
 GOALS = {
+    "PHP, tiny jobs": case(
+        m.throughput, [(s.Php, 4000), (s.ReusingPhp, 80_000), (s.PhpPool, 1500)]
+    ),
+    "PHP, idle pickup": case(m.pickup, [(s.Php, 200), (s.ReusingPhp, 200), (s.PhpPool, 7)]),
+    "PHP, 20 workers": case(m.start_up, [(s.Php, 20), (s.PhpPool, 20)]),
+    "PHP, 100 workers": case(m.start_up, [(s.Php, 100), (s.PhpPool, 100)]),
     "Ruby, tiny jobs, a fork for each": ruby(m.throughput, 3000, 1500),
     "Ruby, tiny jobs, no fork for each": ruby(m.throughput, 50_000, 12_000, reusing=True),
     "Rails, tiny jobs, a fork for each": ruby(m.throughput, 2000, 1000, **RAILS),
@@ -42,14 +48,8 @@ GOALS = {
     "Rails, 20 workers": ruby(m.start_up, 20, 20, **RAILS),
     "Rails, 60 workers": ruby(m.start_up, 60, 60, **RAILS),
     "Rails, kill -9 to a ready replacement": ruby(m.replacement, 5, 5, **RAILS),
-    "PHP, tiny jobs": case(
-        m.throughput, [(s.Php, 4000), (s.ReusingPhp, 80_000), (s.PhpPool, 1500)]
-    ),
-    "PHP, idle pickup": case(m.pickup, [(s.Php, 200), (s.ReusingPhp, 200), (s.PhpPool, 7)]),
-    "PHP, 20 workers": case(m.start_up, [(s.Php, 20), (s.PhpPool, 20)]),
-    "PHP, 100 workers": case(m.start_up, [(s.Php, 100), (s.PhpPool, 100)]),
-    "tiny jobs, a fork for each": case(m.throughput, [(s.Pool, 3000), (s.Rq, 600)]),
-    "tiny jobs, no fork for each": case(
+    "Python, tiny jobs, a fork for each": case(m.throughput, [(s.Pool, 3000), (s.Rq, 600)]),
+    "Python, tiny jobs, no fork for each": case(
         m.throughput,
         [
             (s.ReusingPool, 120_000),

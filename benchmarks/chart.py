@@ -15,7 +15,7 @@ def draw(panels, path):
         colors = ["#1f6feb" if name.startswith("resque-pool") else "#afb8c1" for name in names]
         bars = axis.barh(names, [medians[name] for name in names], color=colors)
         axis.bar_label(bars, fmt="{:,.0f}", padding=4)
-        axis.set_title(f"{title.capitalize()}: jobs a second, 2 workers", loc="left", fontsize=10)
+        axis.set_title(f"{title}: jobs a second, 2 workers", loc="left", fontsize=10)
         axis.margins(x=0.12)
         axis.set_xticks([])
         axis.tick_params(length=0)

@@ -35,6 +35,10 @@ module Resque
     def method_missing(name, *args) = @redis.public_send(name, *args)
   end
 
+  module Plugin
+    def self.get_hook_names(job, prefix) = job.methods.grep(/^#{prefix}/).sort
+  end
+
   class Job
     DontPerform = Class.new(StandardError)
     attr_reader :queue, :payload
@@ -62,7 +66,7 @@ module Resque
 
       @hooks_ran = true
       job = Resque.constantize(payload["class"])
-      job.methods.grep(/^on_failure/).sort.each { |hook| job.public_send(hook, error, *args) }
+      Plugin.get_hook_names(job, "on_failure").each { |hook| job.public_send(hook, error, *args) }
     end
   end
 

@@ -11,6 +11,7 @@ module ResquePoolRunner
     def self.install
       Resque::Job.prepend(Job)
       Resque::DataStore.prepend(DataStore)
+      Resque::Plugin.singleton_class.prepend(Plugin)
     end
 
     # What became of one failure. `list` is where the pool will put its entry.
@@ -48,6 +49,15 @@ module ResquePoolRunner
       def push_to_failed_queue(entry, list = :failed)
         failure = Overrides.failure
         failure&.entries&.empty? && failure.list == list.to_s ? failure.entries << entry : super
+      end
+    end
+
+    module Plugin
+      # Resque lists a class's methods only once, but searches the list three times for each job.
+      def get_hook_names(job, prefix)
+        return super if job.respond_to?(:hooks)
+
+        (((@pool_hooks ||= {})[job] ||= {})[prefix] ||= super).dup
       end
     end
 
