@@ -13,6 +13,8 @@ import signal
 import sys
 import time
 
+from resque_pool.config import places
+from resque_pool.protocol.control import Remote
 from resque_pool.store import php
 from resque_pool.system import processes
 from tests.languages import LANGUAGES, PHP, PYTHON
@@ -51,6 +53,11 @@ FAULTS = {
     "hup": 4,
     "usr1": 4,
     "retry_failed": 2,
+    "spoil_keys": 3,
+    "evict": 3,
+    "suspend_worker": 3,
+    "pause_and_resume": 1,
+    "flood_control": 1,
 }
 
 
@@ -180,8 +187,46 @@ class Chaos(Workbench):
             self.cli("failed", "retry", entry["id"], "--redis", self.server.url).check_returncode()
             self.retried[self.number(entry)] += 1
 
+    def spoil_keys(self):
+        """Bookkeeping keys have the wrong type while a job is cut off and others end."""
+        keys = ["resque:queues", "resque:pool:expiring", *self.redis.keys("resque:pool:idle:*")]
+        self.redis.mset(dict.fromkeys(keys, "x"))
+        before = self.counter()
+        self.kill_child()
+        wait_for(lambda: self.counter() > before + WORKERS or not self.backlog(), timeout=120)
+        self.redis.delete(*keys)
+
+    def evict(self):
+        """As a full Redis with a volatile policy may."""
+        script = "for _, key in ipairs(redis.call('KEYS', '*')) do "
+        self.redis.eval(
+            script + "if redis.call('TTL', key) > 0 then redis.call('DEL', key) end end", 0
+        )
+
+    def suspend_worker(self):
+        for pid in self.pool.workers[:1]:
+            processes.send(pid, signal.SIGSTOP)
+            self.kill_child()
+            processes.send(pid, signal.SIGCONT)
+
+    def pause_and_resume(self):
+        with self.control() as remote:
+            for order in [*["pause"] * 400, "resume"]:
+                remote.ask(order, group=None)
+
+    def flood_control(self):
+        with self.control() as remote, contextlib.suppress(ConnectionError):
+            remote.socket.sendall(b'{"do": "status"}\n' * 5000)
+
+    def control(self):
+        wait_for(lambda: self.cli("status").stdout.startswith(f"pool {self.pool.pid} "))
+        return contextlib.closing(Remote(str(places.runtime_path(str(self.dir)) / "control")))
+
     def at_rest(self):
-        keys = ["resque:delayed_queue_schedule", *(f"resque:queue:{queue}" for queue in QUEUES)]
+        keys = [
+            "resque:pool:delayed_queue_schedule",
+            *(f"resque:queue:{queue}" for queue in QUEUES),
+        ]
         keys += [f"resque:worker:{worker_id}" for worker_id in self.registered()]
         return not self.redis.exists(*keys)
 

@@ -9,7 +9,8 @@ import sys
 from twisted.internet import reactor
 from twisted.internet.task import Clock
 
-from resque_pool.config import poolfile
+from resque_pool.config import endpoint, poolfile
+from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.source import Source
 from resque_pool.policy.events import Open
 from resque_pool.policy.state import PoolState
@@ -17,6 +18,8 @@ from resque_pool.runtimes.launcher import Launcher, SpawnOptions
 from resque_pool.runtimes.preload import Preloaders
 from resque_pool.runtimes.reaper import Reaper
 from resque_pool.services import commands
+from resque_pool.store import registry
+from resque_pool.store.store import Store
 from resque_pool.supervisor.pool import Pool
 from resque_pool.supervisor.recoverer import Recoverer
 from tests.support import FIXTURES, PoolCase, gone, kill_all_but, wait_for
@@ -161,6 +164,34 @@ class OtherTests(CommandCase):
             "A": "b c",
         }
         self.assertEqual({name: environ.get(name) for name in expected}, expected)
+
+    def test_redis_url_is_not_exported(self):
+        del self.environ["REDIS_URL"]
+        self.configure("q: 1", app=None, command="env", redis=self.server.url)
+        pool = self.start()
+        pool.wait_log("RESQUE_POOL_REDIS=")
+        self.assertNotIn("REDIS_URL=", pool.log)
+
+    def test_redis_loses_its_registration(self):
+        self.run_commands()
+        self.wait_adopted()
+        self.redis.flushall()
+        os.kill(self.hold()["worker"], signal.SIGKILL)
+        self.assertEqual(self.failures(1)[0]["payload"]["args"], ["held"])
+        self.wait_adopted()
+        self.redis.flushall()
+        self.assertEqual(wait_for(self.registered_pids), self.wait_up(2)[1:])
+
+    def test_a_copy_that_another_pool_took_is_not_recovered(self):
+        pool = self.run_commands()
+        self.hold(), self.wait_adopted()
+        store = Store(RedisTarget(endpoint.parse(self.server.url), "resque"))
+        self.addCleanup(store.redis.close)
+        registry.backup_record(store, registry.listings(store)[0][0])
+        pool.signal("QUIT")
+        self.release()
+        pool.wait_exit()
+        self.assertEqual((self.labels(), self.failures()), (["held"], []))
 
     def test_a_worker_dies_behind_a_wrapper_that_loops(self):
         pool = self.run_commands(command="./loop")

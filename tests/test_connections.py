@@ -6,7 +6,7 @@ import redis
 import trustme
 
 from resque_pool import Client
-from tests.support import REDIS_SERVER, PoolCase, RedisServer, free_port, wait_for
+from tests.support import REDIS_SERVER, PoolCase, RedisServer, free_port, need, wait_for
 
 
 class ConnectionTests(PoolCase):
@@ -42,7 +42,7 @@ class ConnectionTests(PoolCase):
 
     def test_an_acl_user(self):
         self.use_redis("--requirepass", "admin", password="admin")
-        rights = ["on", ">s3cr/t@", "~resque:*", "+@all", "-@admin", "-@dangerous"]
+        rights = ["on", ">s3cr/t@", "~resque:*", "+@all", "-@admin", "-@dangerous", "+info"]
         self.redis.execute_command("ACL", "SETUSER", "jobs", *rights)
         pool = self.assertWorks(f"redis://jobs:s3cr%2Ft%40@127.0.0.1:{self.server.port}")
         self.assertNotIn("WARNING", pool.log)
@@ -69,6 +69,49 @@ class ConnectionTests(PoolCase):
     def test_eviction_is_warned_of_without_config(self):
         self.use_redis("--maxmemory-policy", "allkeys-lru", "--rename-command", "CONFIG", "")
         self.run_pool().wait_log("may evict")
+
+    def test_any_eviction_is_warned_of(self):
+        self.use_redis("--maxmemory-policy", "volatile-lru")
+        self.configure("q: 1")
+        self.assertIn("may evict", self.cli("check", "--connect").stderr)
+        self.redis.execute_command("ACL", "SETUSER", "default", "-info")
+        self.assertIn("refuses INFO", self.cli("check", "--connect").stderr)
+
+    def test_a_ca_with_no_key_identifier(self):
+        need("openssl")
+        port, pem = free_port(), self.top / "id.pem"
+        request = "openssl req -newkey rsa:2048 -nodes -config /dev/null -subj /CN="
+        script = f"""
+            {request}ca -x509 -keyout ca.key -out ca.pem -addext basicConstraints=CA:TRUE
+            echo 'subjectAltName=IP:127.0.0.1\nauthorityKeyIdentifier=none' > extensions
+            {request}redis -keyout id.pem |
+                openssl x509 -req -CA ca.pem -CAkey ca.key -set_serial 1 -extfile extensions > cert
+            cat cert >> id.pem
+        """
+        subprocess.run(["sh", "-ec", script], cwd=self.top, check=True, capture_output=True)
+        tls = ("--tls-port", port, "--tls-cert-file", pem, "--tls-key-file", pem)
+        self.use_redis(*tls, "--tls-auth-clients", "no")
+        url = f"rediss://%s:{port}?ssl_ca_certs={self.top}/ca.pem"
+        self.assertSucceeded(self.cli("enqueue", "q", "A", "--redis", url % "127.0.0.1"))
+        self.assertRefused(self.cli("enqueue", "q", "A", "--redis", url % "localhost"), "verify")
+
+    def test_a_stale_sentinel_and_one_that_forbids_subscribing(self):
+        master = self.use_redis()
+        replica = RedisServer(self.top, "--replicaof", "127.0.0.1", master.port).start()
+        rights = "+auth +client|id +hello +ping +role +sentinel|get-master-addr-by-name"
+        ports = free_port(), free_port()
+        for port, server in zip(ports, (replica, master), strict=True):
+            lines = f"port {port}\nbind 127.0.0.1\nsentinel monitor jobs 127.0.0.1 {server.port} 9"
+            conf = self.write(f"{port}.conf", f"{lines}\nuser default on nopass {rights}\n")
+            subprocess.Popen([REDIS_SERVER, conf, "--sentinel"], stdout=subprocess.DEVNULL)
+        stale, good = (f"127.0.0.1:{port}" for port in ports)
+
+        def enqueue(hosts):
+            return self.cli("enqueue", "q", "A", "--redis", f"redis+sentinel://{hosts}/jobs")
+
+        wait_for(lambda: "it is a replica" in enqueue(stale).stderr)
+        wait_for(lambda: enqueue(f"{stale},{good}").returncode == 0)
+        self.assertEqual(self.redis.llen("resque:queue:q"), 1)
 
     def test_sentinel_failover(self):
         master = self.use_redis("--appendonly", "yes", "--repl-diskless-sync-delay", 0)

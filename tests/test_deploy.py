@@ -61,11 +61,11 @@ class StartTests(DeployCase):
     def test_the_daemon_reports_trouble_and_still_starts(self):
         self.server.kill()
         self.configure("a: 1\nworkers: {b: {app: missing}}", app=None)
-        pool = self.daemon("-d")
-        self.assertIn("does not answer (Connection refused)", self.said.stdout)
-        for words in ("`app`", "`command`", "No module named 'missing'"):
-            self.assertIn(words, self.said.stderr)
-        self.assertEqual((self.dir / "tmp/pids/resque-pool.pid").read_text(), str(pool.pid))
+        said = self.cli("-d")
+        self.assertIn("does not answer (Connection refused)", said.stdout)
+        self.assertRefused(said, "`app`", "`command`", "No module named 'missing'", "keeps trying")
+        pid = (self.dir / "tmp/pids/resque-pool.pid").read_text()
+        self.assertEqual(self.status()["pid"], int(pid))
 
     def test_a_bad_file_stops_the_start(self):
         for program, args in [("resque-pool", ["-d"]), ("twistd", ["resque-pool"])]:
@@ -78,15 +78,22 @@ class StartTests(DeployCase):
 
     def test_closed_standard_streams(self):
         self.configure("q: 1")
-        for command in ("resque-pool -d", "twistd resque-pool", "resque-pool enqueue q Note x"):
+        for command in (
+            "resque-pool -d",
+            "twistd resque-pool -a b",
+            "resque-pool enqueue q Note x",
+        ):
             subprocess.run(
                 f"{BIN}/{command} <&- >&- 2>&-", shell=True, check=True, **self._where(None, None)
             )
         wait_for(lambda: len(self.registered()) == 2 and self.labels() == ["x"])
 
-    def test_a_second_pool_in_one_directory_is_warned_of(self):
-        self.run_pool()
-        self.daemon("-d")
+    def test_a_second_pool_in_one_directory_is_refused(self):
+        pool = self.run_pool()
+        self.assertRefused(self.cli("-d"), f"pid {pool.pid}", "--hot-swap")
+        self.assertRefused(self.cli("resque-pool", program="twistd"), f"pid {pool.pid}")
+        self.start("--socket", self.top / "own").wait_idle(1)
+        self.daemon("-d", "--appname", "other")
         self.assertIn("Both pools run jobs", self.said.stderr)
 
     def test_a_mistyped_pidfile_is_not_destroyed(self):

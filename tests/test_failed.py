@@ -1,8 +1,9 @@
 """`resque-pool failed`."""
 
 import json
+import subprocess
 
-from tests.support import PoolCase, wait_for
+from tests.support import BIN, PoolCase, wait_for
 
 PAYLOAD = b'{"class":"Pay","args":[18446744073709551617,[],{},1.10,"\\u00e9\\/"]}'
 RUBY = (
@@ -20,6 +21,15 @@ class FailedTests(PoolCase):
     def setUp(self):
         super().setUp()
         self.redis.rpush("resque:failed", RUBY, NODE, RETRIED, b"junk")
+
+    def test_a_long_list_is_streamed(self):
+        self.redis.rpush("resque:failed", *[RUBY[:-1] + b',"x":"%b"}' % (b"x" * 2**20)] * 120)
+        limited = ["prlimit", f"--data={100 << 20}", BIN / "resque-pool", "failed", "--all"]
+        for args in (["list"], ["list", "--json"], ["show"]):
+            done = subprocess.run(
+                [*limited, *args], **self._where(None, None), capture_output=True
+            )
+            self.assertEqual((done.stderr, done.stdout.count(b"Net::Timeout")), (b"", 122))
 
     def failed(self, *args, **kwargs):
         return self.assertSucceeded(self.cli("failed", *args, **kwargs))

@@ -397,7 +397,7 @@ class FailureTests(PhpCase):
     def test_unknown_job_grace(self):
         self.run_pool(unknown_job_grace="1m")
         self.client.enqueue("q", "Next", "soon")
-        wait_for(lambda: self.redis.exists("resque:delayed_queue_schedule"))
+        wait_for(lambda: self.redis.exists("resque:pool:delayed_queue_schedule"))
         self.assertEqual((self.failures(), self.labels("failure hook")), ([], []))
 
 

@@ -219,10 +219,10 @@ class ExampleTests(SynchronousTestCase):
             counts.append(sum(worker.staying for worker in world.workers))
         self.assertEqual(counts, [3, 3, 3, 1])
 
-    def test_a_command_is_ready_once_it_has_stayed_up(self):
+    def test_a_command_is_ready_once_it_has_registered(self):
         world = World([group("a", 2, command=True)])
         world.act()
-        self.assertEqual(world.wake, policy.STAYED_UP)
+        self.assertEqual(world.wake, DEFAULTS.start_timeout)
         world.apply(events.Registered(1))
         world.act()
         world.now = world.wake
@@ -236,7 +236,7 @@ class ExampleTests(SynchronousTestCase):
             world.apply(events.ShutDown(Force.GRACEFUL, True))
             steps += [(world.now - 100, action.force) for action in world.act()]
             world.now = world.wake or world.now
-        self.assertEqual(steps, [(0, Force.GRACEFUL), (5, Force.NOW), (15, Force.KILL)])
+        self.assertEqual(steps, [(0, Force.GRACEFUL), (5, Force.NOW), (6, Force.KILL)])
 
 
 NAMES = st.sampled_from("abc")
@@ -323,7 +323,8 @@ class PoolMachine(RuleBasedStateMachine):
 
     @invariant()
     def it_waits_for_the_last_worker(self):
-        assert not self.world.exited or all(w.died_at is not None for w in self.workers)
+        ended = (w.died_at is not None or w.force is Force.KILL for w in self.workers)
+        assert not self.world.exited or all(ended)
 
     def teardown(self):
         """Once things stop going wrong, the pool ends up as it was asked to be."""

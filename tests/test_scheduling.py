@@ -3,6 +3,8 @@
 import itertools
 import json
 import math
+import os
+import signal
 import time
 from datetime import datetime, timezone
 
@@ -13,6 +15,7 @@ from resque_pool.store import delayed
 from resque_pool.store.store import Store
 from tests.support import PoolCase, wait_for
 
+OUR_SCHEDULE = "resque:pool:delayed_queue_schedule"
 RUBY_LOCK = "resque:resque:resque_scheduler_master_lock"
 
 
@@ -24,17 +27,17 @@ class SchedulingCase(PoolCase):
 
     def promote(self):
         store = Store(endpoint.RedisTarget(endpoint.parse(self.server.url), "resque"))
-        while delayed.promote(store, "host:1:scheduler")[1]:
+        while delayed.promote(store, delayed.THEIRS, "host:1:scheduler").more:
             pass
 
 
 class DelayedTests(SchedulingCase):
-    def test_resque_schedulers_keys(self):
+    def test_no_other_scheduler_sees_ours(self):
         self.client.enqueue_at(datetime.fromtimestamp(4e9 + 0.5, timezone.utc), "q", "A", [])
         item, second = b'{"class":"A","args":[[]],"queue":"q"}', b"4000000001"
-        self.assertEqual(self.redis.lrange(b"resque:delayed:" + second, 0, -1), [item])
-        self.assertEqual(self.redis.smembers(b"resque:timestamps:" + item), {b"delayed:" + second})
-        self.assertEqual(self.redis.zscore("resque:delayed_queue_schedule", second), int(second))
+        self.assertEqual(self.redis.lrange(b"resque:pool:delayed:" + second, 0, -1), [item])
+        self.assertEqual(self.redis.zscore(OUR_SCHEDULE, second), int(second))
+        self.assertEqual(self.redis.keys("resque:pool:*"), self.redis.keys())
         self.assertRaises(PayloadError, self.client.enqueue_at, datetime.now(), "q", "A")
         self.assertRefused(self.cli("enqueue", "--in", "soon", "q", "A"), "--in")
 
@@ -45,7 +48,7 @@ class DelayedTests(SchedulingCase):
         self.assertSucceeded(self.cli("enqueue", "q", "Note", "b", "--in", "1s"))
         wait_for(lambda: self.labels() == ["a", "b"])
         self.assertGreaterEqual(self.events()[0]["time"], before + 1)
-        self.assertEqual(self.redis.keys("resque:delayed*") + self.redis.keys("resque:time*"), [])
+        self.assertEqual(self.redis.keys("*delayed*"), [])
 
     def test_arguments_are_untouched_and_nothing_is_dropped(self):
         args = b'"args":[18446744073709551617,[],{},1.10,{"a":1,"queue":"z"}]'
@@ -63,8 +66,8 @@ class DelayedTests(SchedulingCase):
         self.assertEqual(len(self.failures()), len(lost))
 
     def test_exactly_once_with_many_pools_and_a_busy_client(self):
-        for _ in range(3):
-            self.run_pool("idle: 1")
+        for name in "abc":
+            self.run_pool("idle: 1", "--appname", name)
         second = math.ceil(time.time())
         added = 0
         while time.time() < second + 1.1:
@@ -98,6 +101,20 @@ class RetryTests(SchedulingCase):
         self.assertEqual(self.failures()[1]["payload"], {"class": "Flaky", "args": ["never", 9]})
         self.assertEqual(self.redis.keys("resque:pool:tries*"), [])
 
+    def test_no_count_can_be_evicted(self):
+        self.write("a.py", "import jobs\n@jobs.job(retries=1, retry_delay='1h')\ndef bad(): 1 / 0")
+        pool = self.run_pool("q: 2", workers=2, app="a", on_interrupt="requeue")
+        self.client.enqueue("q", "bad")
+        job = self.hold()
+        self.assertSucceeded(self.cli("pause"))
+        os.kill(job["pid"], signal.SIGKILL)
+        wait_for(lambda: self.redis.zcard("resque:pool:expiring") == 3)
+        self.assertEqual(self.redis.info("keyspace")["db0"]["expires"], 0)
+        counts = self.redis.zrange("resque:pool:expiring", 0, -1)
+        self.redis.zadd("resque:pool:expiring", dict.fromkeys(counts, 1))  # a week passes
+        wait_for(lambda: not self.redis.exists("resque:pool:expiring", *counts))
+        self.assertNotIn("ERROR", pool.log)
+
     def test_identical_jobs_have_their_own_retries(self):
         self.run_pool("q: 2", workers=2, jobs_per_fork="unlimited")
         self.client.enqueue_many("q", "Flaky", [["same", 999]] * 10)
@@ -116,8 +133,7 @@ class RetryTests(SchedulingCase):
         self.failures(1)
         self.assertEqual(self.redis.keys("resque:pool:tries*"), [])
 
-    def test_backoff_through_rubys_scheduler(self):
-        """It writes each payload afresh, with only the class and the arguments."""
+    def test_backoff(self):
         self.write(
             "slow.py",
             "from resque_pool import job\n@job(retries=3, retry_delay='100s')\ndef bad(x): 1 / 0",
@@ -125,10 +141,10 @@ class RetryTests(SchedulingCase):
         self.run_pool(app="slow", scheduler="false")
         self.client.enqueue("q", "bad", "é")
         for least in (100, 200, 400):
-            [second] = wait_for(lambda: self.redis.zrange("resque:delayed_queue_schedule", 0, -1))
+            [second] = wait_for(lambda: self.redis.zrange(OUR_SCHEDULE, 0, -1))
             self.assertTrue(least - 10 <= int(second) - time.time() <= least * 1.25 + 1)
-            item = json.loads(self.redis.lpop(b"resque:delayed:" + second))
-            self.redis.delete("resque:delayed_queue_schedule")
+            item = json.loads(self.redis.lpop(b"resque:pool:delayed:" + second))
+            self.redis.delete(OUR_SCHEDULE)
             [tally] = self.redis.keys("resque:pool:tries:*")
             self.redis.zincrby(tally, -1000, *self.redis.zrange(tally, 0, -1))  # time passes
             self.redis.rpush(f"resque:queue:{item.pop('queue')}", json.dumps(item))
@@ -161,7 +177,7 @@ class PeriodicTests(SchedulingCase):
                 often: {cron: "* * * * * *", class: Php, queue: q, args: {id: 7, zip: "7", a: no}}
             """,
         )
-        pools = [self.start(), self.start()]
+        pools = [self.start(), self.start("--appname", "other")]
 
         def state():
             watched = self.redis.pipeline().llen("resque:queue:q")
@@ -185,8 +201,34 @@ class PeriodicTests(SchedulingCase):
         wait_for(lambda: int(self.redis.hget("resque:pool:ticks", "often")) > time.time() - 20)
         self.assertIn(self.redis.llen("resque:queue:q"), (3, 4))
 
+    def test_the_clock_has_been_put_back(self):
+        entry = {"cron": "* * * * * *", "class": "A", "queue": "q"}
+        self.redis.hset("resque:pool:ticks", "often", int(time.time()) + 8 * 3600)
+        self.run_pool("idle: 1", schedule={"often": entry})
+        wait_for(lambda: self.redis.llen("resque:queue:q") >= 2)
+
+    def test_a_bad_key_stops_nothing_else(self):
+        self.redis.mset({"resque:delayed:5": "x", "resque:queue:bad": "x", "resque:queues": "x"})
+        self.redis.zadd("resque:delayed_queue_schedule", {5: 5})
+        self.postpone(6, '{"class":"Note","args":["delayed"],"queue":"q"}')
+        entry = {"cron": "* * * * * *", "class": "Note", "args": ["periodic"]}
+        schedule = {queue: {**entry, "queue": queue} for queue in ("bad", "q")}
+        pool = self.run_pool(schedule=schedule)
+        wait_for(lambda: set(self.labels()) == {"delayed", "periodic"})
+        pool.wait_log("passed over resque:delayed:5"), pool.wait_log("the periodic job bad")
+
+    def test_it_goes_on_after_a_rolled_back_namespace(self):
+        self.run_pool()
+        self.configure("q: 1", app="missing", namespace="other")
+        self.assertRefused(self.cli("reload"), "missing")
+        self.client.enqueue_in(0, "q", "Note", "later")
+        self.assertEqual(wait_for(self.labels), ["later"])
+
     def test_daylight_saving(self):
-        nightly = Periodic("n", "30 2 * * *", "Europe/Berlin", "A", "q", [])
+        for cron in ("30 2 * * *", "0 30 2 * * *"):
+            self.assertFollowsTheClocks(Periodic("n", cron, "Europe/Berlin", "A", "q", []))
+
+    def assertFollowsTheClocks(self, nightly):
         for start, expected in {
             "2027-03-27T12:00+01:00": ["03-28 03:00+0200", "03-29 02:30+0200"],
             "2027-10-30T12:00+02:00": ["10-31 02:30+0200", "11-01 02:30+0100"],
@@ -199,6 +241,8 @@ class PeriodicTests(SchedulingCase):
         text = "q: 1\nsettings:\n  schedule:\n    a:\n      class: A\n      queue: q\n      cron: "
         self.write("resque-pool.yml", text + "0 9 * * MON Asia/Tokyo")
         self.assertEqual(self.assertSucceeded(self.cli("check")).count("T09:00:00+09:00"), 3)
+        self.write("resque-pool.yml", text + '"@daily Asia/Tokyo"')
+        self.assertEqual(self.assertSucceeded(self.cli("check")).count("T00:00:00+09:00"), 3)
         for bad in ("61 * * * *", "0 0 31 2 *", "daily", "0 9 * * * Mars/Olympus"):
             self.write("resque-pool.yml", text + bad)
             self.assertRefused(self.cli("check"), "line 7")

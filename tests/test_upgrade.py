@@ -54,6 +54,9 @@ class UpgradeTests(PoolCase):
         old = self.start_old()
         self.client.enqueue("q", "Work", "failed", 0, True)
         self.client.enqueue("q", "Flaky", "retried", 9)
+        later = "import resque_pool; resque_pool.Client().enqueue_in(4, 'q', 'Note', 'later')"
+        self.assertSucceeded(self.cli("-c", later, program=os.path.basename(sys.executable)))
+        self.assertTrue(self.redis.exists("resque:delayed_queue_schedule"))
         self.wait_started("retried"), self.failures(1)
         self.hold("cut", "q"), self.hold("requeued", "r")
         kill_all_but(self.server.process.pid)
@@ -65,6 +68,7 @@ class UpgradeTests(PoolCase):
         names = sorted(entry["payload"]["args"][0] for entry in self.failures(3))
         self.assertEqual(names, ["cut", "failed", "retried"])
         self.assertEqual(self.labels("start").count("retried"), 3)
+        wait_for(lambda: "later" in self.labels())
         self.assertIn("retried 3 jobs", self.cli("failed", "retry", "--all").stdout)
 
     def test_a_release_with_another_protocol_fails_the_reload(self):

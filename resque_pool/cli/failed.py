@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import itertools
 import json
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 
 from resque_pool.cli import remote, terminal
@@ -16,6 +18,8 @@ from resque_pool.store.failed import Entry
 from resque_pool.store.store import Store
 
 _LISTED = 50  # without --all
+_TABLE_ROWS = 10_000  # that are aligned with each other
+_HEADER = ("ID", "FAILED AT", "QUEUE", "CLASS", "ERROR")
 
 
 def failed_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,21 +44,30 @@ def failed(args: argparse.Namespace) -> None:
     if args.action != "list" and not chosen:
         raise PoolError(f"say which entries to {args.action}: ids, a filter, or --all")
     store = Store(remote.locate(args, args.queue).target)
-    found = entries.select(store, query)
     if args.action in ("retry", "remove"):
-        _take(store, found, args)
-    elif args.json:
-        print(json.dumps([{**entry.fields(), "id": entry.id} for entry in found]))
-    elif not found:
+        _take(store, entries.select_all(store, query), args)
+        return
+    found = entries.select(store, query)
+    if args.json:
+        sys.stdout.write("[")
+        for number, entry in enumerate(found):
+            sys.stdout.write(", " * bool(number) + json.dumps({**entry.fields(), "id": entry.id}))
+        print("]")
+    elif not (first := next(found, None)):
         print("no failed job matches" if chosen and not args.all else "no failed jobs")
     elif args.action == "show":
-        print("\n\n".join(map(_in_full, found)))
+        print(_in_full(first))
+        for entry in found:
+            print(f"\n{_in_full(entry)}")
+    elif args.all:
+        rows = itertools.chain([_HEADER, _row(first)], map(_row, found))
+        while page := list(itertools.islice(rows, _TABLE_ROWS)):
+            print(terminal.table(page))
     else:
-        shown = found if args.all else found[-_LISTED:]
-        header = ("ID", "FAILED AT", "QUEUE", "CLASS", "ERROR")
-        print(terminal.table([header, *map(_row, shown)]))
-        if len(shown) < len(found):
-            print(f"These are the last {len(shown)} of {len(found):,}. Use --all for the rest.")
+        last = deque(enumerate(itertools.chain([first], found), 1), _LISTED)
+        print(terminal.table([_HEADER, *(_row(entry) for _, entry in last)]))
+        if (total := last[-1][0]) > len(last):
+            print(f"These are the last {len(last)} of {total:,}. Use --all for the rest.")
 
 
 def _row(entry: Entry) -> tuple[str, ...]:

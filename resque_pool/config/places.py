@@ -71,6 +71,13 @@ def make_runtime(owner: str) -> Path:
     return path
 
 
+def refresh_runtime(owner: str) -> None:
+    """Cleaners such as systemd-tmpfiles delete what has lain in /tmp untouched for days."""
+    for path in make_runtime(owner).iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(path, follow_symlinks=False)
+
+
 def embedded_data(directory: str, pool_file: str) -> str:
     """Beside the pool file, unless that is in a release, which a later deploy will delete."""
     if os.path.islink(directory):

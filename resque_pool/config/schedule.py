@@ -16,6 +16,15 @@ from resque_pool.config import values
 from resque_pool.config.document import Mistake, Node
 
 _KEYS = ("cron", "timezone", "class", "queue", "args", "description")
+_ALIASES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
 _JSON_SCALAR = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?|true|false|null")
 
 
@@ -29,9 +38,14 @@ class Periodic:
     args: list[Any]
 
     def ticks(self, after: float) -> Iterator[datetime]:
-        # cronsim follows Debian's cron through daylight-saving changes.
-        start = datetime.fromtimestamp(after, ZoneInfo(self.timezone))
-        return (tick for tick in CronSim(self.cron, start) if tick.timestamp() > after)
+        """cronsim follows Debian's cron through daylight-saving changes, but only in minutes."""
+        expression = _ALIASES.get(self.cron.lower(), self.cron)
+        zone = ZoneInfo(self.timezone)
+        start = datetime.fromtimestamp(after - 60, zone)
+        seconds = sorted(CronSim(expression, start).seconds)
+        minutes = CronSim(" ".join(expression.split()[-5:]), start)
+        times = (minute.timestamp() + second for minute in minutes for second in seconds)
+        return (datetime.fromtimestamp(time, zone) for time in times if time > after)
 
 
 def parse(name: str, node: Node, environ: Mapping[str, str]) -> Periodic:
@@ -51,7 +65,7 @@ def parse(name: str, node: Node, environ: Mapping[str, str]) -> Periodic:
     fields = text("cron").split()
     if "timezone" in entries:
         zone = text("timezone")
-    elif len(fields) > 5 and re.fullmatch(r"UTC|GMT|[A-Za-z]+/[A-Za-z].*", fields[-1]):
+    elif len(fields) in (2, 6, 7) and re.fullmatch(r"UTC|GMT|[A-Za-z]+/[A-Za-z].*", fields[-1]):
         zone = fields.pop()  # resque-scheduler's spelling
     else:
         zone = "UTC"

@@ -108,7 +108,7 @@ class Settings:
     scheduler: bool | None = _setting(
         optional(values.boolean),
         "none",
-        "Queue delayed and periodic jobs. Unset: on with Python workers or a schedule.",
+        "Queue periodic jobs and resque-scheduler's. Unset: the latter only with Python workers.",
         pool=True,
     )
     socket: str | None = _setting(

@@ -8,17 +8,21 @@ has left. A command can't wait like that, so its predecessor goes first.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from resque_pool.policy.events import Accept, Activate, Drop, Ready, Spawn, Stop
+from resque_pool.policy.events import Accept, Activate, Drop, Ready, Reject, Spawn, Stop
 from resque_pool.policy.state import Force, Group, Phase, PoolState, Shutdown, Worker
 
 KILL_AFTER = 10.0  # when told to stop now
 RECOVERY_WAIT = 2.0  # how long an exiting manager waits for Redis to take a dead worker's job
 SPAWNS_AT_ONCE = 50  # so that signals get a turn while hundreds start
+# After stop_timeout has passed, when workers are killed and when the manager exits regardless.
+OVERDUE_KILL, OVERDUE_EXIT = 1.0, 1.6
+
 # A command can't say that it is ready. It counts as ready once it has stayed up this long.
-STAYED_UP = 5
+STAYED_UP_NO_QUEUES = 5
 STAYED_UP_REGISTERED = 2
 
 
@@ -37,7 +41,7 @@ class Exit(NamedTuple):
     """The manager has no more to do."""
 
 
-Action = Spawn | Ready | Activate | Stop | Abandon | Accept | Drop | WakeAt | Exit
+Action = Spawn | Ready | Activate | Stop | Abandon | Accept | Reject | Drop | WakeAt | Exit
 
 
 def decide(state: PoolState, now: float) -> list[Action]:
@@ -46,10 +50,9 @@ def decide(state: PoolState, now: float) -> list[Action]:
         actions = list(_shut_down(state, state.shutdown, now))
     else:
         actions = list(_run(state, now)) if state.opened else []
-    if abandoned := [action for action in actions if isinstance(action, Abandon)]:
-        return [
-            *abandoned
-        ]  # which may send a group back to its last release, and outdate the rest
+    # Either may send a group back to its last release, and so outdate the other actions.
+    if failed := [action for action in actions if isinstance(action, Abandon | Reject)]:
+        return [*failed]
     wakes = [action.time for action in actions if isinstance(action, WakeAt)]
     others = [action for action in actions if not isinstance(action, WakeAt)]
     return [*others, WakeAt(min(wakes))] if wakes else [*others]
@@ -84,19 +87,27 @@ def settled(state: PoolState, now: float) -> bool:
         view = _View(state, group, now)
         starting = any(worker.phase is Phase.STARTING for worker in view.fresh)
         missing = view.vacancies > len(view.waiting) and len(view.fresh) < view.goal
-        if view.canary or view.old or view.just_asked or starting or missing:
+        # A command's canary has to wait for its predecessor's job.
+        blocked = view.in_place and view.leaving and not view.fresh and not view.vacancies
+        if (view.canary and not blocked) or view.old or view.just_asked or starting or missing:
             return False
     return state.opened
 
 
 def escalate(
-    asked: Shutdown, force: Force, forced_at: float, stop_timeout: float | None, now: float
+    asked: Shutdown,
+    force: Force,
+    forced_at: float,
+    grace: float,
+    stop_timeout: float | None,
+    now: float,
 ) -> tuple[Force, float | None]:
     """How hard to stop a worker that has had `force` so far, and when to look again."""
+    due = asked.due(stop_timeout)
     if force is Force.NOW:
-        deadline, harder = forced_at + KILL_AFTER, Force.KILL
+        deadline, harder = min(forced_at + KILL_AFTER, due + OVERDUE_KILL) + grace, Force.KILL
     elif stop_timeout is not None:
-        deadline, harder = asked.since + stop_timeout, Force.NOW
+        deadline, harder = due, Force.NOW
     else:
         return asked.force, None
     return (max(asked.force, harder), None) if now >= deadline else (asked.force, deadline)
@@ -105,15 +116,18 @@ def escalate(
 def _shut_down(state: PoolState, shutdown: Shutdown, now: float) -> Iterator[Action]:
     waiting = False
     for worker in state.workers.values():
-        if worker.died_at is not None:
-            if now < worker.died_at + RECOVERY_WAIT:
-                waiting = True
-                yield WakeAt(worker.died_at + RECOVERY_WAIT)
-            continue
-        waiting = True
         timeout = worker.release.config.settings.stop_timeout
-        since = worker.forced_at + worker.grace
-        force, deadline = escalate(shutdown, worker.force, since, timeout, now)
+        last = shutdown.due(timeout) + worker.grace + OVERDUE_EXIT
+        if worker.died_at is not None:
+            last = min(last, worker.died_at + RECOVERY_WAIT)
+        if now < last or (worker.died_at is None and worker.force is not Force.KILL):
+            waiting = True
+        if now < last < math.inf:
+            yield WakeAt(last)
+        if worker.died_at is not None:
+            continue
+        forced = (worker.force, worker.forced_at, worker.grace)
+        force, deadline = escalate(shutdown, *forced, timeout, now)
         force = force if worker.active else Force.KILL
         if deadline is not None:
             yield WakeAt(deadline)
@@ -259,13 +273,21 @@ class _View:
         return had_jobs and bool(group.release.config.settings.app)
 
     def _trust_commands(self) -> Iterator[Action]:
-        for worker in self.group.workers.values():
-            if worker.phase is Phase.UNPROVEN and worker.died_at is None:
-                wait: float = STAYED_UP_REGISTERED if worker.registered else STAYED_UP
-                if self.group.registers and not worker.registered:  # so it is still booting
-                    wait = max(wait, worker.release.config.settings.start_timeout)
-                due = worker.born + wait
-                yield Ready(worker.id, has_jobs=False) if self.now >= due else WakeAt(due)
+        """One that serves queues has to register, unless none of its group ever does."""
+        group = self.group
+        for worker in group.workers.values():
+            if worker.phase is not Phase.UNPROVEN or worker.died_at is not None:
+                continue
+            config = worker.release.config
+            wait: float = STAYED_UP_REGISTERED if config.queues else STAYED_UP_NO_QUEUES
+            if booting := bool(config.queues) and not worker.registered:
+                wait = config.settings.start_timeout
+            if self.now < worker.born + wait:
+                yield WakeAt(worker.born + wait)
+            elif booting and group.registers and self.canary and worker in self.fresh:
+                yield Reject(worker.id, f"had not registered after {wait:g} s (start_timeout)")
+            else:
+                yield Ready(worker.id, has_jobs=False)
 
     def _abandon_the_hung(self) -> Iterator[Action]:
         """Only during a reload. Otherwise a slow start is better than none."""

@@ -23,6 +23,7 @@ from resque_pool.policy.state import (
 
 MAX_BACKOFF = 30
 HEALTHY_LIFE = 1  # seconds after it was ready
+SHORT_LIFE = 60  # seconds, within which a crash counts against the pool's health
 COOLDOWN = 15  # seconds that demand must stay lower before a count follows it down
 
 
@@ -75,6 +76,13 @@ class Loaded(NamedTuple):
     app: LoadedApp
 
 
+class PreloaderCrashed(NamedTuple):
+    """Not for the first time."""
+
+    releases: Sequence[Release]
+    suspect_for: float
+
+
 class Ready(NamedTuple):
     worker: int
     has_jobs: bool = True
@@ -95,9 +103,16 @@ class OverMemory(NamedTuple):
     worker: int
 
 
+class Trouble(NamedTuple):
+    worker: int
+    text: str  # empty once it is over
+
+
 class Died(NamedTuple):
     worker: int
     how: str
+    blameless: bool = False  # it left cleanly, or we killed it for a limit
+    last_words: str = ""
 
 
 class Recovered(NamedTuple):
@@ -129,14 +144,21 @@ class Accept(NamedTuple):
     group: str
 
 
+class Reject(NamedTuple):
+    """Its release has failed. It may be running a job, so it is left to be replaced."""
+
+    worker: int
+    why: str
+
+
 class Drop(NamedTuple):
     group: str
 
 
 Request = Open | Reload | Reloaded | Winch | Scale | Pause | ShutDown
-Findings = Surveyed | Unrecovered | Loaded
-News = Ready | Registered | Worked | OverMemory | Died | Recovered
-Event = Request | Findings | News | Spawn | Activate | Stop | Accept | Drop
+Findings = Surveyed | Unrecovered | Loaded | PreloaderCrashed
+News = Ready | Registered | Worked | OverMemory | Trouble | Died | Recovered
+Event = Request | Findings | News | Spawn | Activate | Stop | Accept | Reject | Drop
 
 
 def apply(state: PoolState, event: Event, now: float) -> None:
@@ -168,8 +190,14 @@ def apply(state: PoolState, event: Event, now: float) -> None:
             state.unrecovered = targets
         case Loaded():
             _loaded(state, event)
-        case Spawn(name, backoff):
-            _spawn(state, state.groups[name], backoff, now)
+        case PreloaderCrashed(releases, seconds):
+            for group in state.groups.values():
+                if any(group.release is release for release in releases):
+                    group.preloader_suspect_until = now + seconds
+        case Spawn(name, after):
+            _spawn(state, state.groups[name], after, now)
+        case Reject(_, why) if worker:
+            _failed_to_start(state, state.group_of(worker), why)
         case Accept(name):
             state.groups[name].canary_since = state.groups[name].fallback = None
         case Drop(name):
@@ -190,10 +218,17 @@ def apply(state: PoolState, event: Event, now: float) -> None:
             worker.over_memory = True
         case Stop(_, force) if worker:
             worker.force, worker.forced_at = force, now
-        case Died(_, how) if worker:
-            _died(state, worker, how, now)
+        case Trouble(_, text) if worker:
+            worker.trouble, worker.trouble_at = text, now
+        case Died() if worker:
+            _died(state, worker, event, now)
         case Recovered() if worker:
             del state.workers[worker.id], state.group_of(worker).workers[worker.id]
+
+
+def backoff(crashes: int) -> float:
+    """Seconds to wait after this many in a row."""
+    return min(1 << min(crashes - 2, 10), MAX_BACKOFF) if crashes > 1 else 0
 
 
 def _reload(state: PoolState, config: PoolConfig, now: float) -> None:
@@ -208,9 +243,10 @@ def _reload(state: PoolState, config: PoolConfig, now: float) -> None:
         if group.canary_since is None:
             living = [w for w in group.workers.values() if w.died_at is None]
             working = any(w.phase is not Phase.STARTING for w in living)
-            group.fallback = group.release if working else None
+            group.fallback = group.previous = group.release if working else None
             group.canary_since = now
         group.release, group.removed, group.backoffs = release, False, []
+        group.preloader_suspect_until = 0
 
 
 def _pause(state: PoolState, event: Pause) -> None:
@@ -245,31 +281,32 @@ def _loaded(state: PoolState, event: Loaded) -> None:
     )
 
 
-def _spawn(state: PoolState, group: Group, backoff: Backoff | None, now: float) -> None:
-    if backoff in group.backoffs:
-        group.backoffs.remove(backoff)
+def _spawn(state: PoolState, group: Group, after: Backoff | None, now: float) -> None:
+    if after in group.backoffs:
+        group.backoffs.remove(after)
     state.next_spawn = now + state.spawn_delay
     state.last_id += 1
     phase = Phase.STARTING if group.release.config.runtime.reports_ready else Phase.UNPROVEN
-    worker = Worker(state.last_id, group.release, now, phase, backoff[1] if backoff else 0)
+    worker = Worker(state.last_id, group.release, now, phase, *after[1:] if after else (0, ()))
     state.workers[worker.id] = group.workers[worker.id] = worker
 
 
-def _died(state: PoolState, worker: Worker, how: str, now: float) -> None:
+def _died(state: PoolState, worker: Worker, event: Died, now: float) -> None:
     group = state.group_of(worker)
     worker.died_at = now
     if worker.force is not Force.NONE or state.shutdown:
         return
     group.restarts += 1
-    group.last_exit = how
+    group.last_exit = event.how
     healthy = now >= worker.healthy_at
     proven = healthy or (worker.ready and group.canary_since is None)
     if group.is_fresh(worker) and not proven:
-        _failed_to_start(state, group, how)
+        _failed_to_start(state, group, event.how + event.last_words)
     if group.is_fresh(worker):
         crashes = 0 if healthy else worker.crash_count + 1
-        delay = min(2 ** min(crashes - 2, 10), MAX_BACKOFF) if crashes > 1 else 0
-        group.backoffs.append(Backoff(now + delay, crashes))
+        short = now < worker.born + SHORT_LIFE and worker.active and not event.blameless
+        lives = (*worker.short_lives[-1:], now - worker.born) if short else ()
+        group.backoffs.append(Backoff(now + backoff(crashes), crashes, lives))
 
 
 def _failed_to_start(state: PoolState, group: Group, how: str) -> None:
@@ -280,6 +317,9 @@ def _failed_to_start(state: PoolState, group: Group, how: str) -> None:
     for other in state.groups.values():
         if any(worker.staying for worker in other.workers.values()):
             other.removed = False  # this group may have been meant to replace it
-    if group.fallback:
-        group.release, group.backoffs = group.fallback, []
-    group.canary_since = group.fallback = None
+    # A command with no queues can't show that it works, so it goes back with the rest.
+    unproven = (g for g in state.groups.values() if not g.release.config.queues and g.previous)
+    for each in [group, *unproven]:
+        if each.previous:
+            each.release, each.backoffs = each.previous, []
+        each.canary_since = each.fallback = each.previous = None

@@ -41,12 +41,16 @@ class Release:
 class Backoff(NamedTuple):
     until: float
     crash_count: int
+    short_lives: tuple[float, ...]
 
 
 class Shutdown(NamedTuple):
     force: Force
     wait: bool
     since: float
+
+    def due(self, stop_timeout: float | None) -> float:
+        return float("inf") if stop_timeout is None else self.since + stop_timeout
 
 
 @dataclass
@@ -56,11 +60,14 @@ class Worker:
     born: float
     phase: Phase  # a dead worker keeps its last one until its job is recovered
     crash_count: int  # how many before it, in a row, died young
+    short_lives: tuple[float, ...]  # seconds, of the last two before it, if they soon crashed
     healthy_at: float = float("inf")  # from when its death would not count as a crash
     registered: bool = False  # in Redis, by itself
     has_jobs: bool = False  # whether its app defines any
     grace: float = 0  # seconds that it gives a job to clean up, when told to stop now
     over_memory: bool = False
+    trouble: str = ""  # why Redis is of no use to it
+    trouble_at: float = 0.0
     job_since: float | None = None
     force: Force = Force.NONE
     forced_at: float = 0.0
@@ -88,11 +95,13 @@ class Group:
     recent_demand: deque[tuple[float, int]] = field(default_factory=deque)
     canary_since: float | None = None  # until a worker of a reloaded release has come up
     fallback: Release | None = None  # what to go back to if none does
+    previous: Release | None = None  # the same, but kept once one has
     removed: bool = False  # from the pool file
     paused: bool = False
     held: bool = False  # paused by `pause`, which stops commands; USR2 only keeps new ones back
     registers: bool = False  # whether any of its workers has been seen to register itself
     backoffs: list[Backoff] = field(default_factory=list)
+    preloader_suspect_until: float = 0.0
     restarts: int = 0
     last_exit: str | None = None
 

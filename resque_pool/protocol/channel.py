@@ -12,6 +12,10 @@ from resque_pool.errors import PoolError
 from resque_pool.protocol.messages import Message, WorkerConfig
 
 
+def encode(message: Message) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
 class Channel:
     """Lines of JSON, to and from the manager. It closes when the manager is gone."""
 
@@ -25,7 +29,7 @@ class Channel:
 
     def send(self, *descriptors: int, **message: Any) -> None:
         """A peer that is gone is found out by other means."""
-        line = json.dumps(message).encode() + b"\n"
+        line = encode(message)
         with contextlib.suppress(OSError):
             sent = socket.send_fds(self.socket, [line], descriptors) if descriptors else 0
             self.socket.sendall(line[sent:])

@@ -31,6 +31,7 @@ class Dead(NamedTuple):
 class Auditor:
     def __init__(self) -> None:
         self._suspects: dict[tuple[str, bytes], float] = {}
+        self.unreadable: list[str] = []  # ids that the last audit passed over
         self._last = 0.0
         self._host = f"{os.uname().nodename}:"
 
@@ -38,8 +39,8 @@ class Auditor:
         # An error from Redis leaves no suspects, so the count starts again after an outage.
         suspects = self._suspects if now - self._last < GRACE else {}
         self._suspects, self._last = {}, now
-        registry.check_writable(store)
-        listings, redis_time = registry.listings(store), store.time()
+        registry.expire_counts(store)
+        (listings, self.unreadable), redis_time = registry.listings(store), store.time()
         dead, still_suspect = [], {}
         for listing in listings:
             id, owner, heartbeat = listing

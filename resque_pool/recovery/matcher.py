@@ -62,7 +62,7 @@ class RegistrationMatcher:
                 and not processes.running(pid)
             )
         }
-        for listing in registry.listings(store) if unclaimed else ():
+        for listing in registry.listings(store)[0] if unclaimed else ():
             if listing.owner.tag != dead.tag:
                 unclaimed.pop(listing.id, None)
         return unclaimed
@@ -76,7 +76,7 @@ def _local_ids(store: Store) -> dict[str, int]:
 
 def _ancestral_tag(pid: int, commands: Iterable[CommandProcess]) -> int:
     """The tag of the command that started this process, or 0."""
-    if (tag := processes.tag_of(pid)) is not None and tag > 0:
+    if tag := processes.tag_of(pid):
         return tag
     try:
         ancestry = {pid, *(parent.pid for parent in psutil.Process(pid).parents())}

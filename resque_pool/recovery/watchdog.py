@@ -46,7 +46,6 @@ class Handoff:
     """The manager's end. It must be made before the manager starts to adopt orphans."""
 
     def __init__(self, argv: list[str], log_files: dict[int, str]) -> None:
-        self._log_files = log_files
         with tempfile.TemporaryFile() as file:  # unnamed, since it will hold passwords
             self._file = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 10)
         waiting, self._pipe = os.pipe()
@@ -63,10 +62,12 @@ class Handoff:
         )
         os.close(waiting)
 
-    def update(self, workers: Iterable[WorkerProcess], own_log: Log) -> None:
+    def update(
+        self, workers: Iterable[WorkerProcess], own_log: Log, log_files: dict[int, str]
+    ) -> None:
         state = {
             "version": VERSION,
-            "log": [own_log.appname, own_log.format, list(self._log_files.items())],
+            "log": [own_log.appname, own_log.format, list(log_files.items())],
             "workers": [vars(each) for each in workers if each.pid],
         }
         with contextlib.suppress(OSError):
@@ -120,8 +121,8 @@ class Watchdog:
         """Return whether there is no more to do for it."""
         if not processes.running(worker.pid):
             return not worker.still_draining() and self._recover(worker, now)
-        forced_at = self._forced_at.setdefault(worker.tag, now) + worker.grace
-        force, _ = escalate(self._shutdown, worker.force, forced_at, worker.stop_timeout, now)
+        forced = (worker.force, self._forced_at.setdefault(worker.tag, now), worker.grace)
+        force, _ = escalate(self._shutdown, *forced, worker.stop_timeout, now)
         if force > worker.force:
             self._forced_at[worker.tag] = now
             worker.stop(force, table)

@@ -38,6 +38,7 @@ class Child(ProcessProtocol):
     _log = Logger()
     process_class: ClassVar[type[WorkerProcess]] = WorkerProcess
     checks_own_memory = False
+    timed = False  # whether it has time limits to enforce
 
     def __init__(self, context: Context, worker: Worker, **details: Any) -> None:
         self._context = context
@@ -80,6 +81,10 @@ class Child(ProcessProtocol):
 
     def stop(self, force: Force, table: ProcessTable, *, overdue: bool) -> None:
         self.process.stop(force, table)
+
+    def last_words(self) -> str:
+        """What may explain its end, if it had no way to tell us."""
+        return ""
 
     def left_in_order(self, clean: bool) -> bool:
         """What jobs left running on purpose is spared only then."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import socket
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from twisted.internet.abstract import FileDescriptor
 
-from resque_pool.protocol.channel import Channel
+from resque_pool.protocol.channel import Channel, encode
 from resque_pool.protocol.messages import Message
 
 
@@ -30,11 +32,36 @@ class ChannelReader(FileDescriptor):
         self._channel.socket.setblocking(False)
         self._on_message = on_message
         self._on_close = on_close
-        self.send = self._channel.send
+        self._outbox: deque[tuple[bytes, list[int]]] = deque()
         self.startReading()
 
     def fileno(self) -> int:
         return self._channel.socket.fileno()
+
+    def send(self, *descriptors: int, **message: Any) -> None:
+        """What the peer has no room for yet is kept, so that no order is lost."""
+        if self.fileno() >= 0:
+            self._outbox.append((encode(message), list(map(os.dup, descriptors))))
+            self.doWrite()
+
+    def doWrite(self) -> None:
+        while self._outbox:
+            data, descriptors = self._outbox[0]
+            try:
+                sent = socket.send_fds(self._channel.socket, [data], descriptors)
+            except BlockingIOError:
+                self.startWriting()
+                return
+            except OSError:
+                sent = len(data)  # a peer that is gone is found out by reading
+            self._drop_first()
+            if sent < len(data):
+                self._outbox.appendleft((data[sent:], []))
+        self.stopWriting()
+
+    def _drop_first(self) -> None:
+        for descriptor in self._outbox.popleft()[1]:
+            os.close(descriptor)
 
     def doRead(self) -> None:
         if self.fileno() < 0:
@@ -49,6 +76,9 @@ class ChannelReader(FileDescriptor):
     def close(self) -> None:
         if self.fileno() >= 0:
             self.stopReading()
+            self.stopWriting()
+            while self._outbox:
+                self._drop_first()
             self._channel.socket.close()
             self.far_end.close()
 

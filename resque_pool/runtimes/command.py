@@ -7,6 +7,7 @@ import signal
 from resque_pool.policy.state import Force, Worker
 from resque_pool.recovery.process import CommandProcess
 from resque_pool.runtimes.base import Child, Context
+from resque_pool.system import log
 from resque_pool.system.processes import ProcessTable
 
 
@@ -24,11 +25,16 @@ class CommandChild(Child):
         )
 
     def spawn(self) -> None:
+        self._log_sizes = log.sizes()
         self._context.launcher.spawn_command(self, self.worker.release, self.process.tag)
 
     def pause(self, paused: bool, hold: bool, table: ProcessTable) -> None:
         if self.alive and self.config.queues and not hold:  # a held one is stopped instead
             self.process.send(signal.SIGUSR2 if paused else signal.SIGCONT, table)
+
+    def last_words(self) -> str:
+        lines = log.tail(self._log_sizes) if self.process.pid else []
+        return "\n".join([". Since its start, the log has:", *lines]) if lines else ""
 
     def left_in_order(self, clean: bool) -> bool:
         """A wrapper may exit with 0 though its worker was killed."""

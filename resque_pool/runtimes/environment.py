@@ -62,8 +62,6 @@ def worker_environ(config: GroupConfig, inherited: Mapping[str, str]) -> dict[st
         environ["QUEUE"] = environ["QUEUES"] = ",".join(config.queues)
     if origins.get("redis", "default") not in ("default", "REDIS_BACKEND"):
         environ.update(settings.redis.php_variables(), RESQUE_POOL_REDIS=settings.redis.url())
-        # An inherited REDIS_URL is often the app's cache, which must not move in with its jobs.
-        environ.setdefault("REDIS_URL", settings.redis.url())
     if origins.get("namespace", "default") != "default":
         environ["PREFIX"] = environ["RESQUE_POOL_NAMESPACE"] = settings.namespace
     return environ | dict(settings.env or {})

@@ -54,9 +54,17 @@ class Launcher:
     def pin(self, groups: Sequence[GroupConfig], generation: int) -> None:
         """Note where symlinks lead now, so that only a reload changes a worker's release."""
         apps = (path for g in groups if g.has_runner for path in g.settings.app or ())
-        for path in {self._home, *(group.settings.directory for group in groups), *apps}:
+        logs = map(os.path.dirname, self.options.log_files.values())
+        for path in {self._home, *(group.settings.directory for group in groups), *apps, *logs}:
             self._real_paths[path, generation] = os.path.realpath(path)
         self._go_home(generation)
+
+    def log_files(self, generation: int) -> dict[int, str]:
+        paths = {fd: os.path.split(path) for fd, path in self.options.log_files.items()}
+        return {
+            fd: os.path.join(self._pinned(folder, generation), name)
+            for fd, (folder, name) in paths.items()
+        }
 
     def worker_config(self, release: Release, role: str, **more: Any) -> WorkerConfig:
         settings, options = release.config.settings, self.options
@@ -68,7 +76,7 @@ class Launcher:
         return config._replace(
             appname=options.appname,
             log_format=settings.log_format,
-            log_files={str(fd): path for fd, path in options.log_files.items()},
+            log_files={str(fd): path for fd, path in self.log_files(release.generation).items()},
             graceful_term=options.term != "immediate" and not term_child,
             own_session=options.own_sessions,
             locks=len(self._locks),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import time
 from collections.abc import Callable, Hashable, Sequence
 
 from twisted.internet.defer import Deferred, DeferredSemaphore
@@ -12,7 +13,7 @@ from twisted.python.failure import Failure
 
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.group import LoadedApp
-from resque_pool.policy.events import Event, Loaded
+from resque_pool.policy.events import Event, Loaded, PreloaderCrashed, backoff
 from resque_pool.policy.state import PoolState, Release
 from resque_pool.protocol.messages import Message
 from resque_pool.recovery.audit import Dead
@@ -20,7 +21,8 @@ from resque_pool.runtimes.channels import ChannelReader
 from resque_pool.runtimes.launcher import Launcher
 from resque_pool.system import processes
 
-_IN_FLIGHT = 100  # requests that surely fit in the channel, should the preloader be stuck
+_IN_FLIGHT = 100  # requests, each of which holds a descriptor until the preloader has read it
+_SHORT_LIFE = 10  # seconds
 
 
 class Preloader(ProcessProtocol):
@@ -123,6 +125,8 @@ class Preloaders:
         self._state = state
         self._apply = apply
         self._all: dict[Hashable, Preloader] = {}
+        self._crashes: dict[Hashable, int] = {}  # how many in a row have died young
+        self._resting: set[Hashable] = set()  # not to be replaced yet
 
     def start(self) -> None:
         """Load every app whose workers may be wanted, or whose Redis isn't known yet."""
@@ -132,7 +136,7 @@ class Preloaders:
 
     def get(self, release: Release) -> Preloader:
         key = _key(release)
-        if key not in self._all or self._all[key].error:
+        if key not in self._all or (self._all[key].error and key not in self._resting):
             sharing = [each for each in self._state.releases if _key(each) == key] or [release]
             # While other workers are at work, a wrong app must not take their backlog and fail it.
             vetted = self.replacing_a_pool or any(
@@ -144,8 +148,30 @@ class Preloaders:
             preloader = self._all[key] = Preloader(self._launcher, release, backlog)
             preloader.on_load = lambda app: self._apply(Loaded(sharing, app))
             # One that can't load the app is tried again by its workers, with their backoff.
-            preloader.on_exit = lambda: None if self._state.shutdown else self.get(release)
+            born = time.monotonic()
+            preloader.on_exit = lambda: self._died(sharing, time.monotonic() - born)
         return self._all[key]
+
+    @property
+    def pids(self) -> list[int]:
+        return [preloader.pid for preloader in self._all.values()]
+
+    def _died(self, releases: Sequence[Release], life: float) -> None:
+        key = _key(releases[0])
+        crashes = self._crashes[key] = self._crashes.get(key, 0) + 1 if life < _SHORT_LIFE else 0
+        delay = backoff(crashes - 1)
+
+        def replace() -> None:
+            self._resting.discard(key)
+            if key in self._all and not self._state.shutdown:
+                self.get(releases[0])
+
+        if delay:
+            self._resting.add(key)
+            self._apply(PreloaderCrashed(releases, delay + _SHORT_LIFE))
+            self._launcher.reactor.callLater(delay, replace)
+        else:
+            replace()
 
     def with_hooks_for(self, dead: Dead, target: RedisTarget) -> Preloader | None:
         """One whose app serves the queues of a dead worker, which may be another pool's."""
@@ -169,6 +195,7 @@ class Preloaders:
         for key, preloader in list(self._all.items()):
             if key not in wanted or (state.shutdown and not preloader.ready):
                 self._all.pop(key).close()
+                self._crashes.pop(key, None)
 
 
 def _key(release: Release) -> Hashable:

@@ -6,7 +6,7 @@ import signal
 
 from twisted.internet.defer import Deferred
 
-from resque_pool.policy.events import Ready, Worked
+from resque_pool.policy.events import Ready, Trouble, Worked
 from resque_pool.policy.state import Force
 from resque_pool.protocol.messages import Message
 from resque_pool.runtimes.base import Child
@@ -116,8 +116,10 @@ class ProtocolChild(Child):
                 self.process.ids = {worker_id: self.process.pid}
                 context.changed()
             case {"ready": True, "has_jobs": has_jobs}:
-                self.process.grace = message["grace"]
+                self.process.grace, self.timed = message["grace"], message["timed"]
                 context.apply(Ready(self.worker.id, has_jobs, self.process.grace))
+            case {"trouble": text}:
+                context.apply(Trouble(self.worker.id, text))
             case {"worked": True}:
                 context.apply(Worked(self.worker.id))
             case {"over_memory": True}:

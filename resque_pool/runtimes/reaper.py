@@ -19,6 +19,7 @@ class Reaper:
         self._watched: dict[int, Callable[[int], None]] = {}
         self._unclaimed: dict[int, tuple[int, float]] = {}
         self._holds = 0
+        self.on_stopped: Callable[[int], None] = lambda pid: None
 
     def watch(self, pid: int, on_exit: Callable[[int], None]) -> None:
         status, when = self._unclaimed.pop(pid, (0, -_MEMORY))
@@ -38,6 +39,11 @@ class Reaper:
             self.sweep()
 
     def sweep(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while processes.LINUX and (
+                stopped := os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WNOHANG)
+            ):
+                self.on_stopped(stopped.si_pid)
         if self._holds:
             for pid in list(self._watched):
                 self._reap(pid)

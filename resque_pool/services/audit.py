@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from twisted.logger import Logger
 
 from resque_pool.errors import RedisError
-from resque_pool.recovery.audit import Auditor
+from resque_pool.recovery.audit import Auditor, Dead
 from resque_pool.recovery.process import WENT, recover
+from resque_pool.store.connection import Refusal
 from resque_pool.store.store import Store
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor.pool import Pool
@@ -38,11 +41,10 @@ class Audit:
         own = {each.process.tag for each in [*pool.children.values(), *self._recoverer.pending]}
         try:
             for dead in await redis.ask(self._auditor.audit, own, self._clock.seconds()):
-                # A command has no wait list, and no runner that could tell its app.
-                went = dead.owner.line and await self._recoverer.through_hooks(dead, redis.target)
-                if (went := went or await redis.ask(recover, *dead)) != "gone":
-                    job = f"; its job {WENT[went]}" if went in WENT else ""
-                    self._log.warn("cleared the dead worker {id}{job}", id=dead[0], job=job)
+                with contextlib.suppress(Refusal):  # which must not hold up the others
+                    await self._recover(dead)
+            for id in self._auditor.unreadable:
+                pool.warn_once(f"passed over the worker {id}: pool:workers can't be read for it")
             if self._first:
                 self._lock.audited(redis.target)
                 if warning := await redis.ask(Store.eviction_warning):
@@ -58,3 +60,10 @@ class Audit:
                 self.tried = True
                 pool.changed()
         return None
+
+    async def _recover(self, dead: Dead) -> None:
+        # A command has no wait list, and no runner that could tell its app.
+        went = dead.owner.line and await self._recoverer.through_hooks(dead, self._redis.target)
+        if (went := went or await self._redis.ask(recover, *dead)) != "gone":
+            job = f"; its job {WENT[went]}" if went in WENT else ""
+            self._log.warn("cleared the dead worker {id}{job}", id=dead.worker_id, job=job)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, DeferredLock
 from twisted.internet.protocol import ServerFactory
 from twisted.logger import Logger
 from twisted.protocols.basic import LineOnlyReceiver
@@ -22,22 +22,40 @@ from resque_pool.supervisor.pool import Pool
 from resque_pool.supervisor.reload import Reloader
 from resque_pool.supervisor.surveyor import Surveyor
 
+_MAX_WAITING = 100  # requests on one connection
+
 
 class ControlProtocol(LineOnlyReceiver):
     delimiter = b"\n"
+    _log = Logger()
 
     def __init__(self, controls: Controls) -> None:
         self._controls = controls
+        self._turns = DeferredLock()
 
     def lineReceived(self, line: bytes) -> None:
-        Deferred.fromCoroutine(self._answer(line))
+        if len(self._turns.waiting) < _MAX_WAITING:
+            Deferred.fromCoroutine(self._answer(line))
+        else:
+            self._hang_up(f"more than {_MAX_WAITING} requests are waiting")
+
+    def lineLengthExceeded(self, line: bytes) -> None:
+        self._hang_up(f"a request may have {self.MAX_LENGTH:,} bytes")
+
+    def _hang_up(self, why: str) -> None:
+        assert self.transport
+        self.sendLine(json.dumps({"error": why}).encode())
+        self.transport.loseConnection()
 
     async def _answer(self, line: bytes) -> None:
-        try:
-            answer = {"result": await self._controls.obey(json.loads(line))}
-        except (PoolError, ValueError, OSError) as error:
-            answer = {"error": str(error)}
-        self.sendLine(json.dumps(answer).encode())
+        async with self._turns:
+            try:
+                answer = json.dumps({"result": await self._controls.obey(json.loads(line))})
+            except Exception as error:
+                if not isinstance(error, PoolError | ValueError | OSError):
+                    self._log.failure("a request failed")
+                answer = json.dumps({"error": str(error) or repr(error)})
+            self.sendLine(answer.encode())
 
 
 def _check_release(ours: str, theirs: str | None) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from twisted.application.service import MultiService
+from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ProcessProtocol
 from twisted.logger import Logger
 from twisted.python.failure import Failure
@@ -21,7 +22,7 @@ from resque_pool.runtimes.launcher import Launcher
 from resque_pool.services.periodic import Periodic
 from resque_pool.store.connection import Connection
 from resque_pool.system import processes
-from resque_pool.system.clock import Clock, sleep
+from resque_pool.system.clock import Clock, poll, sleep
 from resque_pool.system.threads import Threads
 
 _PATIENCE = 30
@@ -63,12 +64,15 @@ class EmbeddedRedis(ProcessProtocol):
             await sleep(self._clock, 0.01)
         redis.close()
 
-    async def stop(self) -> None:
+    async def stop(self, patience: float) -> None:
         self._stopping = True
-        if not _try_lock(self._managers.fileno()):
-            return
-        redis, deadline = Connection(self._endpoint), self._clock.seconds() + _PATIENCE
-        while self._running() and self._clock.seconds() < deadline:
+        if _try_lock(self._managers.fileno()):
+            Deferred.fromCoroutine(self._shut_down())
+            await poll(self._clock, lambda: not self._running(), min(patience, _PATIENCE))
+
+    async def _shut_down(self) -> None:
+        redis = Connection(self._endpoint)
+        while self._running():
             with contextlib.suppress(RedisError):  # its only answer is to hang up
                 await self._threads.run(redis.call, "SHUTDOWN")
             await sleep(self._clock, 0.01)

@@ -6,14 +6,17 @@ import contextlib
 import os
 import socket
 import stat
+import time
 from collections.abc import Callable
 from typing import Any
 
 from twisted.internet.error import CannotListenError
+from twisted.protocols.policies import ProtocolWrapper, WrappingFactory
 
 from resque_pool.errors import ConfigError
 
 _MAX_PATH = 100  # bytes, a little under what any system allows
+_MAX_CONNECTIONS = 32
 
 
 def answers(path: str) -> bool:
@@ -45,13 +48,38 @@ def check_port(address: tuple[str, int]) -> None:
         raise ConfigError(f"http: can't listen on {address[0]}:{address[1]}: {error}") from None
 
 
+class _Connection(ProtocolWrapper):
+    heard_at = 0.0
+
+    def dataReceived(self, data: bytes) -> None:
+        self.heard_at = time.monotonic()
+        super().dataReceived(data)
+
+
+class _Capped(WrappingFactory):
+    """The quietest connection makes way, so that idle ones keep nobody out."""
+
+    noisy = False
+    protocol = _Connection
+
+    def registerProtocol(self, p: _Connection) -> None:
+        if len(self.protocols) >= _MAX_CONNECTIONS:
+            quietest = min(self.protocols, key=lambda each: each.heard_at)
+            del self.protocols[quietest]
+            quietest.transport.abortConnection()
+        super().registerProtocol(p)
+
+    def unregisterProtocol(self, p: _Connection) -> None:
+        self.protocols.pop(p, None)
+
+
 class Listener:
     """Takes its address as soon as that is free, and again if a cleaner deletes its socket."""
 
     def __init__(self, reactor: Any, address: Callable[[], str | tuple[str, int]], factory: Any):
         self._reactor = reactor
         self._address = address
-        self._factory = factory
+        self._factory = _Capped(factory)
         self._port: Any = None
         self.trouble = ""  # why it can't listen yet
 

@@ -11,15 +11,16 @@ from functools import partial
 from typing import Any
 
 from twisted.application.service import MultiService
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, DeferredLock
 from twisted.logger import ILogObserver, Logger
 
 from resque_pool.config import places, poolfile
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.errors import PoolError, RedisError
-from resque_pool.policy import decide, events
-from resque_pool.policy.state import Force, PoolState
+from resque_pool.policy import decide, events, health
+from resque_pool.policy.state import Force, Phase, PoolState
+from resque_pool.protocol.control import Snapshot
 from resque_pool.protocol.messages import WATCHDOG_ENTRY
 from resque_pool.recovery.watchdog import Handoff
 from resque_pool.runtimes.launcher import Launcher, SpawnOptions
@@ -44,7 +45,8 @@ from resque_pool.system.threads import Threads
 
 _AUDIT_WAIT = 1  # seconds that the first workers wait for the last pool's jobs to be recovered
 _PIDFILE_CHECK = 0.02
-_SUMMARY_WAIT = 3  # seconds that `--daemon` waits for news of the workers
+_REFRESH = 3600
+_SUMMARY_WAIT = 3  # seconds that `--daemon` waits for news of commands
 
 
 @dataclass
@@ -139,12 +141,18 @@ class Manager(MultiService):
         Deferred.fromCoroutine(self._start()).addErrback(self._give_up)
         await pool.finished
         for server in self._embedded.values():
-            await server.stop()
+            await server.stop(patience=self._time_left())
         if not pool.children and not self._recoverer.pending:
             self._launcher.pool_lock.remove()
             if self._handoff:
                 self._handoff.cancel()
         self._log.info("the manager is exiting")
+
+    def _time_left(self) -> float:
+        shutdown, groups = self._state.shutdown, self._state.config.groups
+        assert shutdown
+        due = max(shutdown.due(group.settings.stop_timeout) for group in groups)
+        return max(0.1, due + decide.OVERDUE_EXIT - self._clock.seconds())
 
     async def _start(self) -> None:
         pool, config, options = self._pool, self._state.config, self._options
@@ -152,6 +160,8 @@ class Manager(MultiService):
         self._log.info("starting from {path}{where}", path=config.path, where=environment)
         for warning in config.warnings:
             self._log.warn("{text}", text=warning)
+        if processes.LINUX and not processes.TAG_LIMIT:
+            pool.warn_once("`ulimit -x`, -m and -R are all set, so a job's orphans can't be found")
         listeners = self._listen()
         found: other_pools.Found = ([], [])
         if options.kill_others:
@@ -176,7 +186,7 @@ class Manager(MultiService):
             self._preloaders.replacing_a_pool = False
             Periodic(self._clock, _PIDFILE_CHECK, keep_pidfile).setServiceParent(self)
         if options.announce:
-            options.announce(*await self._summary(), None)
+            options.announce(*await self._summary())
 
     async def _audit_and_open(self) -> None:
         clock, pool, audits = self._clock, self._pool, []
@@ -199,15 +209,23 @@ class Manager(MultiService):
             task = commands.CommandMonitor(clock, pool, matcher, lock, redis(target))
             return Periodic(clock, commands.INTERVAL, task)
 
+        def scheduler(target: RedisTarget) -> Periodic:
+            return Periodic(clock, 0.5, Scheduler(pool.state, redis(target), pool.warn_once))
+
         follow_demand = partial(autoscaler.follow_demand, pool.state, self._surveyor)
         for service in [
-            ForEachRedis(pool, lambda to: Periodic(clock, 0.5, Scheduler(pool.state, redis(to)))),
+            ForEachRedis(pool, scheduler),
             ForEachRedis(pool, monitor),
             Periodic(clock, commands.INTERVAL, partial(commands.tend, clock, pool)),
             Periodic(clock, autoscaler.INTERVAL, follow_demand),
             Periodic(clock, memory.INTERVAL, partial(memory.enforce, pool, self._threads)),
+            Periodic(clock, _REFRESH, self._refresh),
         ]:
             service.setServiceParent(self)
+
+    async def _refresh(self) -> None:
+        for owner in (self._spawning.source.directory, *self._embedded):
+            places.refresh_runtime(owner)
 
     def _give_up(self, failure: Any) -> None:
         self.failed = True
@@ -218,10 +236,17 @@ class Manager(MultiService):
             self._options.announce([], [], f"the pool could not start{kept}: {why}")
         self._pool.apply(events.ShutDown(Force.GRACEFUL, wait=True))
 
-    async def _summary(self) -> tuple[list[str], list[str]]:
-        """Facts and warnings for the terminal."""
+    async def _summary(self) -> tuple[list[str], list[str], str | None]:
+        """Facts, warnings and any error, for the terminal."""
         clock, state = self._clock, self._state
+
+        def apps_have_loaded() -> bool:
+            groups = (g for g in state.groups.values() if g.name not in state.failures)
+            return not any(w.phase is Phase.STARTING for g in groups for w in g.workers.values())
+
         await poll(clock, lambda: decide.settled(state, clock.seconds()), _SUMMARY_WAIT)
+        limit = max(group.settings.start_timeout for group in state.config.groups)
+        error = None if await poll(clock, apps_have_loaded, limit) else "the app is still loading"
         facts = [
             f"log: {', '.join(dict.fromkeys(self._spawning.log_files.values()))}",
             f"workers: {sum(decide.wanted(state, group) for group in state.groups.values())}",
@@ -233,8 +258,10 @@ class Manager(MultiService):
             trouble = redis.trouble or ("no reply" if redis.stuck else "")
             said = f"does not answer ({trouble.partition(': ')[2] or trouble})"
             facts.append(f"redis: {redis.target.endpoint} {said if trouble else 'answers'}")
-        failures = filter(None, [reload.explain(state.failures)])
-        return facts, [*self._pool.warnings.values(), *failures]
+        error = reload.explain(state.failures) or error
+        error = error or "\n".join(health.problems(state, clock.seconds()))
+        error = error and f"{error}\nThe pool keeps trying. `resque-pool stop` stops it."
+        return facts, [*self._pool.warnings.values()], error
 
     async def _reread(self) -> PoolConfig:
         with self._reaper.sparing_others():
@@ -256,9 +283,13 @@ class Manager(MultiService):
 
     def _listen(self) -> list[Listener]:
         pool, settings, source = self._pool, self._state.config.settings, self._spawning.source
-        snapshot = partial(
-            status.snapshot, self._clock, self._threads, pool, self._surveyor, self._reloader
-        )
+        parts = (self._clock, self._threads, pool, self._surveyor, self._reloader)
+        lock = DeferredLock()  # one at a time, since recoveries need the same threads
+
+        async def snapshot() -> Snapshot:
+            async with lock:
+                return await status.snapshot(*parts)
+
         controls = Controls(pool, self._reloader, self._surveyor, snapshot, source.environ)
         # The derived socket as well as a chosen one, so that commands need no flag to find us.
         addresses: list[tuple[Any, Any]] = [(lambda: self._control_socket, controls)]
@@ -267,7 +298,8 @@ class Manager(MultiService):
         if settings.http:
             from resque_pool.services.metrics import QuietSite
 
-            addresses.append((lambda: settings.http, QuietSite(pool.state, snapshot)))
+            site = QuietSite(lambda: health.problems(pool.state, self._clock.seconds()), snapshot)
+            addresses.append((lambda: settings.http, site))
         listeners = [Listener(self._reactor, *each) for each in addresses]
         for listener in listeners:
             Periodic(self._clock, 1, listener.claim).setServiceParent(self)
@@ -285,7 +317,9 @@ class Manager(MultiService):
         self._own_log.format = state.config.settings.log_format
         if self._handoff:
             children = {*pool.children.values(), *self._recoverer.pending}
-            self._handoff.update((child.process for child in children), self._own_log)
+            self._handoff.update(
+                (child.process for child in children), self._own_log, pool.log_files
+            )
         if state.shutdown:
             self._systemd.tell("STOPPING")
         elif self._systemd.state or decide.is_up(state):

@@ -13,9 +13,7 @@ from twisted.internet.defer import Deferred
 from twisted.web.resource import Resource
 from twisted.web.server import NOT_DONE_YET, Request, Site
 
-from resque_pool.policy.state import PoolState
 from resque_pool.protocol.control import Snapshot
-from resque_pool.services import status
 from resque_pool.system.log import printable
 
 _STATES = ("starting", "standby", "idle", "working", "paused", "stopping")
@@ -25,11 +23,19 @@ class QuietSite(Site):
     noisy = False
     displayTracebacks = False
 
-    def __init__(self, state: PoolState, snapshot: Callable[[], Awaitable[Snapshot]]) -> None:
+    def __init__(
+        self, problems: Callable[[], list[str]], snapshot: Callable[[], Awaitable[Snapshot]]
+    ) -> None:
         root = Resource()
-        root.putChild(b"healthz", Health(state))
+        root.putChild(b"healthz", Health(problems))
         root.putChild(b"metrics", Metrics(snapshot))
         super().__init__(root, timeout=30)
+
+    def getResourceFor(self, request: Any) -> Any:
+        # One request for each connection, so that no client can queue up thousands.
+        request.channel.persistent = False
+        request.setHeader("connection", "close")
+        return super().getResourceFor(request)
 
     def log(self, request: Any) -> None:
         """Scrapes and probes are not events."""
@@ -38,15 +44,17 @@ class QuietSite(Site):
 class Health(Resource):
     """It ignores Redis, because restarting a pool is no cure for a failover."""
 
-    def __init__(self, state: PoolState) -> None:
+    def __init__(self, problems: Callable[[], list[str]]) -> None:
         super().__init__()
-        self._state = state
+        self._problems = problems
 
     def render_GET(self, request: Request) -> bytes:
-        failing = status.failing(self._state)
+        failing = self._problems()
         request.setResponseCode(503 if failing else 200)
         request.setHeader("content-type", "text/plain; charset=utf-8")
-        return b"workers keep dying: see the log\n" if failing else b"ok\n"
+        return (
+            b"the workers can't do their work: see `resque-pool status`\n" if failing else b"ok\n"
+        )
 
 
 class Metrics(Resource):
@@ -64,7 +72,7 @@ class Metrics(Resource):
                 request.finish()
 
         gone = request.notifyFinish().addErrback(lambda _: None)
-        Deferred.fromCoroutine(answer())
+        Deferred.fromCoroutine(answer()).addErrback(request.processingFailed)
         return NOT_DONE_YET
 
 

@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from twisted.logger import Logger
 
-from resque_pool.config.group import GroupConfig
 from resque_pool.config.schedule import Periodic
 from resque_pool.policy.state import PoolState
 from resque_pool.store import delayed
+from resque_pool.store.connection import Refusal
 from resque_pool.store.dialect import Dialect
 from resque_pool.store.store import Store
 from resque_pool.store.threaded import RedisClient
-
-# A tick this late still fires, so a restart misses nothing. Older ones are dropped.
-CATCH_UP = 60
-
-
-def _postpones(group: GroupConfig) -> bool:
-    return group.language == "python" or (
-        group.has_runner and bool(group.settings.unknown_job_grace)
-    )
 
 
 class Scheduler:
@@ -30,48 +22,79 @@ class Scheduler:
 
     _log = Logger()
 
-    def __init__(self, state: PoolState, redis: RedisClient) -> None:
+    def __init__(self, state: PoolState, redis: RedisClient, warn: Callable[[str], None]) -> None:
         self._state = state
         self._redis = redis
+        self._warn = warn
         self._id = f"{os.uname().nodename}:{os.getpid()}:scheduler"
         self._fired_to: dict[tuple[str, str, str], float] = {}
 
     async def __call__(self) -> float | None:
         config, redis = self._state.scheduled, self._redis
-        settings = config.settings
-        if settings.scheduler is False or self._state.shutdown:
+        if self._state.shutdown:
             return None
-        schedule = [job for job in config.schedule if config.target_for(job.queue) == redis.target]
-        if settings.scheduler or any(map(_postpones, config.groups)):
-            now, more = await redis.ask(delayed.promote, self._id)
-        elif schedule:
-            now, more = await redis.ask(Store.time), False
-        else:
-            return None
+        chosen = config.settings.scheduler
+        has_python = any(group.language == "python" for group in config.groups)
+        theirs = has_python if chosen is None else chosen
+        schedule = [
+            job
+            for job in config.schedule
+            if chosen is not False and config.target_for(job.queue) == redis.target
+        ]
+        now, more, troubles = await redis.ask(self._promote, theirs)
         if schedule or self._fired_to:
-            for name in await redis.ask(self._fire, schedule, now):
+            for name in await redis.ask(self._fire, schedule, now, troubles):
                 self._log.info("queued the periodic job {name}", name=name)
+        for trouble in troubles:
+            self._warn(trouble)
         # Everything falls due on a whole second of Redis's clock.
         return 0 if more else 1.001 - now % 1
 
-    def _fire(self, store: Store, schedule: Sequence[Periodic], now: float) -> list[str]:
+    def _promote(self, store: Store, theirs: bool) -> tuple[float, bool, list[str]]:
+        batches = []
+        troubles: list[str] = []
+        for whose in (delayed.OURS, delayed.THEIRS) if theirs else (delayed.OURS,):
+            with _passing_over(f"{whose}delayed_queue_schedule", troubles):
+                batches.append(delayed.promote(store, whose, self._id))
+        troubles += [f"passed over {key}: it is not a list" for b in batches for key in b.spoiled]
+        now = batches[-1].time if batches else store.time()
+        return now, any(batch.more for batch in batches), troubles
+
+    def _fire(
+        self, store: Store, schedule: Sequence[Periodic], now: float, troubles: list[str]
+    ) -> list[str]:
         entries = {(each.name, each.cron, each.timezone): each for each in schedule}
         unseen = [key[0] for key in entries.keys() - self._fired_to.keys()]
         last = delayed.last_ticks(store, unseen)
-        self._fired_to = {key: self._fired_to.get(key, last.get(key[0], now)) for key in entries}
+        # Never ahead of Redis's clock, which may have been put back.
+        self._fired_to = {
+            key: min(now, self._fired_to.get(key, last.get(key[0], now))) for key in entries
+        }
         fired = []
         for key, periodic in entries.items():
-            for tick in periodic.ticks(max(self._fired_to[key], now - CATCH_UP)):
-                second = int(tick.timestamp())
-                if second > now:
-                    break
-                group = self._state.scheduled.group_for(periodic.queue)
-                # A command's payloads stay as the schedule has them.
-                dialect = Dialect.of(
-                    group if group and group.has_runner else None, periodic.queue, periodic.job
-                )
-                job = dialect.encode(periodic.queue, periodic.job, periodic.args)
-                if delayed.fire(store, periodic.name, second, periodic.queue, job):
-                    fired.append(periodic.name)
-                self._fired_to[key] = second
+            with _passing_over(f"the periodic job {periodic.name}", troubles):
+                for tick in periodic.ticks(max(self._fired_to[key], now - delayed.CATCH_UP)):
+                    if (second := int(tick.timestamp())) > now:
+                        break
+                    job = self._payload(periodic)
+                    if delayed.fire(store, periodic.name, second, periodic.queue, job):
+                        fired.append(periodic.name)
+                    self._fired_to[key] = second
         return fired
+
+    def _payload(self, periodic: Periodic) -> bytes:
+        group = self._state.scheduled.group_for(periodic.queue)
+        # A command's payloads stay as the schedule has them.
+        group = group if group and group.has_runner else None
+        dialect = Dialect.of(group, periodic.queue, periodic.job)
+        return dialect.encode(periodic.queue, periodic.job, periodic.args)
+
+
+@contextlib.contextmanager
+def _passing_over(what: str, troubles: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        if "WRONGTYPE" not in str(refusal):
+            raise
+        troubles.append(f"passed over {what}: one of its keys has the wrong type")

@@ -1,12 +1,13 @@
-"""The pool's health, and the snapshot of it."""
+"""The snapshot that `status`, `top` and /metrics show."""
 
 from __future__ import annotations
 
 import os
 import time
 
+from resque_pool.policy import health
 from resque_pool.policy.decide import wanted
-from resque_pool.policy.state import Force, Group, PoolState
+from resque_pool.policy.state import Force, Group
 from resque_pool.protocol.control import GroupStatus, RedisStatus, Snapshot, WorkerStatus
 from resque_pool.runtimes.base import Child
 from resque_pool.services import memory
@@ -16,20 +17,6 @@ from resque_pool.supervisor.reload import Reloader
 from resque_pool.supervisor.surveyor import Surveyor
 from resque_pool.system.clock import Clock
 from resque_pool.system.threads import Threads
-
-
-def failing(state: PoolState) -> list[str]:
-    """What is wrong with the workers themselves. Redis has no say in it."""
-    problems = []
-    for group in state.groups.values():
-        count = wanted(state, group)
-        staying = [worker for worker in group.workers.values() if worker.staying]
-        up = sum(w.ready or (w.active and not w.crash_count) for w in staying)
-        crashes = [each.crash_count for each in group.backoffs] + [w.crash_count for w in staying]
-        if up < count and max(crashes, default=0) > 1:
-            last = (group.last_exit or "").splitlines()[-1]
-            problems.append(f"{group.name}: {up} of {count} workers are up; last exit: {last}")
-    return problems
 
 
 async def snapshot(
@@ -48,7 +35,11 @@ async def snapshot(
         )
         for target in state.targets
     ]
-    problems = failing(state) + [each["error"] for each in redis if each["error"]]
+    problems = health.problems(state, clock.seconds())
+    problems += [each["error"] for each in redis if each["error"]] or dict.fromkeys(
+        [trouble for seen in found.surveys.values() for trouble in seen.troubles]
+        or health.redis_troubles(state, clock.seconds())
+    )
     doing = "reloading" if reloader.in_progress else "winched" if state.winched else "running"
     return Snapshot(
         pid=os.getpid(),

@@ -88,6 +88,11 @@ class Connection:
     def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         return self.exchange(b"".join(map(pack, commands)), len(commands))
 
+    def attempt(self, commands: Sequence[Command]) -> list[Any]:
+        """As `pipeline`, but a command that is refused gives its Refusal as the reply."""
+        replies = self.exchange(b"".join(map(pack, commands)), len(commands), check=False)
+        return [self._refusal(str(r)) if type(r) is ReplyError else r for r in replies]
+
     def watch(self, *reads: Command) -> list[Any]:
         """Read keys and, if Redis is tracking, hear of their next change."""
         if not self.tracking:
@@ -123,7 +128,7 @@ class Connection:
         self._fill(self.raw())
         return list(iter(self._reader.gets, _NOTHING))
 
-    def exchange(self, data: bytes, count: int) -> list[Any]:
+    def exchange(self, data: bytes, count: int, check: bool = True) -> list[Any]:
         """Send packed commands, and return their replies."""
         replies: list[Any] = []
         refused = None
@@ -149,7 +154,7 @@ class Connection:
             if isinstance(error, OSError | ProtocolError):
                 raise RedisError(f"Redis at {self.endpoint}: {_reason(error)}") from None
             raise
-        if refused:
+        if refused and check:
             raise self._refusal(str(refused))
         return replies
 
@@ -195,6 +200,11 @@ class Connection:
             self.changed.update(push[1] or [None])
 
     def _open(self) -> socket.socket:
+        if self.endpoint.service:
+            return self._open_master()
+        return self._connect(self.endpoint.hosts)
+
+    def _connect(self, hosts: Sequence[tuple[str, int]]) -> socket.socket:
         endpoint = self.endpoint
         if endpoint.path:
             self._socket = sock = socket.socket(socket.AF_UNIX)
@@ -203,7 +213,7 @@ class Connection:
                 raise OSError("the embedded Redis is not running; it starts with the pool")
             sock.connect(endpoint.path)
         else:
-            host, port = self._ask_sentinels() if endpoint.service else endpoint.hosts[0]
+            host, port = hosts[0]
             # As bytes, because text would import the IDNA codec.
             address: Any = (host.encode(), port)
             self._socket = sock = socket.create_connection(address, self.timeout)
@@ -243,6 +253,8 @@ class Connection:
         )
         if about.get(b"mode") == b"cluster":
             raise self._refusal("CLUSTERDOWN")
+        if endpoint.service and about.get(b"role", b"master") != b"master":
+            raise OSError("it is a replica")
         # OPTIN, or every key that a script touches would be tracked, for every worker.
         self.tracking = about.get(b"proto") == 3 and all(
             self._try(*command) for command in [("CLIENT", "TRACKING", "ON", "OPTIN"), _TRACK_NEXT]
@@ -259,7 +271,8 @@ class Connection:
                 raise
             return None
 
-    def _ask_sentinels(self) -> tuple[str, int]:
+    def _open_master(self) -> socket.socket:
+        """Ask each Sentinel in turn, until one names a server that says that it is the master."""
         endpoint, options = self.endpoint, dict(self.endpoint.options)
         causes = []
         for address in endpoint.hosts:
@@ -274,20 +287,28 @@ class Connection:
                 SENTINEL_TIMEOUT,
             )
             try:
-                master, _ = sentinel.pipeline(
+                # Subscribing tells us of a failover sooner, but an ACL may not allow it.
+                master, subscribed = sentinel.attempt(
                     [
                         ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", endpoint.service),
                         ("SUBSCRIBE", "+switch-master"),
                     ]
                 )
+                if not isinstance(master, list):
+                    raise master or RedisError(f"{sentinel.endpoint} doesn't know that service")
+                sock = self._connect([(master[0].decode(), int(master[1]))])
             except RedisError as error:
                 causes.append(str(error))
+            except OSError as error:
+                causes.append(f"the one that {sentinel.endpoint} names: {_reason(error)}")
             else:
-                if master:
+                if isinstance(subscribed, Refusal):
+                    sentinel.close()
+                else:
                     self._sentinel = sentinel
-                    return master[0].decode(), int(master[1])
-                causes.append(f"{sentinel.endpoint} doesn't know that service")
+                return sock
             sentinel.close()
+            self.close()
         raise RedisError(f"no Sentinel names a master for {endpoint.service}: {'; '.join(causes)}")
 
     def _refusal(self, text: str) -> Refusal:

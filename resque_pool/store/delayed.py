@@ -1,8 +1,9 @@
-"""Jobs that wait for their time, in resque-scheduler's keys."""
+"""Jobs that wait for their time: our own, and those in resque-scheduler's keys."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from resque_pool.errors import PayloadError
 from resque_pool.store import keys, outcome, payload, scripts
@@ -10,24 +11,37 @@ from resque_pool.store.outcome import Failure
 from resque_pool.store.record import Job
 from resque_pool.store.store import Store
 
+# A tick this late still fires, so a restart misses nothing. Older ones are dropped.
+CATCH_UP = 60
 
-def promote(store: Store, manager_id: str) -> tuple[float, bool]:
-    """Queue a batch of due jobs. Return Redis's time, and whether more may be due."""
-    time, more, *unreadable = store.run(scripts.PROMOTE)
+OURS, THEIRS = "pool:", ""  # what the names of their keys begin with
+
+
+class Batch(NamedTuple):
+    time: float  # Redis's
+    more: bool  # whether more may be due
+    spoiled: list[str]  # keys that should be lists, and were passed over
+
+
+def promote(store: Store, whose: str, manager_id: str) -> Batch:
+    """Queue a batch of due jobs."""
+    time, more, spoiled, *unreadable = store.run(scripts.PROMOTE, whose)
     for item in unreadable:
-        store.run(scripts.PROMOTE, item, *_destination(store, item, manager_id))
-    return float(time), bool(more)
+        spoiled = store.run(scripts.PROMOTE, whose, item, *_destination(store, item, manager_id))[
+            2
+        ]
+    return Batch(float(time), bool(more), [keys.decode(spoiled)] if spoiled else [])
 
 
 def last_ticks(store: Store, names: Iterable[str]) -> dict[str, int]:
     names = list(names)
     ticks = store.redis.call("HMGET", store.keys.ticks, *names) if names else []
-    return {name: int(tick) for name, tick in zip(names, ticks, strict=True) if tick}
+    return {n: int(tick) for n, tick in zip(names, ticks, strict=True) if tick and tick.isdigit()}
 
 
 def fire(store: Store, name: str, tick: int, queue: str, job: bytes) -> bool:
     """Queue one tick of a periodic job, if no other pool has."""
-    return bool(store.run(scripts.TICK, name, tick, queue, job))
+    return bool(store.run(scripts.TICK, name, tick, queue, job, CATCH_UP))
 
 
 def _destination(store: Store, item: bytes, manager_id: str) -> tuple[bytes, bytes]:

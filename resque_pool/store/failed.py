@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import binascii
+import contextlib
 import hashlib
+import heapq
 import json
 import re
 from collections import Counter
@@ -14,7 +16,7 @@ from resque_pool.errors import PoolError
 from resque_pool.store import keys, php, scripts
 from resque_pool.store.connection import Argument
 from resque_pool.store.payload import classes
-from resque_pool.store.store import Store
+from resque_pool.store.store import ListShifted, Store
 
 _PAGE = 500
 _BATCH_BYTES = 1024 * 1024
@@ -76,16 +78,25 @@ class Query(NamedTuple):
         )
 
 
-def select(store: Store, query: Query) -> list[Entry]:
-    lists = _lists(store)
-    found = [entry for key in lists for entry in _read(store, key)]
-    if len(lists) > 1:
-        found.sort(key=lambda entry: re.findall(rb"\d+", entry.raw[:40])[:6])  # by failed_at
+def select(store: Store, query: Query, *, exact: bool = False) -> Iterator[Entry]:
+    """Oldest first, without holding them all."""
+    found: Iterator[Entry] = heapq.merge(
+        *(_read(store, key, exact) for key in _lists(store)),
+        key=lambda entry: re.findall(rb"\d+", entry.raw[:40])[:6],  # by failed_at
+    )
     if wanted := set(query.ids):
-        found = [entry for entry in found if entry.id in wanted]
-        if missing := wanted - {entry.id for entry in found}:
+        named = [entry for entry in found if entry.id in wanted]
+        if missing := wanted - {entry.id for entry in named}:
             raise PoolError(f"the failed list has no entry {', '.join(sorted(missing))}")
-    return [entry for entry in found if query.matches(entry.fields())] if any(query[1:]) else found
+        found = iter(named)
+    return (entry for entry in found if query.matches(entry.fields())) if any(query[1:]) else found
+
+
+def select_all(store: Store, query: Query) -> list[Entry]:
+    """Missing none, even while another operator takes entries."""
+    while True:
+        with contextlib.suppress(ListShifted):
+            return list(select(store, query, exact=True))
 
 
 def _lists(store: Store) -> list[bytes]:
@@ -95,12 +106,8 @@ def _lists(store: Store) -> list[bytes]:
     )
 
 
-def _read(store: Store, key: bytes) -> Iterator[Entry]:
-    """Oldest first."""
-    position = 0
-    while page := store.redis.call("LRANGE", key, position, position + _PAGE - 1):
-        yield from (Entry(key, position + offset, raw) for offset, raw in enumerate(page))
-        position += len(page)
+def _read(store: Store, key: bytes, exact: bool) -> Iterator[Entry]:
+    return (Entry(key, *each) for each in enumerate(store.read_list(key, exact=exact)))
 
 
 def take(
@@ -150,14 +157,12 @@ def _batches(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
 
 def _find_again(store: Store, entries: Sequence[Entry]) -> list[Entry]:
     while entries:
-        before = store.redis.call("LLEN", entries[0].key)
         wanted = Counter(entry.raw for entry in entries)
         found = []
-        for entry in _read(store, entries[0].key):
-            if wanted[entry.raw] > 0:
-                wanted[entry.raw] -= 1
-                found.append(entry)
-        # A list that shrinks while it is read can slip entries between two pages.
-        if store.redis.call("LLEN", entries[0].key) >= before:
+        with contextlib.suppress(ListShifted):
+            for entry in _read(store, entries[0].key, exact=True):
+                if wanted[entry.raw] > 0:
+                    wanted[entry.raw] -= 1
+                    found.append(entry)
             return found
     return []

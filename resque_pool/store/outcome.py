@@ -118,7 +118,7 @@ def give_back(job: Job) -> Outcome:
 
 
 def tally(job: Job) -> str:
-    """The same for a job after Ruby's scheduler has rewritten its payload."""
+    """The same for a job however its payload is spelled."""
     fields = payload.decode(job.payload)
     text = json.dumps([job.queue, fields.get("class"), fields.get("args")]).encode()
     return digest(text)

@@ -31,7 +31,10 @@ class Owner(NamedTuple):
     def decode(cls, raw: bytes | str) -> Owner:
         fields = json.loads(raw)
         known = {name: fields[name] for name in cls._fields if name in fields}
-        return cls(**{**known, "tag": int(fields["tag"])})
+        owner = cls(**{**known, "tag": int(fields["tag"])})
+        if list(map(type, owner)) != [int, int, str, str, bool, str, bool] or owner.pid < 1:
+            raise ValueError("a field has the wrong type")
+        return owner
 
 
 class Listing(NamedTuple):
@@ -44,16 +47,19 @@ def worker_ids(store: Store) -> set[str]:
     return set(map(keys.decode, store.redis.call("SMEMBERS", store.keys.workers)))
 
 
-def listings(store: Store) -> list[Listing]:
-    """The workers of every pool on this Redis. Those that no pool started are left out."""
+def listings(store: Store) -> tuple[list[Listing], list[str]]:
+    """The workers that any pool has started on this Redis, and the ids that can't be read."""
     owners, beats = store.redis.pipeline(
         [("HGETALL", store.keys.owners), ("HGETALL", store.keys.heartbeats)]
     )
     heartbeats = dict(zip(beats[::2], beats[1::2], strict=True))
-    return [
-        Listing(keys.decode(worker_id), Owner.decode(owner), heartbeats.get(worker_id, b"-"))
-        for worker_id, owner in zip(owners[::2], owners[1::2], strict=True)
-    ]
+    found, unreadable = [], []
+    for id, owner in zip(owners[::2], owners[1::2], strict=True):
+        try:
+            found.append(Listing(keys.decode(id), Owner.decode(owner), heartbeats.get(id, b"-")))
+        except (ValueError, TypeError, LookupError, RecursionError):
+            unreadable.append(keys.decode(id))
+    return found, unreadable
 
 
 def adopt(store: Store, owners: Mapping[str, Owner]) -> None:
@@ -96,5 +102,6 @@ def claim_hooks(store: Store, tag: int) -> bool:
     return bool(store.run(scripts.CLAIM_HOOKS, tag))
 
 
-def check_writable(store: Store) -> None:
-    store.redis.call("DEL", store.keys.nothing)
+def expire_counts(store: Store) -> None:
+    """It always writes, so it also shows that Redis takes writes."""
+    store.run(scripts.EXPIRE)

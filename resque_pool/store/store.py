@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from resque_pool.config.endpoint import RedisTarget
-from resque_pool.store import keys
+from resque_pool.store import keys, scripts
 from resque_pool.store.connection import TIMEOUT, Argument, Connection, Refusal, Script
+
+
+class ListShifted(Exception):
+    """Items were removed from a list while it was read, so others would be missed."""
 
 
 class Store:
@@ -26,6 +31,18 @@ class Store:
     def queue_names(self) -> list[str]:
         return list(map(keys.decode, self.redis.call("SMEMBERS", self.keys.queues)))
 
+    def read_list(self, key: bytes, *, exact: bool = False) -> Iterator[bytes]:
+        """From its head, in pages of a bounded size. If `exact`, it may raise ListShifted."""
+        position, count, last = 0, 16, b""
+        while True:
+            before, page = self.run(scripts.READ_PAGE, key, position, count)
+            if exact and position and before != last:
+                raise ListShifted
+            if not page:
+                return
+            yield from page
+            position, count, last = position + len(page), min(2 * len(page), 1000), page[-1]
+
     def eviction_warning(self) -> str | None:
         """INFO says what CONFIG would, and managed servers allow it."""
         try:
@@ -33,14 +50,18 @@ class Store:
         except Refusal as refusal:
             if refusal.code not in ("ERR", "NOPERM"):
                 raise
-            return None
+            return (
+                f"Redis at {self.redis.endpoint} refuses INFO, so the pool can't tell whether it "
+                "may evict jobs. Allow INFO, and see that maxmemory-policy is noeviction."
+            )
         info = dict(line.split(":", 1) for line in lines if ":" in line)
-        policy = info.get("maxmemory_policy", "")
-        if not policy.startswith("allkeys"):
+        policy = info.get("maxmemory_policy", "noeviction")
+        if policy == "noeviction":
             return None
+        what = "jobs" if policy.startswith("allkeys") else "plugins' locks and counts"
         return (
             f"Redis at {self.redis.endpoint} has maxmemory-policy {policy}, "
-            "so it may evict jobs when it is full. Set it to noeviction."
+            f"so it may evict {what} when it is full. Set it to noeviction."
         )
 
 

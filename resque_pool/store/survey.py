@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from resque_pool.config.selection import Selection
-from resque_pool.store.connection import Command
+from resque_pool.store.connection import Command, Refusal
+from resque_pool.store.keys import decode
 from resque_pool.store.store import Store
 
 # A record may be megabytes long. What we show of it is near one end or the other.
@@ -50,29 +52,41 @@ class Survey(NamedTuple):
     depths: Mapping[str, Mapping[str, int]] = {}  # by group, then by queue
     processed: int = 0
     failed: int = 0
+    troubles: Sequence[str] = ()  # what keeps some or all jobs from being taken
 
 
 def take(store: Store, worker_ids: Sequence[str], groups: Mapping[str, Sequence[str]]) -> Survey:
+    troubles = []
+
+    def ask(commands: Sequence[Command], default: Any) -> list[Any]:
+        """One bad key must not hide the rest."""
+        replies = store.redis.attempt(commands)
+        for command, reply in zip(commands, replies, strict=True):
+            if isinstance(reply, Refusal):
+                key = f" ({os.fsdecode(command[1])})" if reply.code == "WRONGTYPE" else ""  # type: ignore[arg-type]
+                troubles.append(f"{reply}{key}")
+        return [default if isinstance(reply, Refusal) else reply for reply in replies]
+
+    keys, known = store.keys, []
     selections = {name: Selection(queues) for name, queues in groups.items()}
-    known = store.queue_names() if any(s.follows_redis for s in selections.values()) else []
+    if any(each.follows_redis for each in selections.values()):
+        known = list(map(decode, ask([("SMEMBERS", keys.queues)], [])[0]))
     served = {name: selection.expand(known) for name, selection in selections.items()}
     queues = list(dict.fromkeys(queue for names in served.values() for queue in names))
-
-    keys = store.keys
     commands: list[Command] = [("MGET", keys.processed_count, keys.failed_count)]
     commands += [("LLEN", keys.queue(queue)) for queue in queues]
     for key in map(keys.record, worker_ids):
         commands += [("GETRANGE", key, 0, _END), ("GETRANGE", key, -_END, -1)]
-    replies = iter(store.redis.pipeline(commands))
-
-    processed, failed = (int(n) if n and n.isdigit() else 0 for n in next(replies))
-    depths = {queue: next(replies) for queue in queues}
+    replies = iter(ask([*commands, ("DEL", keys.nothing)], b""))  # to see if it takes writes
+    processed, failed = (int(n) if n and n.isdigit() else 0 for n in next(replies) or [b""] * 2)
+    depths = {queue: next(replies) or 0 for queue in queues}
     ends = {worker_id: next(replies) + next(replies) for worker_id in worker_ids}
     return Survey(
         {worker_id: JobSummary(seen) for worker_id, seen in ends.items() if seen},
         {name: {queue: depths[queue] for queue in names} for name, names in served.items()},
         processed,
         failed,
+        list(dict.fromkeys(troubles)),
     )
 
 

@@ -17,6 +17,8 @@ def context(endpoint: Endpoint) -> ssl.SSLContext:
             made.load_cert_chain(options["ssl_certfile"], options.get("ssl_keyfile"))
     except OSError as error:
         raise OSError(f"a certificate file in its URL can't be read: {error}") from None
+    # Python 3.13's strict checks reject private CAs that hosted services use, for lacking a field.
+    made.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if options.get("ssl_cert_reqs", "").lower() in ("none", "cert_none"):
         made.check_hostname = False
         made.verify_mode = ssl.CERT_NONE

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 from resque_pool.config.selection import Selection
@@ -11,7 +12,6 @@ from resque_pool.store.store import Store
 
 MAX_JOBS = 100_000  # from the head of each queue
 MAX_CLASSES = 1000
-_PAGE = 200
 
 
 def classes(store: Store, lists: Sequence[Sequence[str]]) -> tuple[dict[str, Job], dict[str, int]]:
@@ -20,15 +20,11 @@ def classes(store: Store, lists: Sequence[Sequence[str]]) -> tuple[dict[str, Job
     counts: dict[str, int] = {}
     known = store.queue_names() if lists else []
     for queue in {queue for items in lists for queue in Selection(items).expand(known)}:
-        for start in range(0, MAX_JOBS, _PAGE):
-            page = store.redis.call("LRANGE", store.keys.queue(queue), start, start + _PAGE - 1)
-            for raw in page:
-                name = payload.name(raw)
-                if name and (name in counts or len(counts) < MAX_CLASSES):
-                    samples.setdefault(name, Job(queue, raw))
-                    counts[name] = counts.get(name, 0) + 1
-            if len(page) < _PAGE:
-                break
+        for raw in itertools.islice(store.read_list(store.keys.queue(queue)), MAX_JOBS):
+            name = payload.name(raw)
+            if name and (name in counts or len(counts) < MAX_CLASSES):
+                samples.setdefault(name, Job(queue, raw))
+                counts[name] = counts.get(name, 0) + 1
     return samples, counts
 
 

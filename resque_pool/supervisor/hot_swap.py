@@ -11,6 +11,7 @@ from twisted.logger import Logger
 
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.errors import PoolError
+from resque_pool.policy import health
 from resque_pool.policy.decide import is_up
 from resque_pool.protocol.control import Remote
 from resque_pool.store.store import Store
@@ -50,6 +51,8 @@ async def replace(
     await poll(clock, lambda: state.failures or state.shutdown or is_up(state), limit)
     if state.failures or state.shutdown or not is_up(state):
         raise PoolError(reload.explain(state.failures) or "the new workers did not come up")
+    if problems := health.problems(state, clock.seconds()):
+        raise PoolError("\n".join(problems))
     # Workers that report ready do so without Redis.
     groups = [group for group in state.config.groups if group.runtime.reports_ready]
     for target in {group.target for group in groups if group.target}:

@@ -11,6 +11,8 @@ import psutil
 
 from resque_pool.config import places
 from resque_pool.errors import PoolError
+from resque_pool.protocol.control import Remote
+from resque_pool.system.log import printable
 
 Found = tuple[list[psutil.Process], list[str]]
 
@@ -36,6 +38,21 @@ def check_pidfile(path: str, *, may_be_held: bool = False) -> None:
         if "pid" not in os.path.basename(path) and os.path.getsize(path) > _LONGEST_PID:
             raise PoolError(f"{path} doesn't look like a pidfile, so it won't be replaced")
         os.unlink(path)
+
+
+def check_alone(control: str, appname: str | None) -> None:
+    """Two pools with one directory and one name would be a mistake that doubles every count."""
+    try:
+        with contextlib.closing(Remote(control)) as remote:
+            status = remote.ask("status")
+        title = _TITLE.match(" ".join(psutil.Process(status["pid"]).cmdline()))
+    except (OSError, PoolError, psutil.Error):
+        return
+    if status["state"] != "stopping" and title and title[1] == (appname and printable(appname)):
+        raise PoolError(
+            f"a pool is already running here, as pid {status['pid']}. Stop it first, replace it "
+            "with --hot-swap, or give this one its own --appname or --socket."
+        )
 
 
 def holds(path: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import resource
 import signal
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from resque_pool.runtimes.preload import Preloaders
 from resque_pool.runtimes.protocol import ProtocolChild
 from resque_pool.runtimes.reaper import Reaper
 from resque_pool.supervisor.recoverer import Recoverer
-from resque_pool.system import log
+from resque_pool.system import log, processes
 from resque_pool.system.clock import Clock, sleep
 from resque_pool.system.processes import ProcessTable
 
@@ -59,8 +60,11 @@ class Pool:
         )
         self._next: IDelayedCall | None = None
         self._next_at = 0.0
+        self._logging_to = 0  # a generation
+        self.log_files = launcher.options.log_files
         self._waiters: list[tuple[Callable[[], object], Deferred[None]]] = []
         launcher.pin(state.config.groups, 0)
+        reaper.on_stopped = self._continue
 
     def apply(self, event: events.Event) -> None:
         state = self.state
@@ -106,11 +110,18 @@ class Pool:
                 child.pass_on_term()
 
     def reopen_logs(self) -> None:
-        log.redirect(self._context.launcher.options.log_files)
+        self._follow_release(anew=True)
         self._context.preloaders.reopen_logs()
         for child in self.children.values():
             if child.alive:
                 child.reopen_logs()
+
+    def _follow_release(self, *, anew: bool = False) -> None:
+        """Log to the release that runs, which after a failed reload is not the current one."""
+        newest = max((g.release.generation for g in self.state.groups.values()), default=0)
+        if anew or newest != self._logging_to:
+            self._logging_to, self.log_files = newest, self._context.launcher.log_files(newest)
+            log.redirect(self.log_files)
 
     def changed(self, delay: float = 0) -> None:
         """Ask the policy soon. Many events in one turn of the reactor cost one answer."""
@@ -126,6 +137,8 @@ class Pool:
         if self.finished.called:
             return
         events.apply(state, events.Unrecovered(self._recoverer.unrecovered(state.targets)), now)
+        with contextlib.suppress(OSError):  # a reload has said why
+            self._follow_release()
         actions = decide.decide(state, now)
         for action in actions:
             self._perform(action, table)
@@ -172,6 +185,13 @@ class Pool:
         except (OSError, ValueError) as error:
             child.end(f"could not be started: {error}")
 
+    def _continue(self, pid: int) -> None:
+        """A process that enforces time limits is not left stopped."""
+        timed = (child.process.pid for child in self.children.values() if child.timed)
+        if pid in {*timed, *self._context.preloaders.pids}:
+            self._log.warn("continuing {pid}, which was stopped", pid=pid)
+            processes.send(pid, signal.SIGCONT)
+
     def _ended(self, child: Child, how: str, clean: bool) -> None:
         Deferred.fromCoroutine(self._clear_up(child, how, clean))
 
@@ -180,7 +200,9 @@ class Pool:
         while child.process.pid and child.process.still_draining():
             await sleep(self._clock, 0.1)
         backoffs = len(group.backoffs)
-        self.apply(events.Died(worker.id, how))
+        blameless = clean or bool(child.process.cause)
+        words = child.last_words() if worker.staying and not worker.ready else ""
+        self.apply(events.Died(worker.id, how, blameless, words))
         if worker.force is not Force.NONE or (clean and self.state.shutdown and worker.ready):
             child.say("info", "stopped" if clean or not worker.active else how)
         else:

@@ -45,6 +45,8 @@ class Surveyor:
         depths = {name: dict(d) for seen in surveys.values() for name, d in seen.depths.items()}
         since = {number: job.started or time.time() for number, job in jobs.items()}
         pool.apply(Surveyed(since, {name: sum(d.values()) for name, d in depths.items()}))
+        for trouble in (trouble for seen in surveys.values() for trouble in seen.troubles):
+            pool.warn_once(trouble)
         return Findings(surveys, jobs, depths)
 
     async def _ask(self, redis: RedisClient, surveys: dict[RedisTarget, Survey]) -> None:

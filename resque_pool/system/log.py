@@ -6,10 +6,17 @@ import contextlib
 import json
 import os
 import re
+import select
+import stat
 import time
 from collections.abc import Mapping
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_OWN_LINE = re.compile(r'\S+Z resque-pool-\w+\[|\{"time": "\S+", "level": "\w+", "role": ')
+_PATIENCE = 0.5  # seconds for a pipe's reader to make room, before lines are dropped
+_TAIL_BYTES, _TAIL_LINES = 8192, 20
+
+_stuck: dict[int, bool] = {}
 
 
 def printable(text: str) -> str:
@@ -18,10 +25,37 @@ def printable(text: str) -> str:
 
 
 def write(fd: int, data: bytes | memoryview) -> None:
-    """Write what can be written: a full disk or a closed pipe must not stop the work."""
+    """Write what can be written: neither a full disk nor a stuck reader may stop the work."""
     with contextlib.suppress(OSError):
-        while data:
-            data = data[os.write(fd, data) :]
+        is_file = stat.S_ISREG(os.fstat(fd).st_mode)
+        while data and (is_file or _has_room(fd)):
+            data = data[os.write(fd, data if is_file else data[: select.PIPE_BUF]) :]
+
+
+def _has_room(fd: int) -> bool:
+    """The descriptor has to stay blocking, since jobs and other programs share it."""
+    poll = select.poll()
+    poll.register(fd, select.POLLOUT)
+    _stuck[fd] = not poll.poll(0 if _stuck.get(fd) else _PATIENCE * 1000)
+    return not _stuck[fd]
+
+
+def tail(start: dict[int, int]) -> list[str]:
+    """The last lines that others than the pool have added to its log files since `sizes`."""
+    lines = []
+    for fd, size in start.items():
+        with contextlib.suppress(OSError), open(f"/proc/self/fd/{fd}", "rb") as file:
+            file.seek(max(size, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            lines += file.read(_TAIL_BYTES).decode(errors="replace").splitlines()
+    return [line for line in lines if line.strip() and not _OWN_LINE.match(line)][-_TAIL_LINES:]
+
+
+def sizes() -> dict[int, int]:
+    """Of stdout and stderr, as far as they are files, and not the same one."""
+    found = {
+        info.st_ino: (fd, info) for fd in (1, 2) if stat.S_ISREG((info := os.fstat(fd)).st_mode)
+    }
+    return {fd: info.st_size for fd, info in found.values()}
 
 
 def redirect(files: Mapping[int, str]) -> bool:

@@ -2,8 +2,8 @@
 Finding and ending everything that a worker or a job has started.
 
 Parents die and children call setsid, so neither ancestry nor process groups will do. Each
-worker carries a tag instead: a random number in its RLIMIT_LOCKS, which Linux no longer
-enforces. Every descendant inherits it, and any process of the same user can read it.
+worker carries a tag instead: a huge random number in a resource limit that has no effect on
+it. Every descendant inherits it, and any process of the same user can read it.
 """
 
 from __future__ import annotations
@@ -17,13 +17,15 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 
-_RLIMIT_LOCKS = 10
+# RLIMIT_LOCKS and RLIMIT_RSS aren't enforced, and RLIMIT_RTTIME only for real-time processes.
+# There are three because a ulimit may have lowered one, and gVisor lets only the second be set.
+_LIMITS = (10, 5, 15)
+_LEAST_TAG = 1 << 40
 _JOB_BITS = 20  # the low bits tell one job child of a worker from the next
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 LINUX = sys.platform == "linux"
-_TAGGING = LINUX and resource.getrlimit(_RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY
 
 if LINUX:
     import ctypes
@@ -31,8 +33,19 @@ if LINUX:
     _prctl = ctypes.CDLL(None).prctl
 
 
+def _can_hold_a_tag(limit: int) -> bool:
+    try:
+        resource.prlimit(0, limit, limits := resource.getrlimit(limit))
+    except (OSError, ValueError):
+        return False
+    return limits[1] == resource.RLIM_INFINITY
+
+
+TAG_LIMIT = next(filter(_can_hold_a_tag, _LIMITS if LINUX else ()), 0)
+
+
 def new_tag() -> int:
-    return worker_tag(int.from_bytes(os.urandom(8), "big") >> 2)
+    return worker_tag(int.from_bytes(os.urandom(8), "big") >> 2 | _LEAST_TAG)
 
 
 def child_tag(worker_tag: int, number: int) -> int:
@@ -46,28 +59,31 @@ def worker_tag(tag: int) -> int:
 def set_tag(tag: int, pid: int = 0) -> None:
     """Tag a process, this one by default, and all that it starts from now on."""
     try:
-        if _TAGGING:
-            resource.prlimit(pid, _RLIMIT_LOCKS, (tag, resource.RLIM_INFINITY))
+        if TAG_LIMIT:
+            resource.prlimit(pid, TAG_LIMIT, (tag, resource.RLIM_INFINITY))
     except ProcessLookupError:
         pass
 
 
 def tag_of(pid: int) -> int | None:
-    """None if there is no such process, or its tag can't be read."""
+    """It is 0 for a process with no tag, and None if that can't be found out."""
+    if not TAG_LIMIT:
+        return None
     try:
-        return resource.prlimit(pid, _RLIMIT_LOCKS)[0] if _TAGGING else None
+        values = (resource.prlimit(pid, limit)[0] for limit in _LIMITS)  # its pool's may differ
+        return next((value for value in values if value >= _LEAST_TAG), 0)
     except OSError:
         return None
 
 
 @contextlib.contextmanager
 def tagged_as(tag: int) -> Iterator[None]:
-    own = tag_of(os.getpid())
+    own = resource.getrlimit(TAG_LIMIT)[0]
     set_tag(tag)
     try:
         yield
     finally:
-        set_tag(own or resource.RLIM_INFINITY)
+        set_tag(own)
 
 
 def die_with_parent() -> None:
@@ -121,8 +137,8 @@ class ProcessTable:
     @functools.cached_property
     def _by_worker(self) -> dict[int, dict[int, int]]:
         found: dict[int, dict[int, int]] = {}
-        for pid in map(int, filter(str.isdecimal, os.listdir("/proc") if _TAGGING else ())):
-            if (tag := tag_of(pid)) is not None and pid != os.getpid():
+        for pid in map(int, filter(str.isdecimal, os.listdir("/proc") if TAG_LIMIT else ())):
+            if (tag := tag_of(pid)) and pid != os.getpid():
                 found.setdefault(worker_tag(tag), {})[pid] = tag
         return found
 

@@ -18,6 +18,7 @@ class ControlState(Poller):
         super().__init__()
         self.active = False  # allowed to work: a replacement waits for its predecessor
         self.paused = False
+        self._held = False  # by the manager, whose pause no stray CONT may undo
         self.stopping = False
         self.give_up_at = math.inf
         self.grace = 0.0  # seconds that a job which is cut off has to clean up
@@ -35,14 +36,15 @@ class ControlState(Poller):
         elif signum == SIGUSR1:
             self.cut = Failure(DIRTY_EXIT, "the job was killed: its worker got SIGUSR1")
         elif signum in (SIGUSR2, SIGCONT):
-            self.paused = signum == SIGUSR2
+            self.paused = self._held or signum == SIGUSR2
 
     def _read_messages(self) -> None:
         self._channel.receive()
         while self._channel.messages:
             message = self._channel.messages.popleft()
             self.active = message.get("active", self.active)
-            self.paused = message.get("paused", self.paused)
+            if "paused" in message:
+                self.paused = self._held = message["paused"]
             if "stop_now" in message:
                 self._stop_now(message["stop_now"])
         if self._channel.closed:

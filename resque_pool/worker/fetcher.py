@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 from resque_pool.errors import RedisError
+from resque_pool.protocol.channel import Channel
 from resque_pool.store.outcome import Outcome, give_back
 from resque_pool.store.record import Job
 from resque_pool.store.session import WorkerSession
@@ -36,8 +37,9 @@ class Consumer(Protocol):
 
 
 class Fetcher:
-    def __init__(self, session: WorkerSession, log: Log) -> None:
+    def __init__(self, session: WorkerSession, log: Log, channel: Channel) -> None:
         self.session = session
+        self._channel = channel
         self._log = log
         self._complaints: set[str] = set()
         self._backoff = 0.0
@@ -109,11 +111,13 @@ class Fetcher:
         # One dropped connection is not worth a line in the log, or a wait.
         if self._backoff:
             self.complain(error)
+            self._channel.send(trouble=str(error))
         consumer.wait(self._backoff)
         self._backoff = min(self._backoff * 2 or 0.02, MAX_BACKOFF)
 
     def _recovered(self) -> None:
         if self._complaints:
             self._log.event("info", "Redis answers again")
+            self._channel.send(trouble="")
         self._complaints.clear()
         self._backoff = 0

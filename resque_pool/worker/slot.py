@@ -47,13 +47,15 @@ class Slot:
             config.per_queue,
         )
         self._session = WorkerSession(config.target, selection, owner, self._announce)
-        self._fetcher = Fetcher(self._session, log)
+        self._fetcher = Fetcher(self._session, log, channel)
         self._waiting = f"Waiting for {','.join(selection.wanted)}"
+        self.timed = bool(config.job_timeout)  # whether it has time limits to enforce
         self._forks = 0
         self._background: threading.Thread | None = None
 
     def run(self) -> None:
-        self._channel.send(ready=True, has_jobs=self.has_jobs, grace=self._control.grace)
+        facts = {"has_jobs": self.has_jobs, "grace": self._control.grace, "timed": self.timed}
+        self._channel.send(ready=True, **facts)
         while not self._control.active and not self.leaving():
             self.wait(math.inf)
         outcome = None
@@ -93,6 +95,7 @@ class Slot:
         self._channel.send(id=worker_id)
 
     def _leave(self) -> None:
+        self._session.redis.receive_news()  # it may have lain unused through a restart of Redis
         self._session.leave()
 
     def _next_child_tag(self) -> int:

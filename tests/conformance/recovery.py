@@ -65,6 +65,15 @@ class Recovery:
 
 
 class ReusedChildren:
+    def test_it_unregisters_after_a_restart_of_redis(self):
+        pool = self.run_pool()
+        self.run_one()
+        self.redis.client_kill_filter(skipme=True)
+        self.run_one("two")
+        pool.signal("STOP")  # as PID 1 it would be gone, with nobody to clear up
+        os.kill(pool.workers[0], signal.SIGQUIT)
+        wait_for(lambda: not self.registered())
+
     def test_an_idle_child_dies(self):
         self.run_pool()
         child = self.run_one("a")["pid"]

@@ -1,8 +1,11 @@
 """Every row of the signal table, mid-job."""
 
+import contextlib
 import os
 import signal
 
+from resque_pool.config import places
+from resque_pool.protocol.control import Remote
 from resque_pool.system import processes
 from tests.support import descendants, gone, wait_for
 
@@ -20,6 +23,28 @@ class Signals:
         self.job = self.hold()
         [self.idle] = set(self.workers) - {self.job["worker"]}
         return pool
+
+    def test_a_stopped_worker_still_times_out(self):
+        self.run_pool(job_timeout="1s")
+        os.kill(self.hold()["worker"], signal.SIGSTOP)
+        self.assertEqual(self.failures(1)[0]["exception"], "JobTimeout")
+
+    def test_a_pause_outlasts_cont_and_no_order_is_lost(self):
+        pool = self.run_pool()
+        [worker] = pool.workers
+        with contextlib.closing(Remote(str(places.runtime_path(str(self.dir)) / "control"))) as it:
+            for last in ("resume", "pause"):
+                os.kill(worker, signal.SIGSTOP)
+                for order in [*["pause"] * 400, last]:
+                    it.ask(order, group=None)
+                os.kill(worker, signal.SIGCONT)
+                if last == "resume":
+                    self.run_one()
+        wait_for(lambda: pool.titles() == ["Paused"])
+        os.kill(worker, signal.SIGCONT)
+        self.client.enqueue("q", "Note", "left")
+        self.assertSucceeded(self.cli("stop"))
+        self.assertEqual(self.labels(), ["one"])
 
     def assertJobFinishes(self):
         wait_for(lambda: gone(self.idle))

@@ -2,8 +2,11 @@
 -- ARGV: a time, then pairs of id and owner.
 write_even_if_full()
 for i = 3, #ARGV, 2 do
-  if call('SISMEMBER', P .. 'workers', ARGV[i]) == 1 then
-    call('HSET', P .. 'pool:workers', ARGV[i], ARGV[i + 1])
-    call('HSET', P .. 'workers:heartbeat', ARGV[i], ARGV[2])
-  end
+  local id, owner = ARGV[i], ARGV[i + 1]
+  -- A command registers only once, so if Redis has lost its data we do that again for it.
+  if call('HEXISTS', P .. 'pool:workers', id) == 0 then call('SADD', P .. 'workers', id) end
+  call('HSET', P .. 'pool:workers', id, owner)
+  call('HSET', P .. 'workers:heartbeat', id, ARGV[2])
+  -- Another pool may have copied its record, in case it was dead. That copy will go stale.
+  call('DEL', P .. 'pool:job:' .. cjson.decode(owner).tag)
 end

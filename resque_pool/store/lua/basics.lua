@@ -9,3 +9,9 @@ local function now()
   return time[1] + time[2] / 1e6
 end
 
+
+-- What Redis knows of a worker, or nil.
+local function owner_of(id)
+  local ok, owner = pcall(cjson.decode, call('HGET', P .. 'pool:workers', id))
+  return ok and type(owner) == 'table' and owner or nil
+end

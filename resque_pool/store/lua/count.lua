@@ -1,6 +1,6 @@
 local function count(id, what)
   -- A counter that someone has spoiled must not keep a job from being settled.
-  redis.pcall('INCR', P .. 'stat:' .. what)
-  redis.pcall('INCR', P .. 'stat:' .. what .. ':' .. id)
+  try('INCR', P .. 'stat:' .. what)
+  try('INCR', P .. 'stat:' .. what .. ':' .. id)
 end
 

@@ -27,8 +27,15 @@
 --   pool:requeued:SHA1      list: how often each such job with this payload was requeued
 --   pool:tries:DIGEST       sorted set: attempts so far of identical jobs, by when each is due
 --   pool:ticks              hash: schedule name -> its last tick
+--   pool:delayed_queue_schedule, pool:delayed:SECOND
+--                           our own delayed jobs and retries, where no other scheduler looks
+--   pool:expiring           sorted set: keys of ours, by when each may be deleted
 --
 -- Payloads are never encoded here: cjson rounds big integers and turns [] into {}.
+--
+-- A script that fails keeps its earlier writes, and is then repeated. So once a job has been
+-- moved, nothing may fail: `call` comes before that, or is a command that no key's type can
+-- upset. All else is a `try`, which gives an error as a table.
 local P = ARGV[1]
-local call = redis.call
+local call, try = redis.call, redis.pcall
 

@@ -1,11 +1,19 @@
 -- Moves due items to their queues. It stops after a small batch, so Redis is never held up.
--- Returns the time, whether more may be due, and any item that it could not read.
--- The caller reads that one, and passes it back as: item, key, value to push there.
+-- ARGV: 'pool:' for our own items, or '' for resque-scheduler's.
+-- Returns the time, whether more may be due, any key that is not a list, and any item that it
+-- could not read. The caller reads that one, and passes it back as: item, queue, value to push.
 local ITEMS, BYTES = 500, 1024 * 1024
-local schedule, time = P .. 'delayed_queue_schedule', now()
+local whose = ARGV[2]
+local schedule, time = P .. whose .. 'delayed_queue_schedule', now()
 
-local function reply(more, unreadable)
-  return {string.format('%.6f', time), more, unreadable}
+local function reply(more, spoiled, unreadable)
+  return {string.format('%.6f', time), more, spoiled or '', unreadable}
+end
+
+-- So that it holds up no later second.
+local function put_off(second, spoiled)
+  call('ZADD', schedule, math.floor(time) + 60, second)
+  return reply(1, spoiled)
 end
 
 local function destination(item)
@@ -25,29 +33,32 @@ while items < ITEMS and bytes < BYTES do
   if items == 0 then
     -- Ruby's scheduler puts the namespace in its lock's name, and its client adds it again.
     local lock = 'resque_scheduler_master_lock'
-    if call('EXISTS', P .. P .. lock, P .. lock) > 0 then return reply(0) end
+    if whose == '' and call('EXISTS', P .. P .. lock, P .. lock) > 0 then return reply(0) end
     write_even_if_full()
   end
-  local list = 'delayed:' .. second
+  local list = whose .. 'delayed:' .. second
   repeat
-    local item = call('LINDEX', P .. list, 0)
+    local item = try('LINDEX', P .. list, 0)
     items = items + 1
     if not item then break end
+    if type(item) ~= 'string' then return put_off(second, P .. list) end
     local queue, payload = destination(item)
-    if item == ARGV[2] then
-      queue, payload = ARGV[3], ARGV[4]
-    elseif not queue or type(redis.pcall('LLEN', P .. 'queue:' .. queue)) ~= 'number' then
-      return reply(1, item)
+    if item == ARGV[3] then
+      queue, payload = ARGV[4], ARGV[5]
+    elseif not queue or type(try('LLEN', P .. 'queue:' .. queue)) ~= 'number' then
+      return reply(1, nil, item)
     end
     if queue == '' then
-      call('RPUSH', P .. 'failed', payload)
-      redis.pcall('INCR', P .. 'stat:failed')
+      if type(try('RPUSH', P .. 'failed', payload)) ~= 'number' then
+        return put_off(second, P .. 'failed')
+      end
+      try('INCR', P .. 'stat:failed')
     else
-      listed[queue] = listed[queue] or call('SADD', P .. 'queues', queue)
+      listed[queue] = listed[queue] or try('SADD', P .. 'queues', queue)
       call('RPUSH', P .. 'queue:' .. queue, payload)
     end
     call('LPOP', P .. list)
-    call('SREM', P .. 'timestamps:' .. item, list)
+    if whose == '' then try('SREM', P .. 'timestamps:' .. item, list) end
     bytes = bytes + #item
   until items >= ITEMS or bytes >= BYTES
   if call('EXISTS', P .. list) == 0 then call('ZREM', schedule, second) end

@@ -2,9 +2,9 @@
 local id, tag, owner, turn, started, heartbeat = unpack(ARGV, 2)
 
 write_even_if_full()
-local present = call('HGET', P .. 'pool:workers', id)
+local present = owner_of(id)
 if present then
-  if cjson.decode(present).tag ~= tag then return 0 end
+  if present.tag ~= tag then return 0 end
 elseif call('SISMEMBER', P .. 'workers', id) == 1 or call('EXISTS', P .. 'worker:' .. id) == 1 then
   return 0
 end

@@ -1,53 +1,75 @@
 local WEEK = 7 * 86400
 
+-- In place of EXPIRE, which would let a full Redis evict the key. See expire.lua.
+local function keep_until(key, time)
+  if call('EXISTS', key) == 0 then return try('ZREM', P .. 'pool:expiring', key) end
+  try('PERSIST', key)
+  try('ZADD', P .. 'pool:expiring', 'GT', math.ceil(time), key)
+end
+
 -- How often this payload has been requeued. The count is kept beside the job rather than in
 -- it, so that payloads stay byte for byte as their clients wrote them.
 local function claim_interruptions(payload)
-  local times = call('LPOP', P .. 'pool:requeued:' .. redis.sha1hex(payload))
-  if times and call('DECR', P .. 'pool:requeued') <= 0 then
-    call('DEL', P .. 'pool:requeued')
+  local marks = P .. 'pool:requeued:' .. redis.sha1hex(payload)
+  local times = tonumber(try('LPOP', marks))
+  if times then
+    if (tonumber(try('DECR', P .. 'pool:requeued')) or 1) <= 0 then
+      call('DEL', P .. 'pool:requeued')
+    end
+    keep_until(marks, 0)
+    keep_until(P .. 'pool:requeued', 0)
   end
-  return tonumber(times)
+  return times
 end
 
+-- A job whose requeues can't be counted is not requeued, since that might never end.
 local function requeue(plan, payload)
+  local queue, marks = P .. 'queue:' .. plan.queue, P .. 'pool:requeued:' .. redis.sha1hex(payload)
+  if type(try('LLEN', queue)) ~= 'number' or type(try('LLEN', marks)) ~= 'number' then
+    return false
+  end
   local times = plan.before
-  if plan.external then times = claim_interruptions(payload) or 0 end
+  if plan.external then times = tonumber(call('LINDEX', marks, 0)) or 0 end
   times = times + plan.cost
   if times > plan.limit then return false end
-  call('LPUSH', P .. 'queue:' .. plan.queue, payload)
-  call('SADD', P .. 'queues', plan.queue)
+  call('LPUSH', queue, payload)
+  try('SADD', P .. 'queues', plan.queue)
+  if plan.external then claim_interruptions(payload) end
   if times > 0 then
-    local marks = P .. 'pool:requeued:' .. redis.sha1hex(payload)
     call('LPUSH', marks, times)
-    call('EXPIRE', marks, WEEK)
-    call('INCR', P .. 'pool:requeued')
-    call('EXPIRE', P .. 'pool:requeued', WEEK)
+    if type(try('INCR', P .. 'pool:requeued')) ~= 'number' then
+      call('MSET', P .. 'pool:requeued', 1)
+    end
+    keep_until(marks, now() + WEEK)
+    keep_until(P .. 'pool:requeued', now() + WEEK)
   end
   return true
 end
 
--- Attempts are counted outside the payload too, since Ruby's scheduler drops unknown fields.
--- Identical jobs share a tally, with a member for each: any of them may claim one that is due.
-local function retry(plan, item)
-  local tally, time = P .. 'pool:tries:' .. plan.tally, now()
-  local member = call('ZRANGEBYSCORE', tally, '-inf', time, 'LIMIT', 0, 1)[1]
-  local tries = member and tonumber(string.match(member, '^%d+')) or 0
-  if member then call('ZREM', tally, member) end
+-- Attempts are counted outside the payload too. Identical jobs share a tally, with a member for
+-- each: any of them may claim one that is due. Returns the tally's key, and that member.
+local function find_tries(plan)
+  local tally = P .. 'pool:tries:' .. plan.tally
+  local found = try('ZRANGEBYSCORE', tally, '-inf', now(), 'LIMIT', 0, 1)
+  if not found.err then return tally, found[1] end
+end
+
+local function retry(plan, item, tally, member)
+  local tries, time = member and tonumber(string.match(member, '^%d+')) or 0, now()
   if item == '' or tries >= plan.limit then return false end
   local delay = math.min(plan.delay * plan.growth ^ tries, math.max(plan.delay, 86400))
   local due = postpone(item, time + delay)
+  if not due then return false end
   call('ZADD', tally, due, string.format('%d:%.6f', tries + 1, time))
-  call('EXPIRE', tally, math.max(call('TTL', tally), math.ceil(delay) + WEEK))
+  keep_until(tally, due + WEEK)
   return true
 end
 
 -- Ruby's RedisMultiQueue backend has a list for each queue.
 local function failed_list(id, queue)
-  local owner = call('HGET', P .. 'pool:workers', id)
-  if not (owner and cjson.decode(owner).per_queue) then return 'failed' end
-  call('SADD', P .. 'failed_queues', queue .. '_failed')
-  return queue .. '_failed'
+  local list = (owner_of(id) or {}).per_queue and queue .. '_failed'
+  local usable = list and type(try('LLEN', P .. list)) == 'number'
+  return usable and type(try('SADD', P .. 'failed_queues', list)) == 'number' and list or 'failed'
 end
 
 -- Carries out an Outcome (see outcome.py), and says where the job went.
@@ -58,9 +80,11 @@ local function settle(id, tag, external, json, status_key, pid_key, _, entry, ag
   -- Once the app has been told that a job failed, an interruption no longer requeues it.
   if hooked and hooked == turn then plan.requeue = nil end
   if plan.requeue then plan.requeue.external = external end
+  local tally, member
+  if plan.retry then tally, member = find_tries(plan.retry) end
   if plan.requeue and requeue(plan.requeue, again) then
-    went, status = 'requeued', 1
-  elseif plan.retry and retry(plan.retry, again) then
+    went, status, member = 'requeued', 1, nil
+  elseif tally and retry(plan.retry, again, tally, member) then
     went, status = 'postponed', 1
   else
     if plan.failed then
@@ -70,6 +94,10 @@ local function settle(id, tag, external, json, status_key, pid_key, _, entry, ag
       went, status = 'failed', 3
     end
     count(id, 'processed')
+  end
+  if member then
+    try('ZREM', tally, member)
+    keep_until(tally, 0)
   end
   call('DEL', P .. 'worker:' .. id, P .. 'pool:job:' .. tag)
   if pid_key ~= '' then call('DEL', P .. pid_key) end

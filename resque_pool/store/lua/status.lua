@@ -1,6 +1,6 @@
 -- php-resque's job status: 1 waiting, 2 running, 3 failed, 4 complete.
 local function set_status(key, status, result)
-  local old = key and key ~= '' and redis.pcall('GET', P .. key)
+  local old = key and key ~= '' and try('GET', P .. key)
   if type(old) ~= 'string' then return end
   if status == 4 and string.find(old, '^{"status":[34]') and (result or '') == '' then
     return  -- the job has said for itself how it ended

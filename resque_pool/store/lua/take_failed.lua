@@ -10,9 +10,9 @@ for i = 3, #ARGV, 5 do
   local index, entry, queue, payload, status_key = unpack(ARGV, i, i + 4)
   if call('LINDEX', failed, index) ~= entry then break end
   if queue ~= '' then
-    local pushed = redis.pcall('RPUSH', P .. 'queue:' .. queue, payload)
+    local pushed = try('RPUSH', P .. 'queue:' .. queue, payload)
     if type(pushed) ~= 'number' then trouble = pushed break end
-    redis.pcall('SADD', P .. 'queues', queue)
+    try('SADD', P .. 'queues', queue)
     set_status(status_key, 1)
   end
   call('LSET', failed, index, GONE)

@@ -1,8 +1,9 @@
 -- Queues a periodic job, unless another pool has already fired this tick.
-local name, tick, queue, payload = unpack(ARGV, 2)
-
-if tonumber(call('HGET', P .. 'pool:ticks', name) or 0) >= tonumber(tick) then return 0 end
-call('SADD', P .. 'queues', queue)
+local name, tick, queue, payload, catch_up = unpack(ARGV, 2)
+local last = tonumber(call('HGET', P .. 'pool:ticks', name)) or 0
+-- A last tick that lies far ahead means that Redis's clock has been put back.
+if last == tonumber(tick) or (last > tonumber(tick) and last <= now() + catch_up) then return 0 end
 call('RPUSH', P .. 'queue:' .. queue, payload)
 call('HSET', P .. 'pool:ticks', name, tick)
+try('SADD', P .. 'queues', queue)
 return 1

@@ -31,7 +31,7 @@ while i <= queues and not head do
       and call('EXISTS', unpack(KEYS, i, math.min(i + 31, queues))) == 0 then
     i = i + 32
   else
-    payload = redis.pcall('LPOP', KEYS[i])
+    payload = try('LPOP', KEYS[i])
     if type(payload) == 'string' then
       local before = any_requeued and library().claim_interruptions(payload)
       head = '{"queue":' .. cjson.encode(string.sub(KEYS[i], #P + #'queue:' + 1)) .. stamp

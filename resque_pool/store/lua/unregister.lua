@@ -2,8 +2,7 @@
 -- The caller has read the record and, when pruning, the heartbeat. Both must still stand.
 local id, tag, record, heartbeat = unpack(ARGV, 2, 5)
 
-local owner = call('HGET', P .. 'pool:workers', id)
-owner = owner and cjson.decode(owner)
+local owner = owner_of(id)
 if not owner or owner.tag ~= tag then return 'gone' end
 if heartbeat ~= '' and (call('HGET', P .. 'workers:heartbeat', id) or '-') ~= heartbeat then
   return 'gone'
@@ -12,8 +11,8 @@ if held(id, tag) ~= record then return 'changed' end
 
 write_even_if_full()
 local went = record ~= '' and settle(id, tag, owner.line == '', unpack(ARGV, 6))
-call('SREM', P .. 'workers', id)
-call('HDEL', P .. 'workers:heartbeat', id)
+try('SREM', P .. 'workers', id)
+try('HDEL', P .. 'workers:heartbeat', id)
 call('HDEL', P .. 'pool:workers', id)
 call('DEL', P .. 'worker:' .. id .. ':started', P .. 'stat:processed:' .. id,
   P .. 'stat:failed:' .. id, P .. 'pool:turn:' .. tag, P .. 'pool:wake:' .. tag,
@@ -23,6 +22,6 @@ if owner.line == '' then
   call('DEL', P .. 'worker:ping:' .. name, P .. 'stat:processed:' .. name,
     P .. 'stat:failed:' .. name)
 else
-  leave_wait_list(owner.line, tag)
+  leave_wait_list(tostring(owner.line), tag)
 end
 return went or 'idle'

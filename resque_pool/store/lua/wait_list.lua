@@ -4,17 +4,17 @@ local WATCHERS = 2
 
 local function join_wait_list(name, tag)
   local key = P .. 'pool:idle:' .. name
-  local place = call('LPOS', key, tag) or call('RPUSH', key, tag) - 1
+  local place = try('LPOS', key, tag) or call('RPUSH', key, tag) - 1
   call('DEL', P .. 'pool:wake:' .. tag)
-  return place < WATCHERS
+  return type(place) ~= 'number' or place < WATCHERS
 end
 
 local function leave_wait_list(name, tag)
   local key = P .. 'pool:idle:' .. name
-  local place = call('LPOS', key, tag)
-  if not place then return end
+  local place = try('LPOS', key, tag)
+  if type(place) ~= 'number' then return end
   call('LREM', key, 1, tag)
   local promoted = place < WATCHERS and call('LINDEX', key, WATCHERS - 1)
-  if promoted then call('SET', P .. 'pool:wake:' .. promoted, 1, 'EX', 60) end
+  if promoted then call('SET', P .. 'pool:wake:' .. promoted, 1) end
 end
 

@@ -60,6 +60,7 @@ class Worker(Slot):
         self._forked = self._waiting
         timeouts = [config.job_timeout, *(function.timeout for function in REGISTRY.values())]
         self._shortest_timeout = min(filter(None, timeouts), default=math.inf)
+        self.timed = any(timeouts)
         app.prepare_to_fork()
 
     def _show(self, state: str) -> None:

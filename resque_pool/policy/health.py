@@ -1,0 +1,49 @@
+"""Whether the pool can do its work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from resque_pool.policy.decide import wanted
+from resque_pool.policy.state import Group, PoolState
+
+_TROUBLE_LASTS = 6  # seconds; a worker repeats its complaint sooner than that
+
+
+def problems(state: PoolState, now: float) -> list[str]:
+    """What is wrong with the workers themselves. Redis has no say in it."""
+    return [
+        f"{group.name}: {problem}"
+        for group in state.groups.values()
+        for problem in _problems(group, wanted(state, group), now)
+    ]
+
+
+def _lacks_jobs(group: Group) -> bool:
+    ready = [worker for worker in group.workers.values() if worker.staying and worker.ready]
+    idle = [w for w in ready if w.release.config.runtime.reports_ready and not w.has_jobs]
+    return bool(idle) and idle == ready
+
+
+def redis_troubles(state: PoolState, now: float) -> list[str]:
+    """What the workers say that Redis is doing to them."""
+    lately = (w for w in state.workers.values() if now < w.trouble_at + _TROUBLE_LASTS)
+    return list(dict.fromkeys(worker.trouble for worker in lately if worker.trouble))
+
+
+def _problems(group: Group, count: int, now: float) -> Iterator[str]:
+    staying = [worker for worker in group.workers.values() if worker.staying]
+    up = sum(w.ready or (w.active and not w.crash_count) for w in staying)
+    # A replacement is trusted once it has lived twice as long as those before it.
+    young = [w for w in staying if now < w.born + 2 * max(w.short_lives, default=0)]
+    crashes = [each.crash_count for each in group.backoffs] + [w.crash_count for w in staying]
+    lives = [each.short_lives for each in group.backoffs] + [w.short_lives for w in young]
+    last = (group.last_exit or "\n").splitlines()[-1]
+    if up < count and max(crashes, default=0) > 1:
+        yield f"{up} of {count} workers are up; last exit: {last}"
+    elif count and any(len(each) > 1 for each in lives):
+        yield f"workers keep dying; last exit: {last}"
+    if now < group.preloader_suspect_until:
+        yield "its preloader keeps dying"
+    if _lacks_jobs(group):
+        yield "its workers have no app, so they take no jobs"

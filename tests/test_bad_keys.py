@@ -1,0 +1,116 @@
+"""Some other program has put the wrong thing at one of our keys."""
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+
+from resque_pool.config import endpoint
+from resque_pool.config.selection import Selection
+from resque_pool.errors import RedisError
+from resque_pool.store import outcome, registry
+from resque_pool.store.outcome import Failure, Result, Retry
+from resque_pool.store.registry import Owner
+from resque_pool.store.session import WorkerSession
+from resque_pool.store.store import Store
+from tests.support import PoolCase, kill_all_but, wait_for
+
+JOB, NEXT = b'{"class":"A","args":[1]}', b'{"class":"B","args":[2]}'
+RESULTS = {
+    "success": Result(),
+    "failure": Result(Failure("Error", "")),
+    "retry": Result(Failure("Error", ""), Retry("tally", 3, 3600)),
+    "requeue": Result(Failure("DirtyExit", "", interrupted=True)),
+}
+
+
+class ScriptTests(PoolCase):
+    """Each key that a script touches is spoiled in turn, so that it fails at that line."""
+
+    def begin(self):
+        self.redis.flushall()
+        self.target = endpoint.RedisTarget(endpoint.parse(self.server.url), "resque")
+        self.owner = Owner(1 << 40, 1, "machine", "", True, "line", per_queue=True)
+        self.session = WorkerSession(self.target, Selection(["q", "r"]), self.owner, len)
+        self.addCleanup(self.session.redis.close)
+        self.redis.rpush("resque:queue:q", JOB)
+        self.redis.rpush("resque:queue:r", NEXT)
+        return self.session.turn((), True)
+
+    def by_its_worker(self, job, result):
+        self.session.turn(outcome.settle(job, result, self.session.id, True), True)
+
+    def by_another(self, job, result):
+        store = Store(self.target)
+        self.addCleanup(store.redis.close)
+        registry.unregister(store, self.session.id, self.owner, lambda _: result)
+
+    def keys_touched(self, settle, result):
+        job = self.begin()
+        with self.redis.monitor() as monitor:
+            settle(job, result)
+            self.redis.echo("end")
+            commands = iter(lambda: monitor.next_command()["command"], "ECHO end")
+            words = {word for line in commands for word in line.split()}
+        holders = ("resque:worker:", "resque:pool:job:", "resque:pool:turn:", "resque:queue:r")
+        ours = (word for word in words if word.startswith("resque:") and word != "resque:")
+        return [key for key in ours if not key.startswith(holders)]
+
+    def copies(self, payload):
+        lists = [key for key in self.redis.keys("*") if self.redis.type(key) == b"list"]
+        items = [item for key in lists for item in self.redis.lrange(key, 0, -1)]
+        items += filter(None, self.redis.mget(self.redis.keys("resque:worker:*") or ["none"]))
+        return sum(payload[:-1] in item for item in items)
+
+    def repeat(self, settle, result, key, spoil):
+        job, saved = self.begin(), self.redis.dump(key)
+        self.redis.delete(key), spoil(key, "x")
+        for _ in range(3):
+            with contextlib.suppress(RedisError):
+                return settle(job, result)
+        self.redis.delete(key)  # someone mends it
+        if saved:
+            self.redis.restore(key, 0, saved)
+        return settle(job, result)
+
+    def test_a_repeat_neither_loses_nor_doubles(self):
+        spoilers = (self.redis.set, self.redis.sadd)
+        cases = [(self.by_its_worker, name) for name in RESULTS]
+        for settle, name in [*cases, (self.by_another, "failure"), (self.by_another, "requeue")]:
+            keys = self.keys_touched(settle, RESULTS[name])
+            self.assertGreater(len(keys), 4)
+            for key, spoil in itertools.product(keys, spoilers):
+                self.repeat(settle, RESULTS[name], key, spoil)
+                found = self.copies(JOB), self.copies(NEXT)
+                self.assertEqual(found, (name != "success", 1), (settle, name, key))
+
+
+class PoolTests(PoolCase):
+    def test_a_requeue_while_the_set_of_queues_is_a_string(self):
+        self.run_pool(on_interrupt="requeue")
+        job = self.hold()
+        self.redis.set("resque:queues", "x")
+        os.kill(job["pid"], signal.SIGKILL)
+        self.wait_started("held", 2)
+        self.release()
+        wait_for(self.counter)
+        self.assertEqual((self.labels(), self.redis.llen("resque:queue:q")), (["held"], 0))
+
+    def test_other_groups_still_scale(self):
+        self.redis.set("resque:queue:bad", "x")
+        self.configure("bad: 0..2\nq: 0..2")
+        pool = self.start()
+        self.run_one()
+        pool.wait_log("resque:queue:bad")
+        self.assertIn("resque:queue:bad", self.status()["problems"][0])
+
+    def test_other_workers_are_still_recovered(self):
+        self.run_pool()
+        self.hold()
+        odd = {"a": "{}", "b": "[", "c": json.dumps({"tag": "1", "pid": "x"}), "d": "7"}
+        self.redis.hset("resque:pool:workers", mapping=odd)
+        kill_all_but(self.server.process.pid)
+        pool = self.start()
+        self.assertEqual(self.failures(1)[0]["payload"]["args"], ["held"])
+        pool.wait_log("passed over the worker", len(odd))
