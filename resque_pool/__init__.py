@@ -1,15 +1,22 @@
 """Resque jobs in Python, and the pool that runs them."""
 
 from resque_pool._version import VERSION as __version__
-from resque_pool.client import Client
+from resque_pool.client import Client, configure
 from resque_pool.errors import ConfigError, PayloadError, PoolError, RedisError
-from resque_pool.worker.python.hooks import RunningJob, after_fork, around_job, on_worker_start
-from resque_pool.worker.python.jobs import JobFunction, job
+from resque_pool.worker.python.hooks import (
+    RunningJob,
+    after_fork,
+    around_job,
+    on_child_exit,
+    on_worker_start,
+)
+from resque_pool.worker.python.jobs import JobFunction, JobTimeout, attempt, job
 
 __all__ = [
     "Client",
     "ConfigError",
     "JobFunction",
+    "JobTimeout",
     "PayloadError",
     "PoolError",
     "RedisError",
@@ -17,6 +24,9 @@ __all__ = [
     "__version__",
     "after_fork",
     "around_job",
+    "attempt",
+    "configure",
     "job",
+    "on_child_exit",
     "on_worker_start",
 ]

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import sys
 import threading
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -17,6 +20,7 @@ from resque_pool.store.store import Store
 
 _BULK_JOBS = 1000  # in one RPUSH, so that a large bulk never holds Redis up for long
 _BULK_BYTES = 1024 * 1024
+_QUEUES_KEPT = 10_000
 
 
 class Client:
@@ -28,11 +32,10 @@ class Client:
     """
 
     def __init__(self, url: str | None = None, namespace: str | None = None) -> None:
-        target = _pool_target(url) if url in (None, "embedded") else _target_at(str(url))
-        self._target = target._replace(
-            namespace=values.namespace(namespace) if namespace else target.namespace
-        )
-        self._by_pid: dict[int, tuple[threading.Lock, Store]] = {}
+        self._find = _finder(url)
+        self._namespace = namespace and values.namespace(namespace)
+        self._connections: dict[tuple[int, RedisTarget], tuple[threading.Lock, Store]] = {}
+        self._by_queue: dict[tuple[int, str], tuple[threading.Lock, Store]] = {}
 
     def enqueue(self, queue: str, name: str, *args: Any) -> None:
         self._push(queue, [payload.encode(name, args)])
@@ -57,35 +60,73 @@ class Client:
 
     def close(self) -> None:
         """Let go of the connection. Using the client again opens another."""
-        lock, store = self._own()
-        with lock:
-            store.redis.close()
+        for (pid, _), (lock, store) in list(self._connections.items()):
+            if pid == os.getpid():
+                with lock:
+                    store.redis.close()
 
     def _push(self, queue: str, payloads: list[bytes]) -> None:
         _check_queue(queue)
-        lock, store = self._own()
-        listing = pack(("SADD", store.keys.queues, queue))
-        push = pack(("RPUSH", store.keys.queue(queue), *payloads))
-        with lock:
-            store.redis.receive_news()
-            store.redis.exchange(listing + push, 2)
+        self._after_commit(queue, payloads, None, False)
 
     def _postpone(
         self, queue: str, name: str, args: Sequence[Any], seconds: float, *, from_now: bool
     ) -> None:
         _check_queue(queue)
-        item = payload.encode(name, args, queue)
-        lock, store = self._own()
+        self._after_commit(queue, [payload.encode(name, args, queue)], seconds, from_now)
+
+    def _after_commit(
+        self, queue: str, payloads: list[bytes], seconds: float | None, from_now: bool
+    ) -> None:
+        """A job must not run before its rows exist, or at all if they never will."""
+        if "django.db" in sys.modules and (database := _in_transaction()):
+            database.on_commit(lambda: self._after_commit(queue, payloads, seconds, from_now))
+            return
+        if sink:
+            sink(queue, payloads, None if seconds is None else seconds + from_now * time.time())
+            return
+        lock, store = self._by_queue.get((os.getpid(), queue)) or self._connect(queue)
         with lock:
             store.redis.receive_news()
-            store.run(scripts.ENQUEUE_LATER, item, repr(seconds), int(from_now))
+            if seconds is None:
+                listing = pack(("SADD", store.keys.queues, queue))
+                store.redis.exchange(
+                    listing + pack(("RPUSH", store.keys.queue(queue), *payloads)), 2
+                )
+            else:
+                store.run(scripts.ENQUEUE_LATER, *payloads, repr(seconds), int(from_now))
 
-    def _own(self) -> tuple[threading.Lock, Store]:
+    def _connect(self, queue: str) -> tuple[threading.Lock, Store]:
         """A fork must use neither its parent's socket, nor a lock that a thread there held."""
-        pid = os.getpid()
-        return self._by_pid.get(pid) or self._by_pid.setdefault(
-            pid, (threading.Lock(), Store(self._target))
-        )
+        target, pid = self._find(queue), os.getpid()
+        target = target._replace(namespace=self._namespace or target.namespace)
+        own = self._connections.setdefault((pid, target), (threading.Lock(), Store(target)))
+        if len(self._by_queue) > _QUEUES_KEPT:
+            self._by_queue.clear()
+        self._by_queue[pid, queue] = own
+        return own
+
+
+def configure(url: str, namespace: str | None = None) -> None:
+    """Have `.enqueue`, and any `Client()` made from now on, use this Redis."""
+    global _configured
+    target = _finder(url)(None)
+    _configured = target._replace(namespace=values.namespace(namespace or target.namespace))
+    default_client.cache_clear()
+
+
+@functools.cache
+def default_client() -> Client:
+    return Client()
+
+
+def _in_transaction() -> Any:
+    """Any Django connection of this thread that is inside `atomic`."""
+    from django.conf import settings
+    from django.db import connections
+
+    opened = connections.all(initialized_only=True) if settings.configured else ()
+    return next((each for each in opened if each.in_atomic_block), None)
 
 
 def push(client: Client, queue: str, raw: bytes) -> None:
@@ -99,6 +140,9 @@ def _check_queue(queue: str) -> None:
 
 
 _target: RedisTarget | None = None
+_configured: RedisTarget | None = None
+# In tests: takes the queue, the payloads and when they are due, in place of Redis.
+sink: Callable[[str, list[bytes], float | None], None] | None = None
 
 
 def use(target: RedisTarget) -> None:
@@ -114,11 +158,14 @@ def _target_at(url: str) -> RedisTarget:
         raise ConfigError(f"the Redis URL: {error}") from None
 
 
-def _pool_target(redis: str | None) -> RedisTarget:
-    if _target and not redis:
-        return _target
-    from resque_pool.config import places, poolfile
+def _finder(url: str | None) -> Callable[[str | None], RedisTarget]:
+    """A Ruby or PHP app may name a Redis of its own, so the pool's depends on the queue."""
+    if url != "embedded" and (
+        fixed := (_configured or _target) if url is None else _target_at(url)
+    ):
+        return lambda _: fixed
+    from resque_pool import discovery
     from resque_pool.config.source import Source
 
-    source = Source(places.directory_of_running_pool(), flags={"redis": redis})
-    return poolfile.load_settings(source).target
+    source = Source(discovery.nearest_pool(), flags={"redis": url})
+    return functools.partial(discovery.target_for, source)

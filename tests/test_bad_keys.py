@@ -97,6 +97,16 @@ class PoolTests(PoolCase):
         wait_for(self.counter)
         self.assertEqual((self.labels(), self.redis.llen("resque:queue:q")), (["held"], 0))
 
+    def test_a_glob_while_it_is_a_string(self):
+        pool = self.run_pool('"*": 1')
+        self.hold()
+        self.redis.set("resque:queues", "x")
+        self.redis.rpush("resque:queue:q", '{"class":"Note","args":["next"]}')
+        self.release()
+        wait_for(lambda: self.counter() == 2)
+        pool.signal("QUIT")
+        self.assertEqual(pool.wait_exit(), 0)
+
     def test_other_groups_still_scale(self):
         self.redis.set("resque:queue:bad", "x")
         self.configure("bad: 0..2\nq: 0..2")

@@ -23,7 +23,7 @@ class ClientTests(PoolCase):
         self.patch(
             client, "_target", endpoint.RedisTarget(endpoint.parse(self.server.url), "resque")
         )
-        self.addCleanup(jobs._client.cache_clear)
+        self.addCleanup(client.default_client.cache_clear)
 
     def queued(self, queue="q"):
         return self.redis.lrange(f"resque:queue:{queue}", 0, -1)
@@ -63,8 +63,7 @@ class ClientTests(PoolCase):
 
         self.assertEqual(send("me"), "me")
         send.enqueue("a", subject="s")
-        self.assertEqual(self.queued(), [b'{"class":"send","args":["a",null,"s"]}'])
-        self.assertRaises(PayloadError, send.enqueue, "a", urgent=True)
+        self.assertEqual(self.queued(), [b'{"class":"send","args":["a",{"**":{"subject":"s"}}]}'])
         self.assertRaises(ValueError, job(name="send"), lambda: None)
         self.assertRaises(TypeError, job, lambda: (yield))
         self.assertRaises(TypeError, job, "mail")

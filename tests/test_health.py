@@ -5,7 +5,7 @@ import signal
 
 import psutil
 
-from tests.support import PoolCase, descendants, free_port, gone, title, wait_for
+from tests.support import PoolCase, RedisServer, descendants, free_port, gone, title, wait_for
 from tests.test_commands import FOREIGN, CommandCase
 
 
@@ -51,6 +51,22 @@ class HealthTests(PoolCase):
         said = self.cli("-d")
         self.assertEqual(said.returncode, 1)
         self.assertIn("ZeroDivisionError", said.stderr)
+
+    def test_an_app_that_hangs_as_it_loads(self):
+        self.write("slow.py", "import time; time.sleep(600)")
+        self.configure("q: 1", app="slow", start_timeout=1)
+        self.start()
+        self.assertUnhealthy("has not loaded")
+
+    def test_what_cannot_work_replaces_nothing(self):
+        old = self.run_pool()
+        replica = RedisServer(self.top, "--replicaof", "127.0.0.1", self.server.port).start()
+        self.configure("q: 1", redis=replica.url)
+        self.assertRefused(self.cli("reload"), "READONLY")
+        self.assertRefused(self.cli("-d", "--hot-swap"), "READONLY")
+        self.configure("q: 1", app=None, command="sleep 600", start_timeout=1)
+        self.assertRefused(self.cli("-d", "--hot-swap"), "has not registered")
+        self.assertEqual([self.run_one()["worker"]], old.workers)
 
     def test_redis_refuses_writes(self):
         self.run_pool()

@@ -48,6 +48,7 @@ class HookTests(RubyCase):
         tasks = """
             task("resque:setup") { note("task", "setup #{ENV['RAILS_ENV']} #{ENV['RACK_ENV']}") }
             task("resque:preload") { note("task", "preload") }
+            task("resque:pool" => task(:extra) { note("task", "extra") })
             task("resque:pool:setup") do
               require "resque/pool"
               Resque::Pool.after_prefork = proc { |worker| note("prefork", worker.queues) }
@@ -60,7 +61,7 @@ class HookTests(RubyCase):
         self.write("config/resque-pool.yml", "production: {q: 1}")
         pool = self.daemon("--daemon", "--environment", "production")
         worker = self.run_one()["worker"]
-        self.assertEqual(self.labels("task"), ["setup production production", "preload"])
+        self.assertEqual(self.labels("task"), ["setup production production", "preload", "extra"])
         self.assertEqual(self.labels("prefork"), [["q"], "appended", "block"])
         self.assertEqual({event["pid"] for event in self.events("prefork")}, {worker})
         self.assertEqual((self.labels("spawn"), pool.workers), ([[worker, [worker]]], [worker]))
@@ -91,6 +92,23 @@ class HookTests(RubyCase):
     def test_a_reused_process_skips_the_fork_hooks(self):
         heard = self.hooks_through_a_life(FORK_PER_JOB="false")
         self.assertEqual(heard[:2], ["before_first_fork", "queue_empty"])
+
+    def test_a_reused_process_ends_as_a_worker_would(self):
+        self.extend("""
+            SEEN = []
+            at_exit { note("at_exit", SEEN) if SEEN.any? }
+            Resque.worker_exit { note("worker_exit", SEEN) }
+        """)
+        self.run_pool(env={"FORK_PER_JOB": "false"})
+        self.client.enqueue_many("q", "Run", [["SEEN << 1"], ["SEEN << 2"]])
+        wait_for(lambda: self.counter() == 2)
+        self.assertSucceeded(self.cli("stop"))
+        self.assertEqual((self.labels("at_exit"), self.labels("worker_exit")), ([[1, 2]],) * 2)
+
+    def test_a_hook_shuts_its_worker_down(self):
+        self.extend("Resque.before_fork { |job| job.worker.shutdown }")
+        self.run_pool()
+        self.assertNotEqual(self.run_one("a")["worker"], self.run_one("b")["worker"])
 
     def test_at_exit_runs_only_if_asked(self):
         groups = "workers: {q: 1, r: {env: {RUN_AT_EXIT_HOOKS: 1, RESQUE_PROCLINE_PREFIX: x-}}}"
@@ -141,6 +159,7 @@ class FailureTests(RubyCase):
         cases = {
             'raise "bad \\xff"': ("RuntimeError", "bad "),
             'raise "bad \\xff".b': ("RuntimeError", "bad "),
+            "e = IOError.new; def e.message = nil; raise e": ("IOError", ""),
             "exit 3": ("SystemExit", "exit"),
             "def again = again; again": ("SystemStackError", "too deep"),
             "exit! 3": ("Resque::DirtyExit", "status 3"),
@@ -151,6 +170,7 @@ class FailureTests(RubyCase):
             entry = self.failures(number + 1)[number]
             self.assertEqual((entry["exception"], entry["payload"]["args"]), (exception, [code]))
             self.assertIn(words, entry["error"])
+        self.assertNotIn("hooks failed", self.pools[0].log)
         self.client.enqueue("q", "Missing")
         self.assertEqual(self.failures(len(cases) + 1)[-1]["exception"], "NameError")
 
@@ -274,6 +294,11 @@ class PluginTests(RubyCase):
             self.assertRefused(self.cli("check", "--connect"), "picky changes", name, "`command")
         self.write("app.rb", "Resque::Pool.config_loader = proc { {} }")
         self.assertRefused(self.cli("check", "--connect"), "config_loader", "--render")
+
+    def test_a_hook_that_changes_the_queues_is_refused(self):
+        self.extend("Resque::Pool.after_prefork { |worker| worker.queues = %w[q more] }")
+        self.configure("q: 1")
+        self.assertRefused(self.cli("--daemon"), "changes the worker's queues")
 
     def test_resque_pause_is_refused(self):
         self.need_gem("resque-pause")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from typing import Any
 
 from resque_pool.config.group import GroupConfig
 from resque_pool.config.source import Source
@@ -16,12 +16,12 @@ from resque_pool.runtimes.environment import Python, app_config, worker_environ
 from resque_pool.system import processes
 
 
-def load_app(group: GroupConfig, source: Source, backlog: Sequence[Sequence[str]] = ()) -> Message:
+def load_app(group: GroupConfig, source: Source, **questions: Any) -> Message:
     """In a process just like a worker's."""
     settings, tag = group.settings, processes.new_tag()
     ours, theirs = socket.socketpair()
     channel = Channel(ours.detach())
-    channel.send(**app_config(group, "check")._replace(backlog=backlog)._asdict())
+    channel.send(**app_config(group, "check")._replace(**questions)._asdict())
     try:
         with theirs, processes.tagged_as(tag):
             status = subprocess.run(

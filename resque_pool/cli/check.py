@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import itertools
 import json
 import shlex
@@ -17,9 +18,12 @@ from resque_pool.config import places, poolfile
 from resque_pool.config.endpoint import Endpoint, RedisTarget
 from resque_pool.config.group import NO_JOBS, GroupConfig
 from resque_pool.config.poolfile import PoolConfig
+from resque_pool.config.schedule import Periodic
+from resque_pool.config.selection import Selection
 from resque_pool.config.settings import SETTINGS
 from resque_pool.config.source import Source
 from resque_pool.errors import PoolError, RedisError
+from resque_pool.store import registry
 from resque_pool.store.store import Store
 from resque_pool.store.waiting import describe
 
@@ -127,19 +131,26 @@ def _as_typed(name: str, value: Any) -> str:
 
 def _connect(config: PoolConfig, source: Source) -> Iterator[str]:
     yield from _try_redis(config, (group.target for group in config.groups if group.queues))
+    _check_served(config)
     apps: dict[object, list[GroupConfig]] = {}
     for group in config.groups:
         if group.language:
             apps.setdefault(group.app_key, []).append(group)
     for group, *others in apps.values():
+        due = [
+            each for each in config.schedule if any(g.serves(each.queue) for g in (group, *others))
+        ]
         if not group.has_runner:
             jobs = load_app(group, source)["jobs"]
+            _check_classes(due, [each.job for each in due if each.job.lstrip("\\") not in jobs])
             if group.settings.app and not jobs:
                 terminal.warn(f"{group.name}: {NO_JOBS}")
             count = terminal.plural(len(jobs), "job")
             yield f"the app registers {count}: {', '.join(jobs) or 'none'}"
             continue
-        said = load_app(group, source, [each.queues for each in (group, *others)])
+        backlog = [each.queues for each in (group, *others)]
+        said = load_app(group, source, backlog=backlog, classes=[each.job for each in due])
+        _check_classes(due, said["lacks"])
         if said["conflict"]:
             raise PoolError(said["conflict"])
         target = RedisTarget.from_json(said["target"])
@@ -148,6 +159,26 @@ def _connect(config: PoolConfig, source: Source) -> Iterator[str]:
             raise PoolError(f"the app can't load these waiting jobs: {describe(said['unknown'])}")
         yield f"the app loads, and uses the namespace {target.namespace!r}"
         yield f"it knows every class that is waiting: {describe(said['known']) or 'none is'}"
+
+
+def _check_classes(schedule: Iterable[Periodic], unknown: list[str]) -> None:
+    for each in schedule:
+        if each.job in unknown:
+            raise PoolError(f"schedule {each.name}: the app has no job named {each.job!r}")
+
+
+def _check_served(config: PoolConfig) -> None:
+    """By this pool, or by any worker that is registered now."""
+    for each in config.schedule:
+        if not any(group.serves(each.queue) for group in config.groups):
+            ids: Iterable[str] = ()
+            with contextlib.suppress(RedisError):
+                ids = registry.worker_ids(
+                    Store(config.target_for(each.queue) or config.settings.target)
+                )
+            lists = (Selection(id.split(":", 2)[-1].split(",")) for id in ids)
+            if not any(each.queue in queues.expand([each.queue]) for queues in lists):
+                raise PoolError(f"schedule {each.name}: no worker serves the queue {each.queue!r}")
 
 
 def _try_redis(config: PoolConfig, targets: Iterable[RedisTarget | None]) -> Iterator[str]:

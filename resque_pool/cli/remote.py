@@ -7,23 +7,14 @@ import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from resque_pool.cli import flags
 from resque_pool.config import places
-from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.group import LoadedApp
-from resque_pool.config.source import ENVIRONMENT_VARIABLES
+from resque_pool.discovery import Destination, ask_pool
 from resque_pool.errors import ConfigError, PoolError
 from resque_pool.protocol.control import PoolGone, Remote
 from resque_pool.store.dialect import Dialect
-
-# Variables that bear on which Redis is meant.
-_DECIDING = (
-    *ENVIRONMENT_VARIABLES,
-    *("RESQUE_POOL_CONFIG", "RESQUE_POOL_REDIS", "RESQUE_POOL_NAMESPACE"),
-    *("REDIS_BACKEND", "REDIS_BACKEND_DB", "REDIS_URL", "PREFIX"),
-)
 
 
 def find(args: argparse.Namespace) -> Remote:
@@ -38,22 +29,13 @@ def find(args: argparse.Namespace) -> Remote:
     raise PoolGone(f"no pool is running {where}")
 
 
-class Destination(NamedTuple):
-    target: RedisTarget
-    dialect: Dialect = Dialect()
-
-
 def locate(args: argparse.Namespace, queue: str | None, name: str = "") -> Destination:
     """The running pool's Redis, unless a flag or variable here says otherwise."""
     source = flags.source(args, places.directory_of_running_pool())
     named = source.flags["redis"] or source.flags["namespace"] or args.config or args.render
-    variables = {
-        name: value for name, value in source.environ.items() if name in _DECIDING and value
-    }
     if not named:
         with contextlib.suppress(PoolError):
-            said = find(args).ask("locate", variables=variables, queue=queue, name=name)
-            return Destination(RedisTarget.from_json(said["target"]), Dialect(*said["dialect"]))
+            return ask_pool(find(args), source, queue, name)
     from resque_pool.config import poolfile
 
     target, group = poolfile.load_destination(source, queue)

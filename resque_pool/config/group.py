@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from resque_pool.config.endpoint import RedisTarget
+from resque_pool.config.selection import Selection
 from resque_pool.config.settings import Settings
 from resque_pool.config.values import Count
 
@@ -54,6 +55,9 @@ class GroupConfig:
     origins: Mapping[str, str] = field(default_factory=dict, compare=False)
     language: str | None = "python"  # None for a command
     loaded: LoadedApp | None = None
+
+    def serves(self, queue: str) -> bool:
+        return queue in Selection(self.queues).expand([queue])
 
     @property
     def runtime(self) -> Runtime:

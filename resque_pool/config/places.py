@@ -10,6 +10,8 @@ from pathlib import Path
 from resque_pool.digest import digest
 from resque_pool.errors import PoolError
 
+_HERE = Path()
+
 
 def typed_directory(*hints: str | None) -> str:
     """
@@ -27,26 +29,26 @@ def typed_directory(*hints: str | None) -> str:
         raise PoolError("the working directory has been deleted: cd to it again") from None
 
 
-def directory_of_running_pool() -> str:
-    """The working directory, as it was spelled to any pool that runs in it."""
-    for socket in control_sockets():
-        if _same(link := socket.with_name("directory"), "."):
+def directory_of_running_pool(here: Path = _HERE) -> str:
+    """A directory, as it was spelled to any pool that runs in it."""
+    for socket in control_sockets(here):
+        if _same(link := socket.with_name("directory"), here):
             return os.readlink(link)
-    return typed_directory()
+    return typed_directory() if here is _HERE else str(here)
 
 
-def control_sockets() -> list[Path]:
-    """Sockets of the pools that run in the working directory, or in another of its releases."""
+def control_sockets(here: Path = _HERE) -> list[Path]:
+    """Sockets of the pools that run in a directory, or in another of its releases."""
     sockets = []
-    for uid in dict.fromkeys([os.geteuid(), os.stat(".").st_uid]):
+    for uid in dict.fromkeys([os.geteuid(), here.stat().st_uid]):
         with contextlib.suppress(OSError):
             if _private(_base(uid), uid):
                 sockets += [
                     entry / "control"
                     for entry in _base(uid).iterdir()
-                    if _same_app(entry / "directory") and (entry / "control").exists()
+                    if _same_app(entry / "directory", here) and (entry / "control").exists()
                 ]
-    return sorted(sockets, key=lambda each: not _same(each.with_name("directory"), "."))
+    return sorted(sockets, key=lambda each: not _same(each.with_name("directory"), here))
 
 
 def runtime_path(owner: str, uid: int | None = None) -> Path:
@@ -110,8 +112,8 @@ def through_current(directory: str) -> str:
     return directory
 
 
-def _same_app(link: Path) -> bool:
-    return _same(link, ".") or app_root(link) == app_root(".")
+def _same_app(link: Path, here: Path) -> bool:
+    return _same(link, here) or app_root(link) == app_root(here)
 
 
 def _base(uid: int) -> Path:
@@ -124,7 +126,7 @@ def _private(path: Path, uid: int) -> bool:
     return stat.S_ISDIR(info.st_mode) and info.st_uid == uid and not info.st_mode & 0o077
 
 
-def _same(one: Path, other: str) -> bool:
+def _same(one: Path, other: str | Path) -> bool:
     try:
         return one.samefile(other)
     except OSError:

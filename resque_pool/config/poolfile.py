@@ -15,7 +15,6 @@ from resque_pool.config.endpoint import EMBEDDED_SOCKET, Endpoint, RedisTarget
 from resque_pool.config.group import NO_JOBS, GroupConfig, has_no_app, problems
 from resque_pool.config.layers import Given, Layer
 from resque_pool.config.schedule import Periodic
-from resque_pool.config.selection import Selection
 from resque_pool.config.settings import EMBEDDED, SETTINGS, Settings
 from resque_pool.config.source import Source
 from resque_pool.config.values import MAX_WORKERS, Count
@@ -42,7 +41,7 @@ class PoolConfig:
     def group_for(self, queue: str | None) -> GroupConfig | None:
         """Among those with the pool's own Redis settings, the one that a queue's jobs are for."""
         groups = [g for g in self.groups if g.queues and g.settings.target == self.settings.target]
-        serving = (g for g in groups if queue and queue in Selection(g.queues).expand([queue]))
+        serving = (g for g in groups if queue and g.serves(queue))
         return next(serving, groups[0] if groups else None)
 
     def target_for(self, queue: str | None) -> RedisTarget | None:

@@ -43,6 +43,9 @@ def _problems(group: Group, count: int, now: float) -> Iterator[str]:
         yield f"{up} of {count} workers are up; last exit: {last}"
     elif count and any(len(each) > 1 for each in lives):
         yield f"workers keep dying; last exit: {last}"
+    limit = group.release.config.settings.start_timeout
+    if up < count and any(not w.active and not w.ready and now > w.born + limit for w in staying):
+        yield f"the app has not loaded after {limit:g} s"
     if now < group.preloader_suspect_until:
         yield "its preloader keeps dying"
     if _lacks_jobs(group):

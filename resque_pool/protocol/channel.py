@@ -11,6 +11,8 @@ from typing import Any
 from resque_pool.errors import PoolError
 from resque_pool.protocol.messages import Message, WorkerConfig
 
+_Socket = socket.socket  # before an app can put gevent's in its place
+
 
 def encode(message: Message) -> bytes:
     return json.dumps(message).encode() + b"\n"
@@ -20,7 +22,7 @@ class Channel:
     """Lines of JSON, to and from the manager. It closes when the manager is gone."""
 
     def __init__(self, fd: int) -> None:
-        self.socket = socket.socket(fileno=fd)
+        self.socket = _Socket(fileno=fd)
         self.socket.set_inheritable(False)
         self.messages: deque[Message] = deque()
         self.descriptors: deque[int] = deque()

@@ -33,7 +33,7 @@ from resque_pool.services.listeners import Listener
 from resque_pool.services.notify import Observer, Systemd, Title
 from resque_pool.services.periodic import ForEachRedis, Periodic
 from resque_pool.services.scheduler import Scheduler
-from resque_pool.store.store import Store
+from resque_pool.store import registry
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor import hot_swap, other_pools, reload, signals
 from resque_pool.supervisor.pool import Pool
@@ -254,7 +254,7 @@ class Manager(MultiService):
         for redis in map(self._redis, state.targets):
             with contextlib.suppress(RedisError):
                 if not redis.stuck:
-                    await redis.ask(Store.time)
+                    await redis.ask(registry.expire_counts)  # a write
             trouble = redis.trouble or ("no reply" if redis.stuck else "")
             said = f"does not answer ({trouble.partition(': ')[2] or trouble})"
             facts.append(f"redis: {redis.target.endpoint} {said if trouble else 'answers'}")

@@ -222,7 +222,7 @@ class Connection:
                 from resque_pool.store import tls
 
                 self._socket = sock = tls.context(endpoint).wrap_socket(sock, server_hostname=host)
-        if not endpoint.tls:
+        if type(sock).__module__ == "socket":  # not TLS's or gevent's, which wait for themselves
             # The kernel keeps the time limit. Python would poll before each send and receive.
             sock.settimeout(None)
             limit = struct.pack("ll", *divmod(int(self.timeout * 1e6), 1_000_000))

@@ -33,6 +33,13 @@ def promote(store: Store, whose: str, manager_id: str) -> Batch:
     return Batch(float(time), bool(more), [keys.decode(spoiled)] if spoiled else [])
 
 
+def retries_so_far(store: Store, job: Job) -> int:
+    """For a job that is running. See find_tries in lua/settle.lua."""
+    key = store.keys.tries(outcome.tally(job))
+    due = store.redis.call("ZRANGEBYSCORE", key, "-inf", store.time(), "LIMIT", 0, 1)
+    return int(due[0].partition(b":")[0]) if due else 0
+
+
 def last_ticks(store: Store, names: Iterable[str]) -> dict[str, int]:
     names = list(names)
     ticks = store.redis.call("HMGET", store.keys.ticks, *names) if names else []

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from resque_pool.config.group import GroupConfig
-from resque_pool.config.selection import Selection
 from resque_pool.store import active_job, payload, php
 
 
@@ -17,7 +16,7 @@ class Dialect(NamedTuple):
 
     @classmethod
     def of(cls, group: GroupConfig | None, queue: str, name: str) -> Dialect:
-        if not group or queue not in Selection(group.queues).expand([queue]):
+        if not group or not group.serves(queue):
             return cls()
         active_jobs = group.loaded.active_jobs if group.loaded else {}
         return cls(group.is_php, name in active_jobs, active_jobs.get(name, False))

@@ -36,6 +36,10 @@ class Keys:
         """Our own copy of its record."""
         return b"%bpool:job:%d" % (self.prefix, tag)
 
+    def tries(self, tally: str) -> bytes:
+        """The attempts so far of identical jobs."""
+        return self.prefix + b"pool:tries:" + encode(tally)
+
     def wake(self, tag: int) -> bytes:
         """Set when an idle worker moves to the front of its wait list."""
         return b"%bpool:wake:%d" % (self.prefix, tag)

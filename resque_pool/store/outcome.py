@@ -37,6 +37,9 @@ class Failure(NamedTuple):
         """For the log."""
         return f"{name[:200] or 'a job'} from {queue} failed: {self.exception}: {self.error[:500]}"
 
+    def report(self, name: str, queue: str) -> str:
+        return "\n".join([self.headline(name, queue), *self.backtrace])
+
     def trimmed(self) -> Failure:
         """Small enough, and valid enough as UTF-8, for any dashboard."""
         lines = self.backtrace

@@ -230,7 +230,12 @@ class WorkerSession:
 
     def _read_queues(self) -> None:
         self.redis.changed.clear()
-        [names] = self.redis.watch(("SMEMBERS", self._store.keys.queues))
+        try:
+            [names] = self.redis.watch(("SMEMBERS", self._store.keys.queues))
+        except Refusal as refusal:
+            if refusal.code == "WRONGTYPE":
+                return  # and go on with those that we know. `look` reports it.
+            raise
         known = list(map(keys.decode, names))
         self._queues = list(map(self._store.keys.queue, self._selection.expand(known)))
         self._known_queues, self._queues_read = len(known), time.monotonic()

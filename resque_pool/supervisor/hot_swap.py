@@ -14,7 +14,7 @@ from resque_pool.errors import PoolError
 from resque_pool.policy import health
 from resque_pool.policy.decide import is_up
 from resque_pool.protocol.control import Remote
-from resque_pool.store.store import Store
+from resque_pool.store import registry
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor import other_pools, reload
 from resque_pool.supervisor.pool import Pool
@@ -51,12 +51,20 @@ async def replace(
     await poll(clock, lambda: state.failures or state.shutdown or is_up(state), limit)
     if state.failures or state.shutdown or not is_up(state):
         raise PoolError(reload.explain(state.failures) or "the new workers did not come up")
-    if problems := health.problems(state, clock.seconds()):
-        raise PoolError("\n".join(problems))
+    now = clock.seconds()
+    unregistered = (
+        f"{worker.release.config.name}: its command has not registered in Redis"
+        for worker in state.workers.values()
+        if worker.release.config.settings.command and worker.release.config.queues
+        if worker.staying and not worker.registered
+    )
+    problems = [*health.problems(state, now), *health.redis_troubles(state, now), *unregistered]
+    if problems:
+        raise PoolError("\n".join(dict.fromkeys(problems)))
     # Workers that report ready do so without Redis.
     groups = [group for group in state.config.groups if group.runtime.reports_ready]
     for target in {group.target for group in groups if group.target}:
-        await redis(target).ask(Store.time)
+        await redis(target).ask(registry.expire_counts)  # a write
     for manager in older:
         _log.info("replacing the pool {pid}", pid=manager.pid)
         with contextlib.suppress(psutil.Error):

@@ -11,7 +11,8 @@ from twisted.logger import Logger
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.errors import PoolError
 from resque_pool.policy import decide, events
-from resque_pool.store.connection import Connection
+from resque_pool.store import registry
+from resque_pool.store.store import Store
 from resque_pool.supervisor.pool import Pool
 from resque_pool.system.clock import Clock
 
@@ -85,6 +86,7 @@ def check_new_redis(old: PoolConfig, new: PoolConfig) -> None:
     """Workers are ready without Redis, so a mistyped URL would replace ones that work."""
     known = {group.settings.redis for group in old.groups}
     named = (g for g in new.groups if g.queues and (not g.has_runner or "redis" in g.fixed))
-    for endpoint in {group.settings.redis for group in named} - known:
-        with contextlib.closing(Connection(endpoint)) as redis:
-            redis.call("PING")
+    for target in {group.settings.target for group in named if group.settings.redis not in known}:
+        store = Store(target)
+        with contextlib.closing(store.redis):
+            registry.expire_counts(store)  # a write

@@ -27,13 +27,28 @@ def printable(text: str) -> str:
 def write(fd: int, data: bytes | memoryview) -> None:
     """Write what can be written: neither a full disk nor a stuck reader may stop the work."""
     with contextlib.suppress(OSError):
-        is_file = stat.S_ISREG(os.fstat(fd).st_mode)
-        while data and (is_file or _has_room(fd)):
-            data = data[os.write(fd, data if is_file else data[: select.PIPE_BUF]) :]
+        if stat.S_ISREG(os.fstat(fd).st_mode):
+            while data:
+                data = data[os.write(fd, data) :]
+            return
+        own = _unblocked(fd)
+        try:
+            while data and _has_room(fd):
+                with contextlib.suppress(BlockingIOError):  # another writer was quicker
+                    data = data[os.write(own, data[: select.PIPE_BUF]) :]
+        finally:
+            os.close(own)
+
+
+def _unblocked(fd: int) -> int:
+    """The descriptor itself has to stay blocking, since jobs and other programs share it."""
+    try:
+        return os.open(f"/proc/self/fd/{fd}", os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    except OSError:
+        return os.dup(fd)  # as for a socket, which has plenty of room whenever it has any
 
 
 def _has_room(fd: int) -> bool:
-    """The descriptor has to stay blocking, since jobs and other programs share it."""
     poll = select.poll()
     poll.register(fd, select.POLLOUT)
     _stuck[fd] = not poll.poll(0 if _stuck.get(fd) else _PATIENCE * 1000)

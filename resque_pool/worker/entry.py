@@ -16,6 +16,7 @@ from resque_pool.system import titles
 from resque_pool.system.log import Log
 from resque_pool.worker.python import app, hooks, output, preloader
 from resque_pool.worker.python.jobs import REGISTRY
+from resque_pool.worker.python.loop import Loop
 from resque_pool.worker.python.worker import Worker
 
 
@@ -38,7 +39,8 @@ def main() -> NoReturn:
             output.capture_streams(log)
             with _starting(channel):
                 app.load(config.app)
-            output.capture_logging(log)
+            homes = (each.site.module for each in REGISTRY.values())
+            output.capture_logging(log, [*config.app, *homes])
             loaded = True
         if config.role == "preloader":
             channel = preloader.serve(config, channel, log)
@@ -46,8 +48,8 @@ def main() -> NoReturn:
         if config.role == "check":
             channel.send(jobs=sorted(REGISTRY))
         else:
-            with _starting(channel):
-                hooks.run(hooks.WORKER_START)
+            with _starting(channel), contextlib.closing(Loop()) as loop:
+                loop.run_hooks(hooks.WORKER_START)
             Worker(config, channel, log).run()
         break
     _exit(0)

@@ -5,10 +5,20 @@ import signal
 
 import psutil
 
-from tests.support import descendants, gone, kill_all_but, title, wait_for
+from tests.support import children, descendants, gone, kill_all_but, kill_together, title, wait_for
 
 
 class Recovery:
+    def test_a_worker_dies_just_as_a_job_arrives(self):
+        pool = self.run_pool()
+        for label in range(2):
+            [worker] = pool.wait_idle(1)
+            kill_together(children(worker))
+            os.kill(worker, signal.SIGKILL)
+            self.run_one(label)
+            wait_for(lambda label=label: self.counter() > label)
+        self.assertEqual(self.failures(), [])
+
     def busy_pool(self, **settings):
         pool = self.run_pool(**settings)
         self.run_one("warm")
@@ -73,6 +83,18 @@ class ReusedChildren:
         pool.signal("STOP")  # as PID 1 it would be gone, with nobody to clear up
         os.kill(pool.workers[0], signal.SIGQUIT)
         wait_for(lambda: not self.registered())
+
+    def test_a_job_that_its_child_never_read_goes_back(self):
+        self.run_pool()
+        child = self.run_one("a")["pid"]
+        wait_for(lambda: title(child).endswith("Idle"))
+        os.kill(child, signal.SIGSTOP)
+        self.client.enqueue("q", "Note", "b")
+        if self.language.name != "python":  # whose child takes its own jobs
+            wait_for(lambda: not self.redis.exists("resque:queue:q"))
+        os.kill(child, signal.SIGKILL)
+        wait_for(lambda: self.counter() == 2)
+        self.assertEqual((self.labels(), self.failures()), (["a", "b"], []))
 
     def test_an_idle_child_dies(self):
         self.run_pool()

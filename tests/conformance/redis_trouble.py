@@ -31,7 +31,7 @@ class RedisTrouble:
     def test_an_idle_pool_stops_without_redis(self):
         pool = self.run_pool()
         self.run_one()
-        wait_for(self.counter)
+        wait_for(self.counter), pool.wait_idle(1)
         self.server.kill()
         pool.signal("QUIT")
         self.assertEqual(pool.wait_exit(), 0)

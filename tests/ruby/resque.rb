@@ -73,7 +73,7 @@ module Resque
   class Worker
     attr_accessor :pid, :term_child, :term_timeout, :pre_shutdown_timeout, :graceful_term, :run_at_exit_hooks
     attr_writer :to_s, :fork_per_job
-    attr_reader :queues
+    attr_accessor :queues
 
     def initialize(*queues)
       @queues = queues
@@ -83,6 +83,8 @@ module Resque
     end
 
     def to_s = @to_s || "#{Socket.gethostname}:#{pid}:#{queues.join(',')}"
+    def shutdown = @shutdown = true
+    def shutdown? = @shutdown
     def fork_per_job? = @fork_per_job
     def reserve = Resque.reserve(queues.first)
     def run_hook(name, *args) = Resque.public_send(name).each { |hook| hook.call(*args) }

@@ -30,6 +30,7 @@ module ResquePoolRunner
       invoke("resque:setup", *("environment" if rails), "resque:preload")
       eager_load
       invoke("resque:pool:setup")
+      Rake.application.lookup("resque:pool")&.prerequisite_tasks&.each(&:invoke)
     end
 
     def invoke(*names)

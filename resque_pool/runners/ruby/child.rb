@@ -129,7 +129,7 @@ module ResquePoolRunner
       @error ? job.fail(@error) : @worker.perform(job)
       @performing = false
       exit!(0) if Process.pid != @pid # a fork of the job's own, which returned instead of exiting
-      @failure || @config["measure"] ? report : @channel.write(DONE)
+      @failure || @config["measure"] || @worker.shutdown? ? report : @channel.write(DONE)
     end
 
     def fail_with(name, message)
@@ -153,6 +153,7 @@ module ResquePoolRunner
 
     def report
       said = { done: true }
+      said[:shutdown] = true if @worker.shutdown?
       said[:peak] = File.read("/proc/self/status")[/VmHWM:\s*(\d+)/, 1].to_i * 1024 if @config["measure"]
       if (error = @failure&.error)
         said[:error] = Channel.text("#{error.class}: #{error.message}")
@@ -179,8 +180,11 @@ module ResquePoolRunner
       raise Resque::TermException, "SIGTERM"
     end
 
+    # A reused child stands for Resque's worker, whose exit sends on what its jobs have gathered.
     def leave
-      exit(0) if @worker.run_at_exit_hooks
+      reused = @config["reuse"] && @title
+      @worker.run_hook(:worker_exit) if reused && Resque.respond_to?(:worker_exit)
+      exit(0) if reused || @worker.run_at_exit_hooks
       @channel.write(ENDING)
       @channel.socket.close
       exit!(0)

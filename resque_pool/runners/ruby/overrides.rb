@@ -31,7 +31,7 @@ module ResquePoolRunner
         failure = Overrides.failure = @pool_child.failing(self, exception)
         # Resque's own backends can't write a message that isn't valid text.
         text = Channel.text(exception.message)
-        super(text.b == exception.message.b ? exception : exception.exception(text)) if failure.hooks
+        super(text.b == exception.message.to_s.b ? exception : exception.exception(text)) if failure.hooks
       rescue Exception => e
         failure ? failure.error = e : raise
       ensure

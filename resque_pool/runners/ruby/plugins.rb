@@ -21,6 +21,9 @@ module ResquePoolRunner
       refuse_changed(Resque.method(:pop), "Resque.pop")
       refuse_changed(Resque::Job.method(loner? ? :reserve_without_loner : :reserve), "Resque::Job.reserve")
       refuse_changed(Resque.redis.method(:pop_from_queue), "Resque::DataStore#pop_from_queue")
+      if (access = Resque.redis.instance_variable_get(:@queue_access))
+        refuse_changed(access.method(:pop_from_queue), "#{access.class}#pop_from_queue")
+      end
       check_worker(Resque::Worker.allocate)
     end
 
@@ -28,6 +31,13 @@ module ResquePoolRunner
       WORKER_METHODS.each do |name|
         refuse_changed(worker.method(name), "Resque::Worker##{name}") if worker.respond_to?(name, true)
       end
+    end
+
+    def check_queues(worker, before)
+      return if worker.instance_variable_get(:@queues) == before
+
+      raise Refusal, "a hook changes the worker's queues, which this pool takes from the pool file. " \
+                     "List them there, where a glob such as `mail_*` finds new ones."
     end
 
     # resque-loner only acts on a job once it has been popped, so it can be shown ours.

@@ -18,7 +18,7 @@ module ResquePoolRunner
       @pid = Process.pid
       @signals, @signaller = IO.pipe
       @children = []
-      @paused = @worked = false
+      @paused = @worked = @forked = false
     end
 
     def run
@@ -29,7 +29,7 @@ module ResquePoolRunner
         break if ready.include?(@channel.socket) && !obey(@channel.receive)
       end
       hook(:shutdown)
-      hook(:worker_exit)
+      hook(:worker_exit) unless @config["reuse"] && @forked # then its child has run it
     end
 
     private
@@ -41,9 +41,11 @@ module ResquePoolRunner
       @worker.pid = @pid
       @worker.fork_per_job = !@config["reuse"]
       trap_signals
+      queues = @worker.instance_variable_get(:@queues).dup # `queues` may ask Redis
       Resque::Pool.after_prefork.each { |hook| hook.call(@worker) }
       @worker.run_hook(:before_first_fork)
       Plugins.check_worker(@worker)
+      Plugins.check_queues(@worker, queues)
       @worker.extend(Overrides::Worker)
       @child = Child.new(@address, @config, @worker)
       trap_signals
@@ -120,7 +122,7 @@ module ResquePoolRunner
         @child.run(request)
       end
       @children << pid
-      @worked = true
+      @worked = @forked = true
       Worker.show(@config, "Forked #{pid} at #{Time.now.to_i}")
     rescue SystemCallError => e
       raise if Process.pid != @pid

@@ -21,7 +21,8 @@ if plan and plan ~= '' then
 end
 
 local taking = stamp ~= '' and not (pause and string.match(string.lower(pause), '^%s*true%s*$'))
-local outdated = known_queues ~= '' and call('SCARD', P .. 'queues') ~= tonumber(known_queues)
+local listed = known_queues ~= '' and tonumber(try('SCARD', P .. 'queues'))
+local outdated = listed and listed ~= tonumber(known_queues)
 
 local head, payload, trouble
 local i, queues = 1, taking and not outdated and #KEYS or 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 import resource
@@ -10,20 +11,23 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
+from types import FrameType
 from typing import NoReturn
 
 from resque_pool.protocol.messages import WorkerConfig
 from resque_pool.store.outcome import Failure, Result, settle
 from resque_pool.store.record import Job
-from resque_pool.system import log, processes, titles
+from resque_pool.system import processes, titles
 from resque_pool.worker.fetcher import Fetcher
-from resque_pool.worker.python import hooks
 from resque_pool.worker.python.perform import Performer
 from resque_pool.worker.python.shared_state import (
     BEAT_DUE,
+    EXITING,
     LAST_TURN,
     LEAVE,
     OVER_MEMORY,
+    OVERDUE,
+    PROGRESS,
     UNKNOWN_TURNS,
     SharedState,
 )
@@ -54,6 +58,7 @@ class Child:
         self._worker_pid = os.getpid()
         fcntl.fcntl(link, fcntl.F_SETOWN, self._worker_pid)  # a mark that is quick to check
         self._left = config.jobs_per_fork or -1
+        self._directory = os.getcwd()
         self._told = BUSY
         self._showing: object = None
 
@@ -64,7 +69,9 @@ class Child:
             processes.die_with_parent()
             if os.getppid() == self._worker_pid:
                 self._work(job)
-            hooks.run(hooks.CHILD_EXIT)
+            if os.getppid() == self._worker_pid:  # and not a fork of the job's own
+                self._shared.times[EXITING] = time.monotonic()
+                self._performer.finish()
             status = 0
         except BaseException:
             sys.excepthook(*sys.exc_info())
@@ -85,7 +92,7 @@ class Child:
                 return  # a fork of the job's own, which returned instead of exiting
             intact = self._intact()
             shared.finish(result if intact or result.failure else Result(_CLOSED))
-            self._left -= 1
+            self._left = 0 if self._performer.spent else self._left - 1
             if config.max_memory and _peak_memory() > config.max_memory:
                 shared.words[OVER_MEMORY] = 1
                 self._left = 0
@@ -98,10 +105,17 @@ class Child:
             job = self._fetcher.next_job(self, settle(job, result, session.id, config.requeue))
             if job:
                 session.mark_running(job)
+                with contextlib.suppress(OSError):  # its release may have been deleted
+                    os.chdir(self._directory)
                 shared.start(session.turns, time.monotonic(), config.job_timeout)
                 if self._told is not BUSY:
                     self._tell(BUSY)
         shared.words[LAST_TURN] = session.turns
+
+    def on_timeout_signal(self, _: int, frame: FrameType | None) -> None:
+        words = self._shared.words
+        if os.getppid() == self._worker_pid and words[OVERDUE] == words[PROGRESS]:
+            self._performer.interrupt(frame)
 
     def _intact(self) -> bool:
         """If the job closed our descriptors, their numbers may be its own files by now."""
@@ -139,7 +153,8 @@ class Child:
     def _tell(self, state: bytes) -> None:
         if state != self._told:
             self._told = state
-            log.write(self._link, state)
+            with contextlib.suppress(OSError):
+                os.write(self._link, state)
 
 
 def _flush() -> None:

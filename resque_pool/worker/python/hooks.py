@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 
@@ -11,16 +11,22 @@ class RunningJob(NamedTuple):
     name: str
     queue: str
     args: list[Any]
+    kwargs: dict[str, Any]
 
 
 Hook = TypeVar("Hook", bound=Callable[[], object])
-Around = TypeVar("Around", bound=Callable[[RunningJob], Iterator[None]])
+Around = TypeVar("Around", bound=Callable[[RunningJob], Iterator[None] | AsyncIterator[None]])
+AsyncAround = Callable[[RunningJob], contextlib.AbstractAsyncContextManager[None]]
+
+_ASYNC_GENERATOR = 0x200  # a code flag
 
 WORKER_START: list[Callable[[], object]] = []
 BEFORE_FORKS: list[Callable[[], object]] = []  # ours: once app code has run in a parent
 AFTER_FORK: list[Callable[[], object]] = []
-CHILD_EXIT: list[Callable[[], object]] = []  # ours
+CHILD_EXIT: list[Callable[[], object]] = []
 AROUND_JOB: list[Callable[[RunningJob], contextlib.AbstractContextManager[None]]] = []
+ASYNC_AROUND_JOB: list[AsyncAround] = []
+AROUND_ASYNC_JOB: list[AsyncAround] = []  # ours: only for a job that is awaited
 
 
 def on_worker_start(hook: Hook) -> Hook:
@@ -35,12 +41,17 @@ def after_fork(hook: Hook) -> Hook:
     return hook
 
 
-def around_job(hook: Around) -> Around:
-    """Wrap each job in a generator that yields once, as `contextlib.contextmanager` does."""
-    AROUND_JOB.append(contextlib.contextmanager(hook))
+def on_child_exit(hook: Hook) -> Hook:
+    """Run in each job child, after its last job. An error is logged."""
+    CHILD_EXIT.insert(0, hook)
     return hook
 
 
-def run(hooks: list[Callable[[], object]]) -> None:
-    for hook in hooks:
-        hook()
+def around_job(hook: Around) -> Around:
+    """Wrap each job in a generator that yields once, as `contextlib.contextmanager` does."""
+    function: Any = hook
+    if getattr(getattr(hook, "__code__", None), "co_flags", 0) & _ASYNC_GENERATOR:
+        ASYNC_AROUND_JOB.append(contextlib.asynccontextmanager(function))
+    else:
+        AROUND_JOB.append(contextlib.contextmanager(function))
+    return hook

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from types import CodeType
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
-from resque_pool.client import Client
+from resque_pool.client import default_client
 from resque_pool.config import values
-from resque_pool.errors import PayloadError
+from resque_pool.worker.python.arguments import Parameters
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -19,11 +23,31 @@ Exceptions = type[BaseException] | tuple[type[BaseException], ...]
 _COROUTINE, _GENERATORS = 0x80, 0x20 | 0x200  # code flags; inspect is slow to import
 
 REGISTRY: dict[str, JobFunction[..., Any]] = {}
+count_attempts: Callable[[], int] | None = None  # set in a worker
 
 
-@functools.cache
-def _client() -> Client:
-    return Client()
+class JobTimeout(BaseException):
+    """Raised in a job whose time is up. `except Exception` doesn't catch it."""
+
+
+def attempt() -> int:
+    """Which attempt at the running job this is, from 1. Retries and requeues both count."""
+    return count_attempts() if count_attempts else 1
+
+
+class _Site(NamedTuple):
+    """The statement, at the top level of some module, that led to a job's registration."""
+
+    module: str
+    code: CodeType
+    line: int
+
+    def repeats(self, other: _Site) -> bool:
+        """A module runs again if it is reloaded, or is both a script and an import."""
+        return self.code is not other.code and str(self) == str(other)
+
+    def __str__(self) -> str:
+        return f"{os.path.abspath(self.code.co_filename)}:{self.line}"
 
 
 class JobFunction(Generic[P, R]):
@@ -42,6 +66,7 @@ class JobFunction(Generic[P, R]):
     ) -> None:
         functools.update_wrapper(self, function)
         self.function = function
+        self.site = _site()
         self.queue = queue
         self.name = name or function.__name__
         self.timeout = None if timeout is None else values.time_limit(timeout)
@@ -59,30 +84,33 @@ class JobFunction(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _find, (self.site.module, self.name)
+
+    @functools.cached_property
+    def parameters(self) -> Parameters:
+        return Parameters(self.name, self.function)
+
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        _client().enqueue(self.queue, self.name, *self._positional(args, kwargs))
+        default_client().enqueue(self.queue, self.name, *self.parameters.write(args, kwargs))
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """As `enqueue`, without blocking the event loop."""
+        import asyncio
+
+        await asyncio.to_thread(functools.partial(self.enqueue, *args, **kwargs))
 
     def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> int:
-        return _client().enqueue_many(self.queue, self.name, calls)
+        write = self.parameters.write
+        return default_client().enqueue_many(self.queue, self.name, (write(c, {}) for c in calls))
 
     def enqueue_in(self, delay: values.Duration, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        _client().enqueue_in(delay, self.queue, self.name, *self._positional(args, kwargs))
+        written = self.parameters.write(args, kwargs)
+        default_client().enqueue_in(delay, self.queue, self.name, *written)
 
     def enqueue_at(self, when: datetime, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        _client().enqueue_at(when, self.queue, self.name, *self._positional(args, kwargs))
-
-    def _positional(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
-        """Resque has only positional arguments."""
-        if not kwargs:
-            return args
-        import inspect
-
-        bound = inspect.signature(self.function).bind(*args, **kwargs)
-        if bound.kwargs:
-            bound.apply_defaults()  # to fill the gap before a later argument
-        if unplaced := sorted(bound.kwargs.keys() & kwargs.keys()):
-            raise PayloadError(f"{self.name}: a payload has no place for the keywords {unplaced}")
-        return bound.args
+        written = self.parameters.write(args, kwargs)
+        default_client().enqueue_at(when, self.queue, self.name, *written)
 
 
 @overload
@@ -94,6 +122,7 @@ def job(
     *,
     queue: str = ...,
     name: str | None = ...,
+    aliases: Sequence[str] = ...,
     timeout: values.Duration | None = ...,
     retries: int = ...,
     retry_delay: values.Duration = ...,
@@ -107,6 +136,7 @@ def job(
     *,
     queue: str = "default",
     name: str | None = None,
+    aliases: Sequence[str] = (),
     timeout: values.Duration | None = None,
     retries: int = 0,
     retry_delay: values.Duration = "10s",
@@ -126,20 +156,28 @@ def job(
             retry_delay=retry_delay,
             retry_on=retry_on,
         )
-        key = new.name.lstrip("\\")  # PHP writes a class with or without one
-        old = REGISTRY.get(key, new)
-        # The same function comes twice when its module is run as a script and also imported.
-        if _origin(old) != _origin(new):
-            raise ValueError(f"two jobs are named {new.name}: {_origin(old)} and {_origin(new)}")
-        REGISTRY[key] = new
+        names = [new.name, *([aliases] if isinstance(aliases, str) else aliases)]
+        keys = [each.lstrip("\\") for each in names]  # PHP writes a class with or without one
+        for key in keys:
+            old = REGISTRY.get(key, new)
+            if old.function is not function and not new.site.repeats(old.site):
+                raise ValueError(
+                    f"two jobs are named {key}: at {old.site} and at {new.site}. Give each a "
+                    "`name`, or use functools.wraps in any decorator beneath @job."
+                )
+        REGISTRY.update(dict.fromkeys(keys, new))
         return new
 
     return register if function is None else register(function)
 
 
-def _origin(registered: JobFunction[..., Any]) -> str:
-    function: Any = registered.function
-    while hasattr(function, "__wrapped__"):
-        function = function.__wrapped__
-    code = getattr(function, "__code__", None)
-    return f"{function.__qualname__} in {code.co_filename}" if code else repr(function)
+def _site() -> _Site:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return _Site(frame.f_globals.get("__name__", "__main__"), frame.f_code, frame.f_lineno)
+
+
+def _find(module: str, name: str) -> JobFunction[..., Any]:
+    importlib.import_module(module)
+    return REGISTRY[name.lstrip("\\")]

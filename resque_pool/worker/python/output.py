@@ -6,10 +6,15 @@ import io
 import logging
 import os
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from resque_pool.system import log
 from resque_pool.system.log import Log
+
+_STDLIB = os.path.dirname(os.__file__) + os.sep
+
+_ours: list[object] = []
 
 
 class _Stream(io.FileIO):
@@ -37,19 +42,46 @@ class _Handler(logging.Handler):
             self.handleError(record)
 
 
+class _OnlyTheApps(logging.Filter):
+    """Libraries stay at WARNING, since their other records may hold secrets, as in URLs."""
+
+    def __init__(self, packages: set[str]) -> None:
+        self._packages = packages  # the app's own, which may be installed among the libraries
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        package = record.name.partition(".")[0]
+        if record.levelno >= logging.WARNING or package in self._packages:
+            return True
+        logger: logging.Logger | None = logging.getLogger(record.name)
+        while logger and logger is not logging.root:
+            if logger.level:
+                return True  # the app has chosen for it
+            logger = logger.parent
+        paths = (record.pathname, getattr(sys.modules.get(package), "__file__", None) or "")
+        own = any(f"-packages/{name}/" in record.pathname for name in self._packages)
+        return own or not any("-packages/" in path or path.startswith(_STDLIB) for path in paths)
+
+
 def capture_streams(log: Log) -> None:
     for fd, name in ((1, "stdout"), (2, "stderr")):
         raw = _Stream(fd, "w", closefd=False)
         raw.log = log
-        buffered = io.BufferedWriter(raw)
-        setattr(sys, name, io.TextIOWrapper(buffered, "utf-8", "backslashreplace", None, True))
+        # With no BufferedWriter between them: a fork could inherit its lock from an app's thread.
+        _ours.append(io.TextIOWrapper(raw, "utf-8", "backslashreplace", None, True))
+        setattr(sys, name, _ours[-1])
 
 
-def capture_logging(log: Log) -> None:
+def streams() -> list[object]:
+    originals = (sys.__stdout__, sys.__stderr__)
+    return [*_ours, *originals, *(each.buffer for each in originals if each)]
+
+
+def capture_logging(log: Log, app: Iterable[str]) -> None:
     """An app that has set up logging for itself keeps what it chose."""
     if not logging.root.handlers:
-        logging.root.addHandler(_Handler(log))
+        logging.root.addHandler(handler := _Handler(log))
         if logging.root.level == logging.WARNING:
+            handler.addFilter(_OnlyTheApps({name.partition(".")[0] for name in app}))
             logging.root.setLevel(logging.DEBUG if os.environ.get("VVERBOSE") else logging.INFO)
 
 

@@ -14,9 +14,10 @@ LEAVE = 2  # set by the worker: take no more jobs
 OVER_MEMORY = 3  # set by the child: it has passed max_memory
 LAST_TURN = 4  # the child's last turn with Redis, if it left in good order; or:
 NO_TURNS, UNKNOWN_TURNS = 0, -1
-STARTED, TIMEOUT, BEAT_DUE = 5, 6, 7  # in seconds
+STARTED, TIMEOUT, BEAT_DUE, EXITING = 5, 6, 7, 8  # in seconds
+OVERDUE = 9  # set by the worker: the PROGRESS of a job whose time is up
 
-_HEADER = 64
+_HEADER = 80
 _SIZE = 512 * 1024  # more than any trimmed failure; untouched pages cost nothing
 
 
@@ -37,15 +38,19 @@ class SharedState:
     def start(self, turn: int, now: float, timeout: float | None) -> None:
         self.times[STARTED] = now
         self.times[TIMEOUT] = timeout or 0.0
+        self.words[RESULT_SIZE] = 0
         self.words[PROGRESS] = turn << 1
 
     def finish(self, result: Result) -> None:
+        self.note(result)
+        self.words[PROGRESS] |= 1
+
+    def note(self, result: Result) -> None:
         data = b""
         if result is not SUCCESS:
             data = marshal.dumps([part and tuple(part) for part in result[:2]])
             self._memory[_HEADER : _HEADER + len(data)] = data
         self.words[RESULT_SIZE] = len(data)
-        self.words[PROGRESS] |= 1
 
     def result(self) -> Result:
         size = self.words[RESULT_SIZE]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 import os
 import signal
@@ -11,6 +12,7 @@ import time
 
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import WorkerConfig
+from resque_pool.store import payload
 from resque_pool.store.outcome import (
     Failure,
     Outcome,
@@ -30,10 +32,12 @@ from resque_pool.worker.python.jobs import REGISTRY
 from resque_pool.worker.python.perform import Performer
 from resque_pool.worker.python.shared_state import (
     BEAT_DUE,
+    EXITING,
     LAST_TURN,
     LEAVE,
     NO_TURNS,
     OVER_MEMORY,
+    OVERDUE,
     PROGRESS,
     STARTED,
     TIMEOUT,
@@ -42,6 +46,9 @@ from resque_pool.worker.python.shared_state import (
 )
 from resque_pool.worker.python.signals import Signals
 from resque_pool.worker.slot import Slot, dirty_exit
+
+CLEAN_UP_LIMIT = 1  # seconds between a timeout's exception and the kill
+EXIT_LIMIT = 5  # seconds for a child's exit hooks, and for sending what it has buffered
 
 
 class Worker(Slot):
@@ -54,14 +61,16 @@ class Worker(Slot):
         self._link, self._childs_link = socket.socketpair()
         self._link.setblocking(False)
         self._control.watch(self._link.fileno(), self._show_childs_state)
-        performer = Performer(self._shared, log, config.unknown_job_grace)
+        app.prepare_to_fork()
+        performer = Performer(self._shared, log, config)
         link = self._childs_link.fileno()
         self._child = Child(config, self._shared, self._fetcher, performer, link)
         self._forked = self._waiting
         timeouts = [config.job_timeout, *(function.timeout for function in REGISTRY.values())]
         self._shortest_timeout = min(filter(None, timeouts), default=math.inf)
         self.timed = any(timeouts)
-        app.prepare_to_fork()
+        signal.signal(signal.SIGURG, self._child.on_timeout_signal)
+        gc.freeze()
 
     def _show(self, state: str) -> None:
         titles.show(state)
@@ -76,23 +85,23 @@ class Worker(Slot):
         self._session.mark_running(job)
         processes.set_tag(tag)
         shared.words[LEAVE], shared.words[LAST_TURN] = 0, NO_TURNS
+        shared.words[OVERDUE], shared.times[EXITING] = -1, math.inf
         shared.start(self._session.turns, time.monotonic(), self._config.job_timeout)
         try:
             pid = os.fork()
         except OSError as error:
             return self._could_not_fork(job, error)
         if pid == 0:
+            self._signals.leave_to_a_job()
             self._child.run(job)
 
         status, cause = self._watch(pid, tag)
         self._join_background()
-        if shared.running:
+        result = shared.result()
+        if shared.running or shared.words[OVERDUE] >= 0:
             processes.kill_tree(tag)
-            cause = cause or dirty_exit(pid, status)
-            self._log.event("warning", cause.error)
-            result = Result(cause)
-        else:
-            result = shared.result()
+        if shared.running:
+            result = Result(result.failure or cause or dirty_exit(pid, status))
         if shared.words[OVER_MEMORY]:
             self._retire()
         return self._unrecorded(job, result)
@@ -111,6 +120,8 @@ class Worker(Slot):
         elif shared.words[LAST_TURN] != NO_TURNS:
             session.take_over(shared.words[LAST_TURN])
             return None
+        if job and result.failure and shared.running:
+            self._log.event("warning", result.failure.report(payload.name(job.payload), job.queue))
         return job and settle(job, result, session.id, self._config.requeue)
 
     def _watch(self, pid: int, tag: int) -> tuple[int, Failure | None]:
@@ -137,22 +148,42 @@ class Worker(Slot):
             # With LEAVE set, a child that is still on the same job will start no other.
             if reason and shared.running and (control.cut or shared.words[PROGRESS] == progress):
                 cause = cause or reason
-                processes.kill_tree(tag, [pid])
+                if control.cut or time.monotonic() >= self._time_limit():
+                    self._end_job(pid, tag, progress)
             elif self.out_of_time():
+                processes.send(pid, signal.SIGKILL)
+            elif time.monotonic() >= shared.times[EXITING] + EXIT_LIMIT:
+                self._log.event("warning", f"ending {pid}, which has taken {EXIT_LIMIT} s to exit")
+                shared.times[EXITING] = math.inf
                 processes.send(pid, signal.SIGKILL)
             if control.give_up_at == math.inf:
                 control.cut = None
             if time.monotonic() >= self._beat_due():
                 self._beat()
 
+    def _end_job(self, pid: int, tag: int, progress: int) -> None:
+        """One that has timed out gets an exception first, so that it can clean up."""
+        if self._control.cut or self._shared.words[OVERDUE] == progress:
+            processes.kill_tree(tag, [pid])
+        else:
+            self._shared.words[OVERDUE] = progress
+            processes.send(pid, signal.SIGURG)
+
+    def _time_limit(self) -> float:
+        """When the running job next has to be acted on."""
+        times, words = self._shared.times, self._shared.words
+        grace = CLEAN_UP_LIMIT if words[OVERDUE] == words[PROGRESS] else 0
+        return times[STARTED] + (times[TIMEOUT] or math.inf) + grace
+
     def _next_deadline(self) -> float:
         """Seconds until a heartbeat is due, or a job could be overdue."""
         shared, now = self._shared, time.monotonic()
         due = now + 0.01 if self._control.cut else self._beat_due()
-        if shared.running and shared.times[TIMEOUT]:
-            due = min(due, shared.times[STARTED] + shared.times[TIMEOUT])
+        due = min(
+            due, self._time_limit() if shared.running else shared.times[EXITING] + EXIT_LIMIT
+        )
         # The child tells us of no job that it starts, so look as often as one could time out.
-        return max(min(due - now, self._shortest_timeout), 0.001)
+        return max(min(due - now, self._shortest_timeout, EXIT_LIMIT), 0.001)
 
     def _overdue(self) -> Failure | None:
         shared = self._shared

@@ -45,6 +45,7 @@ class Peer:
         self.fd = connection.fileno()
         self.pid = pid
         self.closed = False
+        self.unread = False  # whether it went without reading all that we sent
         self._partial = bytearray()
 
     def send(self, data: bytes, *, wake: bool = False) -> None:
@@ -57,8 +58,8 @@ class Peer:
                 self.socket.sendall(memoryview(data)[sent:])
         except BlockingIOError:
             processes.send(self.pid, signal.SIGKILL)
-        except OSError:
-            pass
+        except OSError as error:
+            self.unread |= isinstance(error, ConnectionError)
 
     def receive(self) -> list[Message] | None:
         """The messages that one read completes, or None if there was nothing to read."""
@@ -66,8 +67,9 @@ class Peer:
             data = self.socket.recv(16384, socket.MSG_DONTWAIT)
         except BlockingIOError:
             return None
-        except OSError:
+        except OSError as error:
             data = b""
+            self.unread |= isinstance(error, ConnectionResetError)
         if data == b'{"done":true}\n' and not self._partial:  # nearly always, so worth sparing
             return [{"done": True}]
         self.closed = not data

@@ -31,6 +31,7 @@ class Child:
         self.pid = 0
         self.said: Message = {}  # all that it has said about its current job
         self.ended = False
+        self.unread = False  # whether it died without reading our last message
         self.status = 0  # as waitpid gives it
 
     @property
@@ -181,6 +182,7 @@ class RunnerWorker:
         if child.peer:
             self._poller.unwatch(child.peer.fd)
             child.peer.socket.close()
+            child.unread = child.peer.unread
             child.peer = None
 
 

@@ -21,7 +21,7 @@ from setproctitle import setproctitle
 from resque_pool.errors import PoolError, RedisError
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import SIGNALS, Message, WorkerConfig
-from resque_pool.store import outcome, registry, waiting
+from resque_pool.store import outcome, payload, registry, waiting
 from resque_pool.store.outcome import Failure, Result
 from resque_pool.store.record import Job
 from resque_pool.store.store import Store
@@ -33,6 +33,8 @@ from resque_pool.worker.remote.app import App
 from resque_pool.worker.remote.batcher import Batcher
 from resque_pool.worker.remote.output import Output
 from resque_pool.worker.remote.runner import HOOK_LIMIT, reported
+
+_SLOT_WAIT = 3  # seconds
 
 
 def main(config: WorkerConfig, channel: Channel, log: Log) -> None:
@@ -49,7 +51,8 @@ def main(config: WorkerConfig, channel: Channel, log: Log) -> None:
         with contextlib.closing(App(config, output)) as app:
             if config.role == "check":
                 known, unknown = _check_backlog(app, config.backlog, always=True)
-                channel.send(**app.facts, conflict=app.conflict, known=known, unknown=unknown)
+                answers = {"known": known, "unknown": unknown, "lacks": _lacks(app, config)}
+                channel.send(**app.facts, conflict=app.conflict, **answers)
             else:
                 _vet(app, config.backlog)
                 _Server(app, config, channel, log).run()
@@ -78,6 +81,11 @@ def _check_backlog(
         {name: counts.pop(name) for name in app.unknown(samples, [*queues[0]])} if ask else {}
     )
     return counts, unknown
+
+
+def _lacks(app: App, config: WorkerConfig) -> list[str]:
+    samples = {name: Job("", payload.encode(name, [])) for name in config.classes}
+    return list(app.unknown(samples, [*config.backlog[0]])) if samples else []
 
 
 def _vet(app: App, queues: Sequence[Sequence[str]]) -> None:
@@ -115,7 +123,9 @@ class _Server:
                 if "recover" in request:
                     self._start(self._recover, request["recover"], own)
                 else:
-                    self._start(slot.serve, self._app, self._batcher, own)
+                    self._start(
+                        slot.serve, self._app, self._batcher, own, name=str(request["tag"])
+                    )
         channel.socket.close()
         self._app.unload()
         for thread in self._threads:
@@ -125,16 +135,19 @@ class _Server:
         logs.reopen(self._config.log_files, self._log)
         threading.Thread(target=self._app.reopen_logs, daemon=True).start()
 
-    def _start(self, task: Callable[..., None], *args: object) -> None:
+    def _start(self, task: Callable[..., None], *args: object, name: str = "") -> None:
         if len(self._threads) % 100 == 99:
             self._threads = [thread for thread in self._threads if thread.is_alive()]
-        self._threads.append(threading.Thread(target=task, args=args))
+        self._threads.append(threading.Thread(target=task, args=args, name=name))
         self._threads[-1].start()
 
     def _recover(self, dead: Message, channel: Channel) -> None:
         """Settle a dead worker's job through the app's hooks. If we can't, the manager does."""
         store, id = Store(self._app.target), dead["id"]
         owner, cause = registry.Owner.decode(dead["owner"]), Failure(*dead["cause"])
+
+        for thread in [each for each in self._threads if each.name == str(owner.tag)]:
+            thread.join(_SLOT_WAIT)  # it may know more, such as that the job never started
 
         def judge(job: Job) -> Result:
             if outcome.will_requeue(job, cause, owner.requeue):

@@ -11,7 +11,7 @@ from resque_pool.errors import PoolError, RedisError
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import Message, WorkerConfig
 from resque_pool.store import outcome, payload, php
-from resque_pool.store.outcome import SUCCESS, Failure, Outcome, Result
+from resque_pool.store.outcome import DIRTY_EXIT, SUCCESS, Failure, Outcome, Result
 from resque_pool.store.record import Job
 from resque_pool.system import log as logs
 from resque_pool.system import processes
@@ -26,6 +26,7 @@ _RECORDING = 2  # seconds of an immediate stop that hooks must leave for recordi
 _SHORT = 0.005  # seconds, for a job to be worth batching
 _LATE_STATUS = 0.01  # php-resque queues a job before it creates its status
 _PLAIN = {"done", "result", "peak"}
+_ENDED = {"exited", "pid"}  # what a worker says of its child
 _FORK_WAIT = 0.5  # seconds in which a worker with no slow hook has forked
 
 
@@ -152,13 +153,28 @@ class RemoteSlot(Slot):
             elif child.pid or self._suspended:
                 self._left = 0
                 return outcome.give_back(job)
+            elif self._worker.gone and (again := self._never_started()):
+                return again
         self._idle = False
-        result = self._judge(self._job, child, self._deadline)
+        cut = self._await_result(self._job, child, self._deadline)
+        if child.unread and not child.said.keys() - _ENDED and (again := self._never_started()):
+            return again
+        result = self._judge(self._job, child, self._deadline, cut)
         self._was_short = time.monotonic() < self._began + _SHORT
         if child.said.get("peak", 0) > self._max_memory:
             self._retire()
+        elif "shutdown" in child.said:
+            self._control.stopping = True
         self._session.child_pid = child.pid if self._left and child.listening else 0
         return result and self._settle(result)
+
+    def _never_started(self) -> Outcome | None:
+        """It goes back, but that counts as a requeue, in case its fork is what kills."""
+        cause = Failure(DIRTY_EXIT, "its process died before it could start", interrupted=True)
+        if not outcome.will_requeue(self._job, cause, True):
+            return None
+        self._left = self._session.child_pid = 0
+        return outcome.settle(self._job, Result(cause), self._session.id, True)
 
     @property
     def _deadline(self) -> float:
@@ -226,15 +242,21 @@ class RemoteSlot(Slot):
         self._join_background()
         return child
 
-    def _judge(self, job: Job, child: Child, deadline: float) -> Result | None:
-        """Wait for the job to end. None leaves it for the manager to recover."""
+    def _await_result(self, job: Job, child: Child, deadline: float) -> Failure | None:
+        """Return the cause, if the job was made to raise."""
         said = child.said
-        cut = None
         if not self._until(lambda: said or child.ended, min(deadline, self._began + _LATE_STATUS)):
             if php.job_keys(job.payload).pid:
                 self._in_background(lambda: self._session.mark_running_if_waiting(job))
         if not self._until(lambda: said or child.ended, deadline) and self._control.grace:
-            cut = self._let_it_clean_up(child, deadline)
+            return self._let_it_clean_up(child, deadline)
+        return None
+
+    def _judge(
+        self, job: Job, child: Child, deadline: float, cut: Failure | None
+    ) -> Result | None:
+        """None leaves the job for the manager to recover."""
+        said = child.said
         if "failing" in said:
             return self._failed(job, child, cut)
         if "unreadable" in said:
@@ -299,7 +321,7 @@ class RemoteSlot(Slot):
                 cause = cause._replace(error=f"{cause.error}: {fatal}").trimmed()
         worker.kill_child()
         self._left = 0
-        self._log.event("warning", cause.error)
+        self._log.event("warning", cause.headline(payload.name(job.payload), job.queue))
         if outcome.will_requeue(job, cause, self._config.requeue) or not self._claim_hooks():
             return Result(cause)
         said = worker.ask("fail", job, self._session.id, self._hook_deadline(), failure=cause[:2])

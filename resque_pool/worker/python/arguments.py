@@ -1,0 +1,157 @@
+"""A job's arguments, on their way into a payload and out of it."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import types
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from resque_pool.errors import PayloadError
+
+# Keywords go in a last argument, since a retry from Ruby's web UI keeps only the arguments.
+KEYWORDS = "**"
+
+_JSON = (str, int, float, bool, type(None), Ellipsis)
+# By name, so that no app imports them for our sake.
+_CONVERTED = {"uuid.UUID", "decimal.Decimal", "enum.Enum"}
+_CONVERTED |= {"datetime.date", "datetime.time", "datetime.timedelta"}
+
+Call = tuple[list[Any], dict[str, Any]]
+
+
+def split(args: list[Any]) -> Call:
+    """A payload's arguments, as positional ones and keywords."""
+    if args and type(last := args[-1]) is dict and len(last) == 1 and KEYWORDS in last:
+        if type(last[KEYWORDS]) is dict or last[KEYWORDS] == []:  # PHP's empty object
+            return args[:-1], last[KEYWORDS] or {}
+    return args, {}
+
+
+class Parameters:
+    """Made once the app has loaded, when the names in annotations can be looked up."""
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self._name = name
+        self._function = function
+        self._plans: dict[tuple[int, tuple[str, ...]], dict[int | str, Any]] = {}
+        self.types = dict(_converted_types(function))
+        if self.types:
+            import inspect  # noqa: F401 - once in the worker, rather than in every child
+
+            import msgspec  # noqa: F401
+
+    def write(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        if not isinstance(args, list | tuple):
+            return args  # for the client to refuse
+        if plan := self._plan(args, kwargs):
+            args, kwargs = _each(plan, self._to_json, args, kwargs)
+        if kwargs or (args and type(args[-1]) is dict and KEYWORDS in args[-1]):
+            return [*args, {KEYWORDS: kwargs}]
+        return args
+
+    def read(self, args: list[Any], kwargs: dict[str, Any]) -> Call:
+        with contextlib.suppress(PayloadError):  # the call itself will say what doesn't fit
+            return _each(self._plan(args, kwargs), self._from_json, args, kwargs)
+        return args, kwargs
+
+    def _plan(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int | str, Any]:
+        """The type for each position or keyword that has to be converted."""
+        shape = (len(args), tuple(kwargs))
+        if shape not in self._plans:
+            self._plans[shape] = dict(self._bind(*shape))
+        return self._plans[shape]
+
+    def _bind(self, count: int, keywords: Sequence[str]) -> Iterator[tuple[int | str, Any]]:
+        import inspect
+
+        try:
+            signature = inspect.signature(self._function)
+        except ValueError:
+            return  # some built-in functions have none
+        # A decorator may supply arguments of its own.
+        bind = signature.bind_partial if hasattr(self._function, "__wrapped__") else signature.bind
+        try:
+            bound = bind(*range(count), **{keyword: keyword for keyword in keywords})
+        except TypeError as error:
+            raise PayloadError(f"{self._name}: {error}") from None
+        for name in bound.arguments.keys() & self.types.keys():
+            places = bound.arguments[name]
+            for place in [places] if isinstance(places, int | str) else places:
+                yield place, self.types[name]
+
+    def _to_json(self, value: Any, kind: Any) -> Any:
+        import msgspec
+
+        try:
+            plain = msgspec.to_builtins(value, str_keys=True)
+            if value is not None:
+                msgspec.convert(plain, kind, str_keys=True)
+        except (TypeError, msgspec.ValidationError) as error:
+            raise PayloadError(f"{self._name}: an argument is not a {kind}: {error}") from None
+        return plain
+
+    def _from_json(self, value: Any, kind: Any) -> Any:
+        import msgspec
+
+        try:
+            return None if value is None else msgspec.convert(value, kind, str_keys=True)
+        except (TypeError, msgspec.ValidationError) as error:
+            # Another client may spell it in its own way, which the job may know how to read.
+            import logging
+
+            logging.getLogger(self._name).warning("an argument is left as it came: %s", error)
+            return value
+
+
+def _each(
+    plan: Mapping[int | str, Any],
+    convert: Callable[[Any, Any], Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Call:
+    def one(place: int | str, value: Any) -> Any:
+        return convert(value, plan[place]) if place in plan else value
+
+    return [one(*each) for each in enumerate(args)], {k: one(k, v) for k, v in kwargs.items()}
+
+
+def _converted_types(function: Any) -> Iterator[tuple[str, Any]]:
+    while hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    if not hasattr(function, "__globals__"):
+        return
+    for name, annotation in _annotations(function).items():
+        # One at a time, since a name may be imported only for the type checker.
+        with contextlib.suppress(
+            NameError, TypeError, AttributeError, SyntaxError, RecursionError
+        ):
+            holder = types.SimpleNamespace(__annotations__={name: annotation})
+            kind = typing.get_type_hints(holder, function.__globals__)[name]
+            others = [leaf for leaf in _leaves(kind) if leaf not in _JSON]
+            if name != "return" and others and all(map(_is_converted, others)):
+                yield name, kind
+
+
+def _annotations(function: Any) -> Mapping[str, Any]:
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return annotationlib.get_annotations(function, format=annotationlib.Format.FORWARDREF)
+    return dict(function.__annotations__)
+
+
+def _leaves(kind: Any) -> Iterator[Any]:
+    inner = getattr(kind, "__supertype__", None) or getattr(kind, "__value__", None)
+    if parts := [inner] if inner else typing.get_args(kind):
+        for part in parts:
+            yield from _leaves(type(part) if typing.get_origin(kind) is typing.Literal else part)
+    else:
+        yield kind
+
+
+def _is_converted(kind: Any) -> bool:
+    bases = kind.__mro__ if isinstance(kind, type) else ()
+    return any(f"{base.__module__}.{base.__name__}" in _CONVERTED for base in bases)

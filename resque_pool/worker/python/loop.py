@@ -1,0 +1,103 @@
+"""Calling jobs and hooks, any of which may be async."""
+
+from __future__ import annotations
+
+import contextlib
+import traceback
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any
+
+from resque_pool.worker.python import hooks
+from resque_pool.worker.python.hooks import AsyncAround, RunningJob
+
+_CANCEL_WAIT = 1  # seconds for a failed job's tasks to clean up
+
+
+class Loop:
+    """It lasts for a child's life, because clients that jobs keep are bound to it."""
+
+    def __init__(self) -> None:
+        self.spoiled = False  # tasks have been cancelled, and some may have been such a client's
+        self._loop: Any = None
+        self._task: Any = None
+
+    def run_hooks(self, functions: Iterable[Callable[[], object]]) -> None:
+        for function in functions:
+            if isinstance(result := function(), Awaitable):
+                self._open().run_until_complete(result)
+
+    def run_job(self, job: RunningJob, function: Callable[..., Any]) -> None:
+        if not hooks.AROUND_JOB:
+            return self._call(job, function)
+        with contextlib.ExitStack() as stack:
+            for hook in hooks.AROUND_JOB:
+                stack.enter_context(hook(job))
+            self._call(job, function)
+        return None
+
+    def awaiting(self) -> list[str]:
+        """Where an async job is waiting, as the lines of a traceback."""
+        frames, coroutine = [], self._task and self._task.get_coro()
+        while frame := getattr(coroutine, "cr_frame", None):
+            frames.append((frame, frame.f_lineno))
+            coroutine = coroutine.cr_await
+        return traceback.StackSummary.extract(iter(frames)).format()
+
+    def close(self) -> None:
+        if self._loop:
+            self._loop.close()
+
+    def _open(self) -> Any:
+        import asyncio
+
+        self._loop = self._loop or asyncio.new_event_loop()
+        return self._loop
+
+    def _call(self, job: RunningJob, function: Callable[..., Any]) -> None:
+        if hooks.ASYNC_AROUND_JOB:
+            self._drive(job, hooks.ASYNC_AROUND_JOB, lambda: function(*job.args, **job.kwargs))
+        elif (result := function(*job.args, **job.kwargs)) is not None:
+            if isinstance(result, Awaitable):
+                self._drive(job, (), lambda: result)
+
+    def _drive(
+        self, job: RunningJob, around: Sequence[AsyncAround], call: Callable[[], Any]
+    ) -> None:
+        """The hooks and an async job share one task. A plain job runs while the loop doesn't."""
+        import asyncio
+
+        loop = self._open()
+        before = asyncio.all_tasks(loop)
+        entered, called = loop.create_future(), loop.create_future()
+
+        async def within_hooks() -> None:
+            async with contextlib.AsyncExitStack() as stack:
+                for hook in around:
+                    await stack.enter_async_context(hook(job))
+                entered.set_result(None)
+                if isinstance(result := await called, Awaitable):
+                    for hook in hooks.AROUND_ASYNC_JOB:
+                        await stack.enter_async_context(hook(job))
+                    await result
+
+        self._task = task = loop.create_task(within_hooks())
+        try:
+            if around:
+                loop.run_until_complete(
+                    asyncio.wait([task, entered], return_when="FIRST_COMPLETED")
+                )
+            if not task.done():
+                try:
+                    called.set_result(call())
+                except BaseException as error:
+                    called.set_exception(error)
+            loop.run_until_complete(task)
+        except BaseException:
+            if left := asyncio.all_tasks(loop) - before:
+                self.spoiled = True
+                for each in left:
+                    each.cancel()
+                loop.run_until_complete(asyncio.wait(left, timeout=_CANCEL_WAIT))
+            raise
+        finally:
+            self._task = None

@@ -1,0 +1,201 @@
+"""The job that was enqueued is the one that runs, in the right place and at the right time."""
+
+import asyncio
+import enum
+import functools
+import json
+import os
+import sys
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+from uuid import UUID
+
+from twisted.trial.unittest import SynchronousTestCase
+
+from resque_pool import PayloadError, job
+from resque_pool.testing import capture_jobs
+from resque_pool.worker.python import jobs
+from tests.languages import PHP
+from tests.support import PoolCase, RedisServer, wait_for
+
+
+class Size(enum.Enum):
+    LARGE = 2
+
+
+class CapturedTests(SynchronousTestCase):
+    def setUp(self):
+        before = dict(jobs.REGISTRY)
+        self.addCleanup(lambda: (jobs.REGISTRY.clear(), jobs.REGISTRY.update(before)))
+        capture = capture_jobs()
+        self.jobs, self.calls = capture.__enter__(), []
+        self.addCleanup(capture.__exit__, None, None, None)
+
+    def test_two_functions_never_share_a_name(self):
+        def bare(function):
+            return lambda *args: function(*args)
+
+        job(bare(min))
+        self.assertIn("functools.wraps", str(self.assertRaises(ValueError, job, bare(max))))
+        self.assertRaises(ValueError, job(name="new", aliases=["<lambda>"]), max)
+
+    def test_a_module_may_run_twice(self):
+        for _ in range(2):
+            exec(compile("@job\ndef twice(): return 7", "shop.py", "exec"), {"job": job})
+        self.assertEqual(jobs.REGISTRY["twice"](), 7)
+
+    def test_keywords_survive_a_new_signature_and_name(self):
+        job(name="old")(lambda uid, urgent=False, *, by=None: 0).enqueue(uid=1, urgent=True, by=2)
+        jobs.REGISTRY.clear()
+
+        @job(aliases=["old"])
+        def notify(uid, dry_run=False, urgent=False, *, by=None):
+            self.calls.append((uid, dry_run, urgent, by))
+
+        notify.enqueue({"**": {"urgent": 1}})
+        self.jobs.run()
+        self.assertEqual(
+            self.calls, [(1, False, True, 2), ({"**": {"urgent": 1}}, False, False, None)]
+        )
+
+    def test_annotated_types(self):
+        @job
+        def pay(
+            id: UUID,
+            at: "datetime | None",
+            text: str,
+            *days: date,
+            sums: dict[str, list[Decimal]],
+            size: Size,
+            later: "OnlyForMypy" = None,  # noqa: F821
+        ):
+            self.calls.append((id, at, text, days, sums, size))
+
+        id, at, sums = UUID(int=7), datetime.now(timezone.utc), {"a": [Decimal("1.10")]}
+        pay.enqueue(id, at, str(id), at.date(), sums=sums, size=Size.LARGE)
+        self.jobs.run()
+        self.assertEqual(
+            repr(self.calls), repr([(id, at, str(id), (at.date(),), sums, Size.LARGE)])
+        )
+        for wrong in [(7, at, ""), (id, at, id), (id, at, "", at)]:
+            self.assertRaises(PayloadError, pay.enqueue, *wrong, sums={}, size=Size.LARGE)
+
+    def test_a_call_that_does_not_fit(self):
+        def supplying(function):
+            return functools.wraps(function)(lambda *args: function("session", *args))
+
+        plain = job(name="plain")(lambda a, b=0: 0)
+        for args, kwargs in [((), {}), ((1, 2, 3), {}), ((1,), {"c": 1}), ((1,), {"a": 1})]:
+            self.assertRaises(PayloadError, plain.enqueue, *args, **kwargs)
+        self.assertRaises(PayloadError, plain.enqueue_many, [[1], []])
+        self.assertEqual(self.jobs, [])
+        job(name="supplied")(supplying(lambda *both: self.calls.append(both))).enqueue(1)
+        job(name="two")(supplying(lambda session, a: self.calls.append(a))).enqueue(2)
+        self.jobs.run()
+        self.assertEqual(self.calls, [("session", 1), 2])
+
+    def test_the_helper(self):
+        @job(queue="mail")
+        async def count(n):
+            if n:
+                await count.aenqueue(n - 1)
+            self.calls.append(1 / n)
+
+        count.enqueue_in("1h", n=2)
+        [(*rest, due)] = self.jobs
+        self.assertEqual(rest, ["count", "mail", [], {"n": 2}])
+        self.assertEqual(round((due - datetime.now(timezone.utc)) / timedelta(hours=1)), 1)
+        self.assertRaises(ZeroDivisionError, asyncio.run, self.jobs.arun())
+        self.assertEqual(self.calls, [0.5, 1])
+
+
+class ProgramTests(PoolCase):
+    def python(self, code, **where):
+        where.setdefault("env", {})["PYTHONPATH"] = str(self.dir)
+        program = os.path.basename(sys.executable)
+        return self.assertSucceeded(self.cli("-c", code, program=program, **where))
+
+    def test_the_running_pools_redis_from_any_subdirectory(self):
+        del self.environ["REDIS_URL"]
+        root, own = (RedisServer(self.top).start() for _ in range(2))
+        sections = {"production": {"settings": {"redis": self.server.url}}}
+        sections["q,r"] = 2
+        self.write(
+            "resque-pool.yml",
+            json.dumps({**sections, "settings": {"app": "jobs", "redis": root.url}}),
+        )
+        below = self.write("web/views/x", "").parent
+        self.python("import jobs; jobs.just_note.enqueue('no pool')", cwd=below)
+        self.assertEqual(root.client.llen("resque:queue:q"), 1)
+
+        self.start("--environment", "production").wait_idle(2)
+        for where in (self.dir, below):
+            self.python("import jobs; jobs.just_note.enqueue('q')", cwd=where)
+        self.python("import resque_pool; resque_pool.Client().enqueue('r', 'Note', 'r')")
+        wait_for(lambda: sorted(self.labels()) == ["q", "q", "r"])
+        self.python(
+            f"import jobs, resque_pool; resque_pool.configure('{own.url}', 'n');"
+            "jobs.just_note.enqueue('chosen')"
+        )
+        self.assertEqual(own.client.llen("n:queue:q"), 1)
+
+    def test_django_enqueues_on_commit(self):
+        self.write(
+            "view.py",
+            """
+            import django.conf, jobs, redis, os
+            database = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
+            django.conf.settings.configure(DATABASES={"default": database, "other": {**database}})
+            from django.db.transaction import atomic, set_rollback
+            with atomic(), atomic("other"):
+                jobs.just_note.enqueue("kept")
+                with atomic():
+                    jobs.just_note.enqueue("rolled back")
+                    jobs.just_note.enqueue_in(0, "rolled back")
+                    set_rollback(True)
+                assert not redis.from_url(os.environ["REDIS_URL"]).keys()
+            with atomic("other"):
+                with atomic():
+                    jobs.just_note.enqueue("rolled back")
+                set_rollback(True, "other")
+            """,
+        )
+        self.python("import view")
+        self.assertEqual(sorted(self.redis.keys()), [b"resque:queue:q", b"resque:queues"])
+        self.assertEqual(
+            self.redis.lrange("resque:queue:q", 0, -1), [b'{"class":"Note","args":["kept"]}']
+        )
+
+    def test_types_and_keywords_after_a_retry_from_ruby(self):
+        self.write(
+            "typed.py",
+            """
+            from __future__ import annotations
+            import datetime, jobs
+            @jobs.job(queue="q")
+            def due(day: datetime.date, *, urgent: bool = False):
+                jobs.note("done", repr((day, urgent)))
+            """,
+        )
+        self.python("import typed, datetime; typed.due.enqueue(datetime.date.min, urgent=True)")
+        self.client.enqueue("q", "due", *json.loads(self.redis.lpop("resque:queue:q"))["args"])
+        self.client.enqueue("q", "due", "last Friday")
+        self.run_pool(app="typed").wait_log("left as it came")
+        wait_for(lambda: self.labels() == [repr((date.min, True)), repr(("last Friday", False))])
+
+
+class CheckTests(PoolCase):
+    def test_a_schedule(self):
+        def check(**entry):
+            self.configure("q: 1", schedule={"often": {"cron": "@daily", **entry}})
+            return self.cli("check", "--connect")
+
+        self.assertSucceeded(check(queue="q", **{"class": "Note"}))
+        self.assertRefused(check(queue="q", **{"class": "Nope"}), "schedule often", "'Nope'")
+        self.assertRefused(check(queue="far", **{"class": "Nope"}), "schedule often", "'far'")
+        self.redis.sadd("resque:workers", "elsewhere:1:f*")
+        self.assertSucceeded(check(queue="far", **{"class": "Nope"}))
+
+
+class PhpCheckTests(CheckTests):
+    language = PHP
