@@ -22,6 +22,9 @@ _BULK_JOBS = 1000  # in one RPUSH, so that a large bulk never holds Redis up for
 _BULK_BYTES = 1024 * 1024
 _QUEUES_KEPT = 10_000
 
+# A queue's connection with its lock, the command that lists the queue, and its key.
+_Route = tuple[Any, Store, bytes, bytes]
+
 
 class Client:
     """
@@ -35,7 +38,7 @@ class Client:
         self._find = _finder(url)
         self._namespace = namespace and values.namespace(namespace)
         self._connections: dict[tuple[int, RedisTarget], tuple[threading.Lock, Store]] = {}
-        self._by_queue: dict[tuple[int, str], tuple[threading.Lock, Store]] = {}
+        self._routes: dict[tuple[int, str], _Route] = {}
 
     def enqueue(self, queue: str, name: str, *args: Any) -> None:
         self._push(queue, [payload.encode(name, args)])
@@ -85,26 +88,26 @@ class Client:
         if sink:
             sink(queue, payloads, None if seconds is None else seconds + from_now * time.time())
             return
-        lock, store = self._by_queue.get((os.getpid(), queue)) or self._connect(queue)
+        lock, store, listing, key = self._routes.get((os.getpid(), queue)) or self._route(queue)
         with lock:
             store.redis.receive_news()
             if seconds is None:
-                listing = pack(("SADD", store.keys.queues, queue))
-                store.redis.exchange(
-                    listing + pack(("RPUSH", store.keys.queue(queue), *payloads)), 2
-                )
+                store.redis.exchange(listing + pack(("RPUSH", key, *payloads)), 2)
             else:
                 store.run(scripts.ENQUEUE_LATER, *payloads, repr(seconds), int(from_now))
 
-    def _connect(self, queue: str) -> tuple[threading.Lock, Store]:
+    def _route(self, queue: str) -> _Route:
         """A fork must use neither its parent's socket, nor a lock that a thread there held."""
         target, pid = self._find(queue), os.getpid()
         target = target._replace(namespace=self._namespace or target.namespace)
-        own = self._connections.setdefault((pid, target), (threading.Lock(), Store(target)))
-        if len(self._by_queue) > _QUEUES_KEPT:
-            self._by_queue.clear()
-        self._by_queue[pid, queue] = own
-        return own
+        lock, store = self._connections.setdefault(
+            (pid, target), (threading.Lock(), Store(target))
+        )
+        if len(self._routes) > _QUEUES_KEPT:
+            self._routes.clear()
+        listing = pack(("SADD", store.keys.queues, queue))
+        route = self._routes[pid, queue] = (lock, store, listing, store.keys.queue(queue))
+        return route
 
 
 def configure(url: str, namespace: str | None = None) -> None:

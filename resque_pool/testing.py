@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from resque_pool import client
 from resque_pool.errors import PayloadError
 from resque_pool.worker.python import perform
-from resque_pool.worker.python.hooks import RunningJob
 from resque_pool.worker.python.jobs import REGISTRY
 from resque_pool.worker.python.loop import Loop
 
@@ -33,7 +32,7 @@ class CapturedJobs(list[CapturedJob]):
                 job = self.pop(0)
                 if not (function := REGISTRY.get(job.name.lstrip("\\"))):
                     raise PayloadError(f"no job is registered under the name {job.name!r}")
-                loop.run_job(RunningJob(*job[:4]), function.function)
+                loop.run_job(function.function, *job[:4])
 
     async def arun(self) -> None:
         """As `run`, for a test that is itself async."""

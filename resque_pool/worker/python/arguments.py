@@ -65,6 +65,12 @@ class Parameters:
         return self._plans[shape]
 
     def _bind(self, count: int, keywords: Sequence[str]) -> Iterator[tuple[int | str, Any]]:
+        function = self._function
+        if not (keywords or self.types) and type(function) is types.FunctionType:
+            code = function.__code__
+            fits = 0 <= code.co_argcount - count <= len(function.__defaults__ or ())
+            if fits and not code.co_kwonlyargcount:
+                return  # which spares a job that enqueues another this import, in each fork
         import inspect
 
         try:

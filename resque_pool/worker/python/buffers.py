@@ -54,7 +54,7 @@ def flush() -> None:
 
 def send() -> None:
     """This waits for the network, so it is not for every job of a reused child."""
-    for provider in list(_providers):
+    for provider in _providers or ():
         with contextlib.suppress(Exception):  # it has logged why
             provider.force_flush(_SEND_WAIT * 1000)
     if sentry := sys.modules.get("sentry_sdk"):

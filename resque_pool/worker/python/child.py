@@ -58,7 +58,7 @@ class Child:
         self._worker_pid = os.getpid()
         fcntl.fcntl(link, fcntl.F_SETOWN, self._worker_pid)  # a mark that is quick to check
         self._left = config.jobs_per_fork or -1
-        self._directory = os.getcwd()
+        self._directory = os.open(".", os.O_RDONLY)  # which outlasts its release's deletion
         self._told = BUSY
         self._showing: object = None
 
@@ -105,8 +105,7 @@ class Child:
             job = self._fetcher.next_job(self, settle(job, result, session.id, config.requeue))
             if job:
                 session.mark_running(job)
-                with contextlib.suppress(OSError):  # its release may have been deleted
-                    os.chdir(self._directory)
+                os.fchdir(self._directory)
                 shared.start(session.turns, time.monotonic(), config.job_timeout)
                 if self._told is not BUSY:
                     self._tell(BUSY)

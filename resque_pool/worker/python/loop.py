@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import traceback
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from resque_pool.worker.python import hooks
-from resque_pool.worker.python.hooks import AsyncAround, RunningJob
+from resque_pool.worker.python.hooks import RunningJob
 
 _CANCEL_WAIT = 1  # seconds for a failed job's tasks to clean up
 
@@ -26,14 +26,22 @@ class Loop:
             if isinstance(result := function(), Awaitable):
                 self._open().run_until_complete(result)
 
-    def run_job(self, job: RunningJob, function: Callable[..., Any]) -> None:
-        if not hooks.AROUND_JOB:
-            return self._call(job, function)
+    def run_job(
+        self, function: Callable[..., Any], name: str, queue: str, args: Any, kwargs: Any
+    ) -> None:
+        if not hooks.AROUND_JOB and not hooks.ASYNC_AROUND_JOB:
+            result = function(*args, **kwargs)
+            if result is not None and isinstance(result, Awaitable):
+                self._drive(RunningJob(name, queue, args, kwargs), lambda: result)
+            return
+        job = RunningJob(name, queue, args, kwargs)
         with contextlib.ExitStack() as stack:
             for hook in hooks.AROUND_JOB:
                 stack.enter_context(hook(job))
-            self._call(job, function)
-        return None
+            if hooks.ASYNC_AROUND_JOB:
+                self._drive(job, lambda: function(*args, **kwargs))
+            elif isinstance(result := function(*args, **kwargs), Awaitable):
+                self._drive(job, lambda: result)
 
     def awaiting(self) -> list[str]:
         """Where an async job is waiting, as the lines of a traceback."""
@@ -53,20 +61,11 @@ class Loop:
         self._loop = self._loop or asyncio.new_event_loop()
         return self._loop
 
-    def _call(self, job: RunningJob, function: Callable[..., Any]) -> None:
-        if hooks.ASYNC_AROUND_JOB:
-            self._drive(job, hooks.ASYNC_AROUND_JOB, lambda: function(*job.args, **job.kwargs))
-        elif (result := function(*job.args, **job.kwargs)) is not None:
-            if isinstance(result, Awaitable):
-                self._drive(job, (), lambda: result)
-
-    def _drive(
-        self, job: RunningJob, around: Sequence[AsyncAround], call: Callable[[], Any]
-    ) -> None:
+    def _drive(self, job: RunningJob, call: Callable[[], Any]) -> None:
         """The hooks and an async job share one task. A plain job runs while the loop doesn't."""
         import asyncio
 
-        loop = self._open()
+        loop, around = self._open(), hooks.ASYNC_AROUND_JOB
         before = asyncio.all_tasks(loop)
         entered, called = loop.create_future(), loop.create_future()
 

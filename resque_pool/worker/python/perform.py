@@ -38,11 +38,7 @@ class Performer:
         self._buffering = buffers.find()
         self._job: Job | None = None  # while the app's code runs
         self._timed_out: Failure | None = None
-
-    @property
-    def spent(self) -> bool:
-        """Whether what a job has left behind makes this process unfit for another."""
-        return self._loop.spoiled or bool(self._timed_out)
+        self.spent = False  # whether a job has left this process unfit for another
 
     def perform(self, job: Job) -> Result:
         try:
@@ -61,6 +57,7 @@ class Performer:
         try:
             self._run(job, function, name, args, kwargs)
         except BaseException as error:
+            self.spent |= self._loop.spoiled
             if sentry := sys.modules.get("sentry_sdk"):
                 sentry.capture_exception(error)
             if not self._timed_out:
@@ -78,6 +75,7 @@ class Performer:
             own = "".join(line for line in lines if _OURS not in line.partition("\n")[0])
             failure = timed_out(self._shared.times[TIMEOUT])
             self._timed_out = failure._replace(backtrace=tuple(own.splitlines())).trimmed()
+            self.spent = True
             self._shared.note(Result(self._timed_out))
             raise JobTimeout(failure.error)
 
@@ -106,7 +104,7 @@ class Performer:
                 self._prepared = True
             if function.parameters.types:
                 args, kwargs = function.parameters.read(args, kwargs)
-            self._loop.run_job(hooks.RunningJob(name, job.queue, args, kwargs), function.function)
+            self._loop.run_job(function.function, name, job.queue, args, kwargs)
         finally:
             if first and self._config.jobs_per_fork != 1:
                 self._buffering = buffers.find()
@@ -138,7 +136,7 @@ def read(raw: bytes) -> tuple[str, list[Any], dict[str, Any]]:
     if name == payload.ACTIVE_JOB:
         name, args, kwargs = activejob.unwrap(args)
     else:
-        args, kwargs = arguments.split(args)
+        args, kwargs = arguments.split(args) if args else (args, {})
     if type(name) is not str:
         raise PayloadError("the payload has no class")
     return name, args, kwargs
