@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -17,9 +16,9 @@ from twisted.logger import ILogObserver, Logger
 from resque_pool.config import places, poolfile
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.poolfile import PoolConfig
-from resque_pool.errors import PoolError, RedisError
+from resque_pool.errors import PoolError
 from resque_pool.policy import decide, events, health
-from resque_pool.policy.state import Force, Phase, PoolState
+from resque_pool.policy.state import Force, PoolState
 from resque_pool.protocol.control import Snapshot
 from resque_pool.protocol.messages import WATCHDOG_ENTRY
 from resque_pool.recovery.watchdog import Handoff
@@ -33,20 +32,19 @@ from resque_pool.services.listeners import Listener
 from resque_pool.services.notify import Observer, Systemd, Title
 from resque_pool.services.periodic import ForEachRedis, Periodic
 from resque_pool.services.scheduler import Scheduler
-from resque_pool.store import registry
+from resque_pool.services.summary import summarize
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor import hot_swap, other_pools, reload, signals
 from resque_pool.supervisor.pool import Pool
 from resque_pool.supervisor.recoverer import Recoverer
 from resque_pool.supervisor.surveyor import Surveyor
 from resque_pool.system import log, processes
-from resque_pool.system.clock import Clock, poll
+from resque_pool.system.clock import Clock
 from resque_pool.system.threads import Threads
 
 _AUDIT_WAIT = 1  # seconds that the first workers wait for the last pool's jobs to be recovered
 _PIDFILE_CHECK = 0.02
 _REFRESH = 3600
-_SUMMARY_WAIT = 3  # seconds that `--daemon` waits for news of commands
 
 
 @dataclass
@@ -186,7 +184,7 @@ class Manager(MultiService):
             self._preloaders.replacing_a_pool = False
             Periodic(self._clock, _PIDFILE_CHECK, keep_pidfile).setServiceParent(self)
         if options.announce:
-            options.announce(*await self._summary())
+            options.announce(*await summarize(self._clock, pool, self._redis))
 
     async def _audit_and_open(self) -> None:
         clock, pool, audits = self._clock, self._pool, []
@@ -235,33 +233,6 @@ class Manager(MultiService):
         if self._options.announce:
             self._options.announce([], [], f"the pool could not start{kept}: {why}")
         self._pool.apply(events.ShutDown(Force.GRACEFUL, wait=True))
-
-    async def _summary(self) -> tuple[list[str], list[str], str | None]:
-        """Facts, warnings and any error, for the terminal."""
-        clock, state = self._clock, self._state
-
-        def apps_have_loaded() -> bool:
-            groups = (g for g in state.groups.values() if g.name not in state.failures)
-            return not any(w.phase is Phase.STARTING for g in groups for w in g.workers.values())
-
-        await poll(clock, lambda: decide.settled(state, clock.seconds()), _SUMMARY_WAIT)
-        limit = max(group.settings.start_timeout for group in state.config.groups)
-        error = None if await poll(clock, apps_have_loaded, limit) else "the app is still loading"
-        facts = [
-            f"log: {', '.join(dict.fromkeys(self._spawning.log_files.values()))}",
-            f"workers: {sum(decide.wanted(state, group) for group in state.groups.values())}",
-        ]
-        for redis in map(self._redis, state.targets):
-            with contextlib.suppress(RedisError):
-                if not redis.stuck:
-                    await redis.ask(registry.expire_counts)  # a write
-            trouble = redis.trouble or ("no reply" if redis.stuck else "")
-            said = f"does not answer ({trouble.partition(': ')[2] or trouble})"
-            facts.append(f"redis: {redis.target.endpoint} {said if trouble else 'answers'}")
-        error = reload.explain(state.failures) or error
-        error = error or "\n".join(health.problems(state, clock.seconds()))
-        error = error and f"{error}\nThe pool keeps trying. `resque-pool stop` stops it."
-        return facts, [*self._pool.warnings.values()], error
 
     async def _reread(self) -> PoolConfig:
         with self._reaper.sparing_others():
