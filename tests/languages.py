@@ -15,6 +15,7 @@ class Language(NamedTuple):
     syntax_error: str  # words of the interpreter's own message
     abort: str  # code that ends the process with SIGABRT
     hang: str
+    slow_fork: str = ""  # code that holds the worker up before it forks for the job "b"
 
     def app(self, name="jobs"):
         """As the `app` setting has it."""
@@ -54,6 +55,9 @@ PHP = Language(
     "ParseError",
     "<?php posix_kill(getmypid(), SIGABRT);",
     "<?php sleep(600);",
+    """Resque_Event::listen('beforeFork', function ($job) {
+        $job->payload['args'][0] === 'b' && hold('fork');
+    });""",
 )
 RUBY = Language(
     "ruby",
@@ -62,5 +66,6 @@ RUBY = Language(
     "SyntaxError",
     "trap(:ABRT, 'SYSTEM_DEFAULT'); Process.kill(:ABRT, $$)",
     "sleep 600",
+    'Resque.before_fork { |job| hold("fork") if job.args == ["b"] }',
 )
 LANGUAGES = {each.name: each for each in (PYTHON, PHP, RUBY)}

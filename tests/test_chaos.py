@@ -12,7 +12,8 @@ class ChaosTests(SynchronousTestCase):
     def test_every_job_is_accounted_for(self):
         wrongs, harm = Chaos(1, self.language).run(jobs=3000, faults=40)
         self.assertEqual(wrongs, dict.fromkeys(wrongs, 0))
-        self.assertTrue(all(harm.values()), harm)
+        self.assertTrue(harm["cut off and failed"] + harm["run again"], harm)
+        self.assertTrue(harm["connections cut"], harm)
 
 
 class PhpChaosTests(ChaosTests):

@@ -4,7 +4,7 @@ from tests.conformance.jobs import Jobs
 from tests.conformance.recovery import Recovery, ReusedChildren
 from tests.conformance.redis_trouble import RedisTrouble
 from tests.conformance.reloads import Reloads
-from tests.conformance.signals import Signals
+from tests.conformance.signals import RunnerSignals, Signals
 from tests.languages import LANGUAGES, PYTHON
 from tests.support import PoolCase
 
@@ -16,6 +16,7 @@ def _cases():
         for mode, settings, parts in [
             ("Forking", forking, [Jobs, Signals, Recovery, RedisTrouble, Reloads]),
             ("Reusing", reusing, [Jobs, Signals, Recovery, RedisTrouble, ReusedChildren]),
+            *[("Forking", forking, [RunnerSignals])] * (language is not PYTHON),
             *[("Preloaded", {"preload": True}, [Reloads])] * (language is PYTHON),
         ]:
             for part in parts:

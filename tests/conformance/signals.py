@@ -159,3 +159,19 @@ class Signals:
         wait_for(lambda: gone(*self.workers))
         self.assertEqual(sorted(pool.wait_idle(3)), self.registered_pids())
         self.assertEqual((self.labels(), self.failures()), (["one", "held"], []))
+
+
+class RunnerSignals:
+    def test_a_job_that_goes_back_at_a_pause_is_not_run_too(self):
+        with open(self.dir / self.language.app(), "a") as app:
+            app.write(self.language.slow_fork)
+        self.client.enqueue_many("q", "Note", [["a"], ["b"]])
+        self.configure("q: 1")
+        pool = self.start()
+        self.wait_started("fork")
+        self.assertSucceeded(self.cli("pause"))
+        self.release("fork")
+        wait_for(lambda: pool.titles() == ["Paused"] and self.redis.llen("resque:queue:q"))
+        self.assertSucceeded(self.cli("resume"))
+        wait_for(lambda: self.counter() == 2)
+        self.assertEqual([label for label in self.labels() if label != "fork"], ["a", "b"])

@@ -49,7 +49,7 @@ final class Child
         Preloader::reportShutdownsTo($this->channel);
         mt_srand();  // or every child would draw the same numbers, once the app has drawn one
         $order = $this->receive();
-        if (isset($order['exit'])) {
+        if (!isset($order['last'])) {  // anything else means that the job has gone back
             $this->exit();
         } elseif ($request['fork'] === 'know') {
             $known = $job && Library::knows($job->payload['class']);
@@ -59,7 +59,7 @@ final class Child
         } else {
             $this->perform($order, $job, $error);
         }
-        while (!$order['last'] && !isset($order['exit'])) {
+        while (empty($order['last']) && !isset($order['exit'])) {
             $order = $this->receive();
             if (isset($order['payload'])) {
                 $job = $this->read($order);
@@ -73,7 +73,7 @@ final class Child
 
     private function receive(): array
     {
-        return ($this->channel->receive() ?? Channel::vanish()) + ['last' => false];
+        return $this->channel->receive() ?? Channel::vanish();
     }
 
     private function perform(array $order, ?Library\Job $job, ?\Throwable $error, array $events = ['afterFork']): void

@@ -36,7 +36,9 @@ module ResquePoolRunner
       @channel = Channel.new(@address)
       @pid = Process.pid
       order = receive
-      start(request) unless order["exit"]
+      return leave unless order.key?("last") # anything else means that the job has gone back
+
+      start(request)
       @worker.fork_per_job = false unless order["last"] # so that later jobs skip the fork hooks
       until order["last"] || order["exit"]
         order = receive

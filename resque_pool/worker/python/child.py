@@ -96,8 +96,8 @@ class Child:
             if config.max_memory and _peak_memory() > config.max_memory:
                 shared.words[OVER_MEMORY] = 1
                 self._left = 0
-            if not intact or (job is first and self.leaving()):
-                return  # the worker records it
+            if not intact or self._performer.spent or (job is first and self.leaving()):
+                return  # the worker records it, once it has ended what a timed-out job started
 
             if job is first:
                 shared.words[LAST_TURN] = UNKNOWN_TURNS
