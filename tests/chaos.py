@@ -259,9 +259,12 @@ class Chaos(Workbench):
         lost = twice = 0
         for number, (queue, kind) in enumerate(self.jobs):
             succeeded = number in ended and kind not in ("fails", "retries")
-            lost += not (succeeded or failed[number])
             allowed = (1 + (kind == "retries")) * (4 if "requeue" in queue else 1)
-            twice += starts[number] > allowed * (1 + self.retried[number])
+            is_lost = not (succeeded or failed[number])
+            doubled = starts[number] > allowed * (1 + self.retried[number])
+            lost, twice = lost + is_lost, twice + doubled
+            if is_lost or doubled:
+                print(f"job {number}, {kind}, on {queue}: {starts[number]} starts")
         return {
             "lost": lost,
             "started twice unasked": twice,

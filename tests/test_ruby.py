@@ -110,6 +110,24 @@ class HookTests(RubyCase):
         self.run_pool()
         self.assertNotEqual(self.run_one("a")["worker"], self.run_one("b")["worker"])
 
+    def test_children_that_end_out_of_order(self):
+        """An earlier child's end must not be taken for that of the next job's."""
+        self.extend("""
+            def Process.wait2(pid, _flags)
+              $oldest ||= pid
+              return if pid == $oldest && !$overtaken
+              sleep 0.01
+              found = Process.waitpid2(pid)
+              $overtaken = pid != $oldest
+              $overtaken ? Process.kill("CHLD", Process.pid) : $oldest = nil
+              found
+            end
+        """)
+        self.client.enqueue_many("q", "Work", [[n, 0.02] for n in range(20)])
+        self.run_pool()
+        wait_for(lambda: self.counter() == 20)
+        self.assertEqual((self.labels(), self.failures()), ([*range(20)], []))
+
     def test_at_exit_runs_only_if_asked(self):
         groups = "workers: {q: 1, r: {env: {RUN_AT_EXIT_HOOKS: 1, RESQUE_PROCLINE_PREFIX: x-}}}"
         self.configure(groups)

@@ -81,7 +81,7 @@ module ResquePoolRunner
 
     def reopen_logs
       App.reopen_logs
-      Process.kill("HUP", @children.last) if @children.any?
+      Process.kill("HUP", @current) if @children.include?(@current)
     end
 
     # Returns whether to go on.
@@ -121,7 +121,7 @@ module ResquePoolRunner
         @channel.socket.close
         @child.run(request)
       end
-      @children << pid
+      @children << (@current = pid)
       @worked = @forked = true
       Worker.show(@config, "Forked #{pid} at #{Time.now.to_i}")
     rescue SystemCallError => e
@@ -132,10 +132,9 @@ module ResquePoolRunner
 
     # An earlier child may be reaped after its successor's fork.
     def reap
-      current = @children.last
       @children.reject! do |pid|
         _, status = Process.wait2(pid, Process::WNOHANG)
-        @channel.say(exited: status.to_i, pid: pid) if status && pid == current
+        @channel.say(exited: status.to_i, pid: pid) if status && pid == @current
         status
       end
     end

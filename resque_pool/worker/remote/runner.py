@@ -7,6 +7,7 @@ import json
 import math
 import signal
 import time
+from collections import deque
 from collections.abc import Callable
 
 from resque_pool.errors import PoolError
@@ -68,7 +69,8 @@ class RunnerWorker:
         self._peer = peer
         self._poller = poller
         self._title = ""
-        self._finished = 0  # the last child whose end was known before the worker reported it
+        # Children whose end was known before the worker could report it.
+        self._finished: deque[int] = deque(maxlen=16)
         poller.watch(peer.fd, self._read)
         poller.watch(listener.socket.fileno(), self._accept)
 
@@ -132,7 +134,7 @@ class RunnerWorker:
             if "signal" in message:
                 self.on_signal(message["signal"])
             elif self.child and message.keys() & {"exited", "fork_error"}:
-                if message.get("pid") != self._finished:
+                if message.get("pid") not in self._finished:
                     self.child.said.update(message)
                     self._end_child(self.child, message.get("exited", 0))
             else:
@@ -168,7 +170,8 @@ class RunnerWorker:
             if "ending" in child.said and not child.ended:
                 # It is only unloading its interpreter, and the next job need not wait for that.
                 processes.send(child.pid, signal.SIGKILL)
-                child.ended, self._finished = True, child.pid
+                child.ended = True
+                self._finished.append(child.pid)
         return messages is not None
 
     def _end_child(self, child: Child, status: int) -> None:

@@ -267,7 +267,7 @@ class RemoteSlot(Slot):
             self._until(lambda: child.ended, deadline)
             # With nothing said, a reused child may have left before it had read this job.
             began = said.keys() & {"done", "exiting"} or self._config.jobs_per_fork == 1
-            if not (began and child.ended and not child.status):
+            if not (began and child.pid and child.ended and not child.status):
                 return self._died(job, child)
         return _success(said)
 
