@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import itertools
 import os
 import statistics
 from functools import partial
@@ -29,9 +30,20 @@ def ruby(measure, ours, theirs, *args, workers=None, **app):
     )
 
 
+def slots(count, system, **members):
+    return system.having(slots=count, **members)
+
+
+def trying(system, count, *args, **choices):
+    """A peer's throughput with each combination of these settings."""
+    sets = (dict(zip(choices, each, strict=True)) for each in itertools.product(*choices.values()))
+    named = ({**each, "name": " ".join(f"{k}={v}" for k, v in each.items())} for each in sets)
+    return case(m.throughput, [(system.having(**each), count, *args) for each in named])
+
+
 RAILS, ACTIVE_JOB = {"folder": "rails"}, {"folder": "rails", "job": "TinyJob"}
 
-GOALS = {
+MAIN = {
     "PHP, tiny jobs": case(
         m.throughput, [(s.Php, 4000), (s.ReusingPhp, 80_000), (s.PhpPool, 1500)]
     ),
@@ -58,6 +70,38 @@ GOALS = {
             (s.Huey, 30_000),
             (s.Dramatiq, 20_000),
             (s.Celery, 8000),
+        ],
+    ),
+    "Python, tiny jobs, 5 slots each": case(
+        m.throughput, [(s.AsyncPool, 200_000), (s.ThreadedPool, 150_000), (s.Sidekiq, 60_000)]
+    ),
+    "async jobs, 32 slots each": case(
+        m.throughput,
+        [(slots(32, s.AsyncPool), 300_000), (s.Taskiq, 40_000), (s.Streaq, 15_000)],
+    ),
+    "jobs that wait 50 ms, 1,000 slots each": case(
+        m.throughput,
+        [
+            (slots(1000, system), count, "", 0.05)
+            for system, count in [(s.AsyncPool, 150_000), (s.Taskiq, 40_000), (s.Streaq, 15_000)]
+        ],
+    ),
+    "1 ms to Redis, 30 slots each": case(
+        wide.distant,
+        [
+            (slots(30, system), count)
+            for system, count in [
+                (s.AsyncPool, 100_000),
+                (s.ThreadedPool, 100_000),
+                (s.Sidekiq, 25_000),
+            ]
+        ],
+    ),
+    "1,000 waiting jobs": case(
+        m.waiting_jobs,
+        [
+            (slots(500, system, prefetch=1), 1000)
+            for system in (s.AsyncPool, s.Taskiq.having(broker="lists"), s.Streaq)
         ],
     ),
     "idle pickup, with a fork": case(m.pickup, [(s.Pool, 200), (s.Rq, 200)]),
@@ -106,12 +150,37 @@ WIDE = {
     "200 idle workers, a trickle": case(m.pickup, [(s.PreloadedPool, 200)], workers=200),
     "* over 100 queues": case(wide.many_queues, [(s.ReusingPool, 30_000, 100)]),
     "* over 1,000 queues": case(wide.many_queues, [(s.ReusingPool, 10_000, 1000)]),
+    "* with a busy first queue": case(
+        wide.busy_first_queue,
+        [
+            (s.ReusingPool.having(name=f"resque-pool, {name}"), 80_000, *how)
+            for name, how in {"1 queue": [1], "5,000": [5000], "growing": [5000, 500]}.items()
+        ],
+    ),
+    "1 ms jobs, 20 threads each": case(
+        m.throughput,
+        [(slots(20, system), 40_000, "", 0.001) for system in (s.ThreadedPool, s.Sidekiq)],
+    ),
+    "idle pickup, 5 slots each": case(m.pickup, [(s.AsyncPool, 200), (s.ThreadedPool, 200)]),
     "a backlog of a million": case(wide.long_run, [(s.ReusingPool, 1_000_000)]),
     "1 ms to Redis": case(wide.distant, [(s.ReusingPool, 4000), (s.Huey, 4000)]),
     "TLS": case(wide.over_tls, [(s.ReusingPool, 60_000), (s.Pool, 2000)]),
     "100,000 jobs due at once": case(wide.due_at_once, [(s.Pool, 100_000)]),
     "50,000 failed jobs": case(wide.failed_list, [(s.Pool, 50_000)]),
     "commands": case(wide.command_times, [(s.Pool,)]),
+}
+
+BROKERS = ("lists", "streams")
+SETTINGS = {
+    "Sidekiq": trying(s.Sidekiq, 40_000, slots=(1, 2, 5, 10, 25)),
+    "Huey": trying(s.Huey, 15_000, kind=("process", "thread")),
+    "Dramatiq": trying(s.Dramatiq, 15_000, slots=(1, 8), prefetch=(100, 1000)),
+    "Celery": trying(s.Celery, 4000, prefetch=(4, 64, 1000)),
+    "Taskiq": trying(s.Taskiq, 20_000, broker=BROKERS, prefetch=(0, 100, 1000)),
+    "Taskiq, 50 ms jobs": trying(
+        s.Taskiq, 20_000, "", 0.05, slots=[1000], broker=BROKERS, prefetch=(0, 100)
+    ),
+    "streaQ": trying(s.Streaq, 8000, prefetch=(0, 64, 200)),
 }
 
 
@@ -139,7 +208,7 @@ def report(title, figures):
             line = (
                 f"  {name:<24}{number(median):>9}   {number(min(values))} to {number(max(values))}"
             )
-            if not name.startswith("resque-pool"):
+            if ours and not name.startswith("resque-pool"):
                 leads = (own / median if unit == "jobs/s" else median / own for own in ours)
                 line = f"{line:<60}ours is {' and '.join(f'{x:.2f}x' for x in leads)} as good"
             print(line, flush=True)
@@ -149,12 +218,17 @@ def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
     parser.add_argument("only", nargs="*", help="words from the titles to run")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--wide", action="store_true", help="the wider set, not the goals")
+    for flag, cases, help in [
+        ("--wide", WIDE, "other kinds of work"),
+        ("--settings", SETTINGS, "the peers, with each of several settings"),
+    ]:
+        parser.add_argument(flag, dest="cases", action="store_const", const=cases, help=help)
     parser.add_argument("--chart", default="benchmarks/.env/chart.svg", metavar="FILE")
+    parser.set_defaults(cases=MAIN)
     args = parser.parse_args()
     results = {}
     with Stage() as stage:
-        for title, entrants in (WIDE if args.wide else GOALS).items():
+        for title, entrants in args.cases.items():
             if entrants and (not args.only or any(word in title for word in args.only)):
                 results[title] = measure(stage, entrants, args.rounds)
                 report(title, results[title])

@@ -82,6 +82,14 @@ def start_up(system, workers, **how):
     return {"s until ready": ready - began, "MB": megabytes(stage)}
 
 
+def waiting_jobs(system, count):
+    system.fill(count + 100, job="hang")  # a peer may hold some back
+    system.start(2)
+    system.stage.when(lambda: size(system.stage.ready) >= count, every=0.05)
+    time.sleep(_SETTLE)
+    return {"MB": megabytes(system.stage)}
+
+
 def commands_started(system, count):
     stage = system.stage
     script = stage.write("command", '#!/bin/sh\necho >>"$READY"\nexec sleep 600', executable=True)

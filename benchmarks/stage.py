@@ -48,7 +48,7 @@ class Stage(Workbench):
                 list(map(str, argv)), **self._where(cwd, env), stdout=log, stderr=log
             )
 
-    def when(self, condition, every=0.001, timeout=90):
+    def when(self, condition, every=0.001, timeout=45):
         """The moment at which it became true."""
         deadline = time.monotonic() + timeout
         while not condition():

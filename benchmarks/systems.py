@@ -18,6 +18,11 @@ class System:
     def __init__(self, stage):
         self.stage = stage
 
+    @classmethod
+    def having(cls, **members):
+        """The same system with other settings."""
+        return type(cls.__name__, (cls,), members)
+
     def module(self):
         return importlib.import_module(self.app)
 
@@ -42,8 +47,8 @@ class Pool(System):
         client = Client(self.stage.server.url)
         return lambda *args: client.enqueue("q", job, *args)
 
-    def fill(self, count, *args):
-        self.stage.client.enqueue_many("q", "tiny", [args] * count)
+    def fill(self, count, *args, job="tiny"):
+        self.stage.client.enqueue_many("q", job, [args] * count)
 
     def ready(self):
         return self.stage.redis.scard("resque:workers")
@@ -55,6 +60,17 @@ class ReusingPool(Pool):
 
 class PreloadedPool(Pool):
     name, settings = "resque-pool, preloaded", {"preload": True}
+
+
+class ThreadedPool(Pool):
+    name, slots = "resque-pool, threads", 5
+
+    def start(self, workers, **how):
+        return super().start(workers, concurrency=self.slots, **how)
+
+
+class AsyncPool(ThreadedPool):
+    name, app = "resque-pool, async", "pool_async_app"
 
 
 class Php(Pool):
@@ -119,7 +135,7 @@ def ruby_pair(*, reusing=False, **members):
     def vary(base):
         name = base.name.replace("forking", "reusing") if reusing else base.name
         settings = {"FORK_PER_JOB": "false"} if reusing else {}
-        return type(base.__name__, (base,), {"name": name, "settings": settings, **members})
+        return base.having(name=name, settings=settings, **members)
 
     return vary(Ruby), vary(RubyPool)
 
@@ -137,10 +153,10 @@ class Rq(System):
 
 
 class Huey(System):
-    name, app = "Huey", "huey_app"
+    name, app, kind = "Huey", "huey_app", "process"
 
     def start(self, workers, env=None):
-        argv = ["-m", "huey.bin.huey_consumer", "huey_app.huey", "-q", "-n", "-k", "process"]
+        argv = ["-m", "huey.bin.huey_consumer", "huey_app.huey", "-q", "-n", "-k", self.kind]
         return self.stage.spawn(BIN / "python", *argv, "-w", workers, "-c", 1, env=env)
 
     def sender(self, job):
@@ -148,21 +164,22 @@ class Huey(System):
 
 
 class Dramatiq(System):
-    name, app = "Dramatiq", "dramatiq_app"
+    name, app, slots, prefetch = "Dramatiq", "dramatiq_app", 8, 100
 
     def start(self, workers):
-        argv = [BIN / "dramatiq", "dramatiq_app", "-p", workers, "-t", 1]
-        return self.stage.spawn(*argv, env={"dramatiq_queue_prefetch": "1000"})
+        argv = [BIN / "dramatiq", "dramatiq_app", "-p", workers, "-t", self.slots]
+        return self.stage.spawn(*argv, env={"dramatiq_queue_prefetch": str(self.prefetch)})
 
     def sender(self, job):
         return getattr(self.module(), job).send
 
 
 class Celery(System):
-    name, app = "Celery", "celery_app"
+    name, app, prefetch = "Celery", "celery_app", 4
 
     def start(self, workers):
         quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "-l", "error"]
+        quiet += ["--prefetch-multiplier", self.prefetch]
         return self.stage.spawn(BIN / "celery", "-A", self.app, "worker", "-c", workers, *quiet)
 
     def sender(self, job):
@@ -178,11 +195,12 @@ class NodeResque(Pool):
 
 
 class Sidekiq(System):
-    name = "Sidekiq"
+    name, slots = "Sidekiq", 5
 
-    def start(self, workers):
+    def start(self, workers, env=None):
+        argv = ["sidekiq", "-r", "./sidekiq_app.rb", "-c", self.slots, "-e", "production"]
         for _ in range(workers):
-            self.stage.spawn("sidekiq", "-r", "./sidekiq_app.rb", "-c", 5, "-e", "production")
+            self.stage.spawn(*argv, env=env)
 
     def fill(self, count, *args):
         job = {"class": "Tiny", "args": args, "queue": "default", "retry": True}
@@ -191,6 +209,40 @@ class Sidekiq(System):
             batch = range(start, min(start + 500, count))
             jobs = (json.dumps({**job, "jid": os.urandom(12).hex()}) for _ in batch)
             self.stage.redis.lpush("queue:default", *jobs)
+
+
+class Taskiq(System):
+    name, app, slots, broker, prefetch = "Taskiq", "taskiq_app", 32, "streams", 100
+
+    def start(self, workers, env=None):
+        argv = ["worker", f"{self.app}:{self.broker}", "-w", workers, "--log-level", "ERROR"]
+        argv += ["--max-async-tasks", self.slots, "--max-prefetch", self.prefetch, "--no-parse"]
+        return self.stage.spawn(BIN / "taskiq", *argv, env=env)
+
+    def fill(self, count, *args, job="tiny"):
+        broker = getattr(self.module(), self.broker)
+        message = broker.find_task(job).kicker()._prepare_message(*args)
+        with self.stage.redis.pipeline(transaction=False) as pipeline:
+            for number in range(count):
+                message.task_id = f"{number:032}"
+                data = broker.formatter.dumps(message).message
+                if self.broker == "lists":
+                    pipeline.lpush("taskiq", data)
+                else:
+                    pipeline.xadd("taskiq", {"data": data})
+            pipeline.execute()
+
+
+class Streaq(System):
+    name, app, slots, prefetch = "streaQ", "streaq_app", 32, 0
+
+    def start(self, workers, env=None):
+        settings = {"SLOTS": str(self.slots), "PREFETCH": str(self.prefetch), **(env or {})}
+        for _ in range(workers):
+            self.stage.spawn(BIN / "python", "streaq_app.py", env=settings)
+
+    def fill(self, count, *args, job="tiny"):
+        self.stage.spawn(BIN / "python", "streaq_app.py", json.dumps([count, job, args])).wait()
 
 
 class PoolOfCommands(System):

@@ -1,6 +1,7 @@
 """Measurements of this pool alone, away from the work that it was tuned on."""
 
 import json
+import threading
 import time
 
 import trustme
@@ -18,6 +19,29 @@ def many_queues(system, count, queues):
         system.stage.client.enqueue_many(f"q{number:05}", "tiny", [()] * (count // queues))
     system.start(2, "*")
     return drain(system.stage, count)
+
+
+def busy_first_queue(system, count, queues, new_each_second=0):
+    """All the jobs are on the first of many queues, while the names of more may keep coming."""
+    stage, done = system.stage, threading.Event()
+    stage.redis.sadd("resque:queues", "q", *(f"r{number:05}" for number in range(queues - 1)))
+    system.fill(count)
+
+    def add_names():
+        while new_each_second and not done.wait(0.002):
+            due = int((time.monotonic() - began) * new_each_second)
+            stage.redis.sadd(
+                "resque:queues", *(f"s{n:05}" for n in range(max(0, due - 5), due + 1))
+            )
+
+    began, thread = time.monotonic(), threading.Thread(target=add_names)
+    thread.start()
+    try:
+        system.start(2, "*")
+        return drain(stage, count)
+    finally:
+        done.set()
+        thread.join()
 
 
 def long_run(system, count):

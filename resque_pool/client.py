@@ -82,9 +82,22 @@ class Client:
         self, queue: str, payloads: list[bytes], seconds: float | None, from_now: bool
     ) -> None:
         """A job must not run before its rows exist, or at all if they never will."""
-        if "django.db" in sys.modules and (database := _in_transaction()):
-            database.on_commit(lambda: self._after_commit(queue, payloads, seconds, from_now))
+        if "django.db" not in sys.modules or not (databases := _in_transaction()):
+            self._send(queue, payloads, seconds, from_now)
             return
+        uncommitted = set(databases)
+
+        def committed(database: object) -> None:
+            uncommitted.discard(database)
+            if not uncommitted:
+                self._send(queue, payloads, seconds, from_now)
+
+        for database in databases:
+            database.on_commit(functools.partial(committed, database))
+
+    def _send(
+        self, queue: str, payloads: list[bytes], seconds: float | None, from_now: bool
+    ) -> None:
         if sink:
             sink(queue, payloads, None if seconds is None else seconds + from_now * time.time())
             return
@@ -123,13 +136,16 @@ def default_client() -> Client:
     return Client()
 
 
-def _in_transaction() -> Any:
-    """Any Django connection of this thread that is inside `atomic`."""
+def _in_transaction() -> list[Any]:
+    """The Django connections of this thread that are inside `atomic`."""
     from django.conf import settings
     from django.db import connections
 
     opened = connections.all(initialized_only=True) if settings.configured else ()
-    return next((each for each in opened if each.in_atomic_block), None)
+    inside = [each for each in opened if each.in_atomic_block]
+    # A TestCase wraps each of its databases, and a test runs the callbacks of only one.
+    real = [c for c in inside if not all(getattr(b, "_from_testcase", 0) for b in c.atomic_blocks)]
+    return real or inside[:1]
 
 
 def push(client: Client, queue: str, raw: bytes) -> None:

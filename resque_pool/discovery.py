@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,10 +28,18 @@ class Destination(NamedTuple):
     dialect: Dialect = Dialect()
 
 
-def ask_pool(remote: Remote, source: Source, queue: str | None, name: str = "") -> Destination:
-    """It refuses if our variables say something else than its own."""
+def ask_pool(
+    remote: Remote, source: Source, queue: str | None, name: str = ""
+) -> Destination | Source:
+    """If our variables say something else than its own, it only says which section to read."""
     variables = {key: value for key, value in source.environ.items() if key in _DECIDING and value}
     said = remote.ask("locate", variables=variables, queue=queue, name=name)
+    if "target" not in said:
+        return (
+            source
+            if source.environment
+            else replace(source, chosen_environment=said["environment"])
+        )
     return Destination(RedisTarget.from_json(said["target"]), Dialect(*said["dialect"]))
 
 
@@ -53,7 +62,9 @@ def target_for(source: Source, queue: str | None) -> RedisTarget:
     sockets = [named] if named else map(str, places.control_sockets(Path(source.directory)))
     for path in () if source.flags.get("redis") else sockets:
         with contextlib.suppress(OSError, PoolError), contextlib.closing(Remote(path)) as remote:
-            return ask_pool(remote, source, queue).target
+            if isinstance(answer := ask_pool(remote, source, queue), Destination):
+                return answer.target
+            source = answer
     from resque_pool.config import poolfile
 
     target, group = poolfile.load_destination(source, queue)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from resque_pool import client
 from resque_pool.errors import PayloadError
 from resque_pool.worker.python import perform
-from resque_pool.worker.python.jobs import REGISTRY
-from resque_pool.worker.python.loop import Loop
+from resque_pool.worker.python.hooks import RunningJob
+from resque_pool.worker.python.jobs import REGISTRY, JobFunction
+from resque_pool.worker.python.loop import Loop, await_job
 
 
 class CapturedJob(NamedTuple):
@@ -29,16 +30,26 @@ class CapturedJobs(list[CapturedJob]):
         """Run and remove each job, and those that it enqueues. A job's error is raised here."""
         with contextlib.closing(Loop()) as loop:
             while self:
-                job = self.pop(0)
-                if not (function := REGISTRY.get(job.name.lstrip("\\"))):
-                    raise PayloadError(f"no job is registered under the name {job.name!r}")
-                loop.run_job(function.function, *job[:4])
+                function, job = self._next()
+                loop.run_job(function.function, *job)
 
     async def arun(self) -> None:
-        """As `run`, for a test that is itself async."""
+        """As `run`, for a test that is itself async. Async jobs run on its event loop."""
         import asyncio
 
-        await asyncio.to_thread(self.run)
+        with contextlib.closing(Loop()) as loop:
+            while self:
+                function, job = self._next()
+                if function.is_async:
+                    await await_job(function.function, job)
+                else:
+                    await asyncio.to_thread(loop.run_job, function.function, *job)
+
+    def _next(self) -> tuple[JobFunction[..., Any], RunningJob]:
+        job = self.pop(0)
+        if not (function := REGISTRY.get(job.name.lstrip("\\"))):
+            raise PayloadError(f"no job is registered under the name {job.name!r}")
+        return function, RunningJob(*job[:4])
 
 
 @contextlib.contextmanager

@@ -13,6 +13,8 @@ import signal
 import sys
 import time
 
+import yaml
+
 from resque_pool.config import places
 from resque_pool.protocol.control import Remote
 from resque_pool.store import php
@@ -35,8 +37,10 @@ workers:
   reuse_fail: {count: 2, jobs_per_fork: 50, preload: true}
   reuse_requeue: {count: 2, jobs_per_fork: unlimited, on_interrupt: requeue, preload: false}
 """
-QUEUES = ("fork_fail", "fork_requeue", "reuse_fail", "reuse_requeue")
-WORKERS = 8
+CONCURRENT = """\
+  slots_fail: {count: 1, concurrency: 8}
+  slots_requeue: {count: 1, concurrency: 4, jobs_per_fork: 200, on_interrupt: requeue}
+"""
 KINDS = {"plain": 80, "slow": 6, "spawns": 2, "fails": 4, "retries": 4, "delayed": 4}
 FAULTS = {
     "kill_child": 18,
@@ -64,6 +68,9 @@ FAULTS = {
 class Chaos(Workbench):
     def __init__(self, seed, language=PYTHON):
         self.language = language
+        self.groups = GROUPS + CONCURRENT * (language is PYTHON)
+        groups = yaml.safe_load(self.groups)["workers"]
+        self.queues, self.workers = list(groups), sum(each["count"] for each in groups.values())
         self.random = random.Random(seed)
         self.aim = random.Random(seed)  # apart, since it is used as often as there are targets
         self.jobs = []  # by id: (queue, kind)
@@ -77,7 +84,10 @@ class Chaos(Workbench):
             self.use_redis("--appendonly", "yes", "--appendfsync", "no")
             self.proxy = Proxy(self.server.port)
             self.configure(
-                GROUPS, app=self.language.app("chaos_jobs"), redis=self.proxy.url, scheduler=True
+                self.groups,
+                app=self.language.app("chaos_jobs"),
+                redis=self.proxy.url,
+                scheduler=True,
             )
             self.ledger = self.top / "ledger"
             self.ledger.touch()
@@ -101,13 +111,15 @@ class Chaos(Workbench):
         wait_for(lambda: self.backlog() <= 2 * count, timeout=120)
         batches = collections.defaultdict(list)
         for kind in self.random.choices(list(KINDS), KINDS.values(), k=count):
-            queue, number = self.random.choice(QUEUES), len(self.jobs)
+            queue, number = self.random.choice(self.queues), len(self.jobs)
             kind = "fails" if kind == "retries" and self.language is not PYTHON else kind
             self.jobs.append((queue, kind))
             if kind == "delayed":
                 self.client.enqueue_in(0, queue, "Once", *self.arguments(number, kind))
             else:
-                batches[queue, "Twice" if kind == "retries" else "Once"].append([number, kind])
+                name = "Twice" if kind == "retries" else "Once"
+                name = "Async" * (queue.startswith("slots") and number % 3 > 0) + name
+                batches[queue, name].append([number, kind])
         size = self.ledger.stat().st_size
         for (queue, name), calls in batches.items():
             if self.language is PHP:  # with ids, so that php-resque's keys are kept too
@@ -124,7 +136,7 @@ class Chaos(Workbench):
         return first[0] if self.language is PHP else first
 
     def backlog(self):
-        return sum(self.redis.llen(f"resque:queue:{queue}") for queue in QUEUES)
+        return sum(self.redis.llen(f"resque:queue:{queue}") for queue in self.queues)
 
     def kill_one(self, pids):
         if pids:
@@ -193,7 +205,7 @@ class Chaos(Workbench):
         self.redis.mset(dict.fromkeys(keys, "x"))
         before = self.counter()
         self.kill_child()
-        wait_for(lambda: self.counter() > before + WORKERS or not self.backlog(), timeout=120)
+        wait_for(lambda: self.counter() > before + self.workers or not self.backlog(), timeout=120)
         self.redis.delete(*keys)
 
     def evict(self):
@@ -225,7 +237,7 @@ class Chaos(Workbench):
     def at_rest(self):
         keys = [
             "resque:pool:delayed_queue_schedule",
-            *(f"resque:queue:{queue}" for queue in QUEUES),
+            *(f"resque:queue:{queue}" for queue in self.queues),
         ]
         keys += [f"resque:worker:{worker_id}" for worker_id in self.registered()]
         return not self.redis.exists(*keys)
@@ -234,7 +246,9 @@ class Chaos(Workbench):
         wait_for(self.at_rest, timeout=120)
         # An audit may be needed to clear what the last faults left.
         with contextlib.suppress(AssertionError):
-            wait_for(lambda: sorted(self.pool.wait_idle(WORKERS)) == self.registered_pids(), 40)
+            wait_for(
+                lambda: sorted(self.pool.wait_idle(self.workers)) == self.registered_pids(), 40
+            )
         ghosts = len(set(self.registered_pids()) - set(self.pool.workers))
         wait_for(self.at_rest, timeout=120)
         self.pool.signal("QUIT")

@@ -302,11 +302,13 @@ class Workbench:
 
     def prune_as_php_does(self, worker_id):
         """When it starts, to each worker with its hostname whose pid is gone."""
+        if worker_id.split(":")[0] != socket.gethostname():
+            return
         self.redis.srem("resque:workers", worker_id)
         self.redis.delete(f"resque:worker:{worker_id}", f"resque:worker:{worker_id}:started")
 
     def registered_pids(self):
-        return sorted(int(worker_id.split(":")[1]) for worker_id in self.registered())
+        return sorted({int(worker_id.split(":")[1]) for worker_id in self.registered()})
 
 
 class PoolCase(Workbench, SynchronousTestCase):

@@ -1,6 +1,6 @@
 """The conformance suite, for each runner and each way that it can fork."""
 
-from tests.conformance.jobs import Jobs
+from tests.conformance.jobs import Jobs, OneAtATime
 from tests.conformance.recovery import Recovery, ReusedChildren
 from tests.conformance.redis_trouble import RedisTrouble
 from tests.conformance.reloads import Reloads
@@ -13,10 +13,17 @@ def _cases():
     for language in LANGUAGES.values():
         forking = {"preload": language is not PYTHON}  # the default for each
         reusing = {"jobs_per_fork": "unlimited", "preload": True}
+        concurrent = {"concurrency": 2, "preload": True}
         for mode, settings, parts in [
-            ("Forking", forking, [Jobs, Signals, Recovery, RedisTrouble, Reloads]),
-            ("Reusing", reusing, [Jobs, Signals, Recovery, RedisTrouble, ReusedChildren]),
+            ("Forking", forking, [Jobs, OneAtATime, Signals, Recovery, RedisTrouble, Reloads]),
+            (
+                "Reusing",
+                reusing,
+                [Jobs, OneAtATime, Signals, Recovery, RedisTrouble, ReusedChildren],
+            ),
             *[("Forking", forking, [RunnerSignals])] * (language is not PYTHON),
+            *[("Concurrent", concurrent, [Jobs, Signals, Recovery, RedisTrouble, ReusedChildren])]
+            * (language is PYTHON),
             *[("Preloaded", {"preload": True}, [Reloads])] * (language is PYTHON),
         ]:
             for part in parts:

@@ -6,8 +6,10 @@ import functools
 import json
 import os
 import sys
+from collections.abc import Iterable
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
+from typing import Literal
 from uuid import UUID
 
 from twisted.trial.unittest import SynchronousTestCase
@@ -94,6 +96,53 @@ class CapturedTests(SynchronousTestCase):
         self.jobs.run()
         self.assertEqual(self.calls, [("session", 1), 2])
 
+    def test_types_behind_a_decorator(self):
+        def supplying(function):
+            return functools.wraps(function)(lambda *a, **k: function("session", *a, **k))
+
+        def taking(function):
+            return functools.wraps(function)(lambda tenant, *args: function(*args))
+
+        def passing(function):
+            return functools.wraps(function)(lambda *args: function(*args))
+
+        def pay(session, amount: Decimal, ref: str = ""):
+            self.calls.append((amount, ref))
+
+        def refund(amount: Decimal, ref: str = ""):
+            pay(None, amount, ref)
+
+        supplied = job(supplying(pay))
+        supplied.enqueue("9.99", "0012")
+        supplied.enqueue(amount=Decimal(1))
+        job(name="taken")(taking(lambda x: self.calls.append(x))).enqueue("acme", 1)
+        job(passing(refund)).enqueue(Decimal(2))
+        self.jobs.run()
+        expected = [("9.99", "0012"), (Decimal(1), ""), 1, (Decimal(2), "")]
+        self.assertEqual(repr(self.calls), repr(expected))
+
+    def test_unions_that_could_be_read_two_ways(self):
+        @job
+        def mixed(a: UUID | str, b: date | datetime, c: Literal[Size.LARGE], d: Iterable[UUID]):
+            self.calls.append((a, b, c, d))
+
+        given = ("abc", datetime(2027, 1, 2, 3), Size.LARGE, [UUID(int=1)])
+        mixed.enqueue(*given)
+        self.jobs.run()
+        self.assertEqual(self.calls, [given])
+
+    def test_an_async_test_keeps_its_loop(self):
+        @job
+        async def where():
+            self.calls.append(asyncio.get_running_loop())
+
+        async def test():
+            await where.aenqueue()
+            await self.jobs.arun()
+            self.assertEqual(self.calls, [asyncio.get_running_loop()])
+
+        asyncio.run(test())
+
     def test_the_helper(self):
         @job(queue="mail")
         async def count(n):
@@ -132,7 +181,9 @@ class ProgramTests(PoolCase):
         for where in (self.dir, below):
             self.python("import jobs; jobs.just_note.enqueue('q')", cwd=where)
         self.python("import resque_pool; resque_pool.Client().enqueue('r', 'Note', 'r')")
-        wait_for(lambda: sorted(self.labels()) == ["q", "q", "r"])
+        for stray in ({"REDIS_URL": own.url}, {"RESQUE_POOL_NAMESPACE": "resque"}):
+            self.python("import jobs; jobs.just_note.enqueue('s')", env=stray)
+        wait_for(lambda: sorted(self.labels()) == ["q", "q", "r", "s", "s"])
         self.python(
             f"import jobs, resque_pool; resque_pool.configure('{own.url}', 'n');"
             "jobs.just_note.enqueue('chosen')"
@@ -143,7 +194,7 @@ class ProgramTests(PoolCase):
         self.write(
             "view.py",
             """
-            import django.conf, jobs, redis, os
+            import asgiref.sync, django.conf, jobs, redis, os
             database = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
             django.conf.settings.configure(DATABASES={"default": database, "other": {**database}})
             from django.db.transaction import atomic, set_rollback
@@ -158,6 +209,26 @@ class ProgramTests(PoolCase):
                 with atomic():
                     jobs.just_note.enqueue("rolled back")
                 set_rollback(True, "other")
+            with atomic(), atomic("other"):
+                jobs.just_note.enqueue("rolled back")
+                set_rollback(True, "other")
+            with atomic():
+                asgiref.sync.async_to_sync(jobs.just_note.aenqueue)("rolled back")
+                set_rollback(True)
+
+            django.setup()
+            import django.test, resque_pool.testing, unittest
+
+            class Test(django.test.TestCase):
+                databases = "__all__"
+
+                def runTest(self):
+                    with resque_pool.testing.capture_jobs() as captured:
+                        with self.captureOnCommitCallbacks(execute=True):
+                            jobs.just_note.enqueue("captured")
+                    self.assertEqual(len(captured), 1)
+
+            assert unittest.TextTestRunner().run(unittest.TestSuite([Test()])).wasSuccessful()
             """,
         )
         self.python("import view")

@@ -4,7 +4,7 @@ import gzip
 import http.server
 import threading
 
-from tests.support import PoolCase, gone, wait_for
+from tests.support import PoolCase, free_port, gone, wait_for
 
 
 class AppCase(PoolCase):
@@ -41,16 +41,20 @@ class ForkingTests(AppCase):
         self.addCleanup(sentry.server_close), self.addCleanup(sentry.shutdown)
         pool = self.run_app(
             f"""
-            import atexit, logging.handlers, sentry_sdk
+            import atexit, logging.handlers, queue, sentry_sdk
             from opentelemetry.sdk import trace
             from opentelemetry.sdk.trace import export
             dsn = "http://key@127.0.0.1:{sentry.server_port}/1"
-            sentry_sdk.init(dsn, default_integrations=False)
+            sentry_sdk.init(dsn)
+            sentry_sdk.capture_message("loaded")
             provider = trace.TracerProvider()
             exporter = export.ConsoleSpanExporter("", open("spans", "a"), lambda span: span.name)
             provider.add_span_processor(export.BatchSpanProcessor(exporter))
             audit = logging.getLogger("audit")
             audit.addHandler(logging.handlers.MemoryHandler(999, 99, logging.FileHandler("audit")))
+            queued, records = logging.getLogger("queued"), queue.Queue()
+            queued.addHandler(logging.handlers.QueueHandler(records))
+            logging.handlers.QueueListener(records, logging.FileHandler("queued")).start()
             rows = open("rows", "a")
             atexit.register(os.remove, "rows")
             rows.write("i"), audit.warning("i")
@@ -59,19 +63,22 @@ class ForkingTests(AppCase):
             @job
             def write(n):
                 provider.get_tracer("shop").start_span(str(n)).end()
-                rows.write(str(n)), audit.warning(n)
+                rows.write(str(n)), audit.warning(n), queued.warning(n)
+                n or sentry_sdk.set_tag("only", "in-the-first")
                 raise KeyError(f"error-{{n}}")
             """
         )
         self.run_jobs("write", 10)
         self.assertEqual((self.dir / "rows").read_text(), "i0123456789")
         self.assertEqual((self.dir / "audit").read_text().split(), list("i0123456789"))
+        self.assertEqual((self.dir / "queued").read_text().split(), list("0123456789"))
         self.assertIn('shop.py", line', pool.log)
         self.assertSucceeded(self.cli("stop"))
         self.assertEqual((self.dir / "spans").read_text(), "0123456789")
         self.assertEqual(
             [sum(b"error-%d" % n in e for e in received) for n in range(10)], [1] * 10
         )
+        self.assertEqual(sum(b'"only":"in-the-first"' in event for event in received), 1)
         self.assertEqual(len(self.events("exit")), 1 if self.settings.get("jobs_per_fork") else 10)
 
     def test_a_thread_that_keeps_logging(self):
@@ -261,6 +268,16 @@ class PreloadedTests(ForkingTests):
 
 
 class OtherTests(AppCase):
+    def test_sentry_with_nothing_to_send_holds_up_no_job(self):
+        self.run_app(
+            f"""
+            import sentry_sdk
+            sentry_sdk.init("http://key@127.0.0.1:{free_port()}/1", shutdown_timeout=600)
+            """
+        )
+        self.run_jobs("Note", 5)
+        self.assertNotIn("to exit", self.pools[0].log)
+
     def test_a_child_that_hangs_as_it_exits(self):
         self.run_app("on_child_exit(lambda: time.sleep(600))")
         job = self.run_one()

@@ -1,5 +1,6 @@
 require "sidekiq"
 
+Redis.silence_deprecations = true # or each fetch would print a warning
 Sidekiq.logger.level = Logger::ERROR
 DONE = File.open(ENV["DONE"], "a")
 

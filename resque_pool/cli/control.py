@@ -113,6 +113,7 @@ def _still_working(report: Snapshot) -> list[str]:
             if worker["job"]
             else ""
         )
+        + (f" and {len(worker['jobs']) - 1:,} more" if len(worker["jobs"]) > 1 else "")
         for name, worker in _workers(report)
         if worker["state"] == "stopping" and (worker["job"] or report["state"] == "stopping")
     ]

@@ -35,7 +35,9 @@ def locate(args: argparse.Namespace, queue: str | None, name: str = "") -> Desti
     named = source.flags["redis"] or source.flags["namespace"] or args.config or args.render
     if not named:
         with contextlib.suppress(PoolError):
-            return ask_pool(find(args), source, queue, name)
+            if isinstance(answer := ask_pool(find(args), source, queue, name), Destination):
+                return answer
+            source = answer
     from resque_pool.config import poolfile
 
     target, group = poolfile.load_destination(source, queue)

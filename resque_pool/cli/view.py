@@ -18,8 +18,8 @@ def as_text(report: Snapshot) -> str:
     parts = list(map(printable, _headlines(report)))
     for group in report["groups"]:
         parts += ["", *map(printable, _group_lines(group))]
-        if group["workers"]:
-            parts.append(terminal.table([_COLUMNS, *map(_row, group["workers"])], "  "))
+        if rows := [row for worker in group["workers"] for row in _rows(worker)]:
+            parts.append(terminal.table([_COLUMNS, *rows], "  "))
     return "\n".join(parts)
 
 
@@ -37,8 +37,9 @@ def live(fetch: Callable[[], Snapshot]) -> None:
         for group in report["groups"]:
             summaries += [Text(printable(line)) for line in _group_lines(group)]
             for worker in group["workers"]:
-                cells = (Text(printable(c), no_wrap=True) for c in (group["name"], *_row(worker)))
-                table.add_row(*cells, style=_STYLES.get(worker["state"]))
+                for row in _rows(worker):
+                    cells = (Text(printable(c), no_wrap=True) for c in (group["name"], *row))
+                    table.add_row(*cells, style=_STYLES.get(worker["state"]))
         return Group(
             Text(printable(f"{first}, {rate:,.0f} jobs/s"), style="bold"),
             *(Text(printable(line), style="red") for line in problems),
@@ -72,6 +73,9 @@ def _headlines(report: Snapshot) -> Iterator[str]:
 def _group_lines(group: GroupStatus) -> Iterator[str]:
     low, high = group["range"]
     facts = [f"{len(group['workers'])} of {group['count']} workers"]
+    if (slots := group["concurrency"]) > 1:
+        running = sum(len(worker["jobs"]) for worker in group["workers"])
+        facts.append(f"{running:,} of {slots * len(group['workers']):,} slots busy")
     facts += [f"range {low}..{high}"] * (low != high) + ["paused"] * group["paused"]
     facts.append(terminal.plural(group["restarts"], "restart"))
     if depths := group["depths"]:
@@ -85,12 +89,12 @@ def _group_lines(group: GroupStatus) -> Iterator[str]:
         yield f"  last exit: {group['last_exit'].splitlines()[-1]}"
 
 
-def _row(worker: WorkerStatus) -> tuple[str, ...]:
-    job = worker["job"]
-    return (
-        str(worker["pid"]),
-        worker["state"],
-        f"{worker['memory'] / 2**20:.0f} MB",
-        terminal.duration(worker["age"]),
-        f"{job['class']} from {job['queue']}, {terminal.duration(job['age'])}" if job else "",
-    )
+def _rows(worker: WorkerStatus) -> Iterator[tuple[str, ...]]:
+    """One for each of its jobs."""
+    first, *others = [
+        f"{job['class']} from {job['queue']}, {terminal.duration(job['age'])}"
+        for job in worker["jobs"]
+    ] or [""]
+    memory = f"{worker['memory'] / 2**20:.0f} MB"
+    yield str(worker["pid"]), worker["state"], memory, terminal.duration(worker["age"]), first
+    yield from (("", "", "", "", job) for job in others)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shutil
@@ -116,6 +117,16 @@ def problems(group: GroupConfig, environ: Mapping[str, str]) -> Iterator[tuple[s
         yield "count", "a range follows a backlog, so it needs queues"
     if group.language and not group.queues:
         yield "queues", "a group with no queues needs a `command`"
+    if settings.concurrency > 1 and group.language != "python":
+        kind = {"php": "A PHP worker", "ruby": "A Ruby worker"}.get(group.language or "")
+        why = (
+            f"{kind} runs one job at a time, as its Resque expects."
+            if kind
+            else "A command takes its jobs for itself."
+        )
+        yield "concurrency", f"`concurrency` is for Python apps. {why} Raise the count instead."
+    elif settings.concurrency > 1 and (settings.jobs_per_fork or math.inf) < settings.concurrency:
+        yield "jobs_per_fork", "`jobs_per_fork` is below `concurrency`, whose jobs share a child"
     if group.uses_preloader and sys.platform != "linux":
         setting = "app" if group.has_runner else "preload"
         yield (

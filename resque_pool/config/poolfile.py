@@ -211,6 +211,8 @@ class _PoolFile:
                 # Given the chance, a Ruby or PHP worker would fail its job itself.
                 layer["immediate_signal"] = Given(signal.SIGKILL, "on_interrupt")
         language = None if layer["command"].value else self._find_app(layer)
+        if layer["concurrency"].value > 1 and layer["jobs_per_fork"].origin == "default":
+            layer["jobs_per_fork"] = Given(None, "concurrency")
         group = GroupConfig(
             name,
             layer["queues"].value,

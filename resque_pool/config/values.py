@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 T = TypeVar("T")
 
 MAX_WORKERS = 10_000
+MAX_SLOTS = 10_000
 MAX_SECONDS = 100 * 365 * 86400
 
 _SECONDS = {
@@ -83,6 +84,12 @@ def count(raw: Any) -> Count:
     if parsed.high > MAX_WORKERS:
         raise ValueError(f"{parsed.high:,} is past the limit of {MAX_WORKERS:,} workers")
     return parsed
+
+
+def slots(raw: Any) -> int:
+    if not 1 <= (number := whole(raw)) <= MAX_SLOTS:
+        raise ValueError(f"expected a number from 1 to {MAX_SLOTS:,}, not {raw!r}")
+    return number
 
 
 def quota(raw: Any) -> int | None:

@@ -63,6 +63,7 @@ class ShutDown(NamedTuple):
 class Surveyed(NamedTuple):
     job_since: Mapping[int, float]  # by worker
     queued: Mapping[str, int]  # by group
+    running: Mapping[int, int] = {}  # by worker, if it has more than one job
 
 
 class Unrecovered(NamedTuple):
@@ -263,8 +264,10 @@ def _surveyed(state: PoolState, event: Surveyed, now: float) -> None:
         worker.job_since = event.job_since.get(worker.id)
     for name in event.queued.keys() & state.groups.keys():
         group = state.groups[name]
-        running = len(group.workers.keys() & event.job_since.keys())
-        group.recent_demand.append((now, running + (0 if group.paused else event.queued[name])))
+        busy = group.workers.keys() & event.job_since.keys()
+        jobs = sum(event.running.get(id, 1) for id in busy)
+        jobs += 0 if group.paused else event.queued[name]
+        group.recent_demand.append((now, -(-jobs // group.release.config.settings.concurrency)))
         while group.recent_demand[0][0] < now - COOLDOWN:
             group.recent_demand.popleft()
         group.demand = max(demand for _, demand in group.recent_demand)

@@ -20,7 +20,8 @@ class WorkerStatus(TypedDict):
     current_release: bool
     age: float
     memory: int
-    job: JobStatus | None
+    job: JobStatus | None  # the first of `jobs`
+    jobs: list[JobStatus]  # the oldest first
 
 
 class GroupStatus(TypedDict):
@@ -28,6 +29,7 @@ class GroupStatus(TypedDict):
     queues: tuple[str, ...]
     count: int
     range: tuple[int, int]
+    concurrency: int
     paused: bool
     restarts: int
     last_exit: str | None

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Container
 from typing import NamedTuple
 
+from resque_pool.recovery.process import end_processes
 from resque_pool.store import registry, survey
 from resque_pool.store.outcome import DIRTY_EXIT, PRUNED, Failure
 from resque_pool.store.registry import Listing, Owner
@@ -42,14 +44,15 @@ class Auditor:
         registry.expire_counts(store)
         (listings, self.unreadable), redis_time = registry.listings(store), store.time()
         dead, still_suspect = [], {}
+        is_alive = functools.cache(_alive)  # a worker's slots have one owner
         for listing in listings:
             id, owner, heartbeat = listing
-            alive = owner.tag in own_tags or _alive(owner)
+            alive = owner.tag in own_tags or is_alive(owner)
             if alive is None and not owner.line and id.startswith(self._host):
                 # We may have rebooted, and our first PHP worker will prune all with our name.
                 registry.backup_record(store, listing)
             if alive is False:
-                processes.kill_tree(owner.tag)
+                end_processes(owner.tag)
                 error = f"its worker {id} died while no manager was watching"
                 dead.append(Dead(id, owner, Failure(DIRTY_EXIT, error, interrupted=True)))
             elif alive is None and _stale(listing, redis_time):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import signal
 import time
@@ -21,6 +22,12 @@ WENT = {"failed": "is on the failed list", "requeued": "was requeued"}
 WRAPPER_GRACE = 2  # seconds that a wrapper script may outlive the worker that it ran
 
 
+@functools.lru_cache(16)
+def end_processes(tag: int) -> None:
+    """Those of a dead worker. Once is enough, however many slots it had."""
+    processes.kill_tree(tag)
+
+
 def recover(
     store: Store, worker_id: str, owner: Owner, cause: Failure, heartbeat: bytes = b""
 ) -> str:
@@ -28,7 +35,7 @@ def recover(
 
     def settle(job: Job) -> Result:
         if owner.machine == processes.machine():
-            processes.kill_tree(owner.tag)
+            end_processes(owner.tag)
         return Result(cause)
 
     return registry.unregister(store, worker_id, owner, settle, heartbeat)

@@ -32,6 +32,7 @@ class ProtocolChild(Child):
             tag=process.tag,
             pool_lock=process.pool_lock,
             wait_list=f"{launcher.pool_lock.path.stem}:{release.generation}:{self.config.name}",
+            concurrency=settings.concurrency,
             jobs_per_fork=settings.jobs_per_fork,
             job_timeout=settings.job_timeout,
             max_memory=settings.max_memory,
@@ -112,8 +113,8 @@ class ProtocolChild(Child):
                 self._born(pid)
                 self._arrive()
                 context.reaper.watch(pid, self._exited)
-            case {"id": worker_id} if worker_id not in self.process.ids:
-                self.process.ids = {worker_id: self.process.pid}
+            case {"ids": ids} if ids[0] not in self.process.ids:
+                self.process.ids = dict.fromkeys(ids, self.process.pid)
                 context.changed()
             case {"ready": True, "has_jobs": has_jobs}:
                 self.process.grace, self.timed = message["grace"], message["timed"]

@@ -23,6 +23,7 @@ from resque_pool.supervisor.reload import Reloader
 from resque_pool.supervisor.surveyor import Surveyor
 
 _MAX_WAITING = 100  # requests on one connection
+_BENEATH = {"redis": ("REDIS_BACKEND", "REDIS_BACKEND_DB", "REDIS_URL"), "namespace": ("PREFIX",)}
 
 
 class ControlProtocol(LineOnlyReceiver):
@@ -92,12 +93,15 @@ class Controls(ServerFactory):
             case {"do": "status"}:
                 return await self._snapshot()
             case {"do": "locate", "variables": dict(variables)}:
-                if not variables.items() <= self._environ.items():
-                    raise PoolError("the pool was started with other variables")
                 config, queue = pool.state.config, request.get("queue")
+                group = config.group_for(queue)
+                for setting in group.fixed if group else ():  # which wins over these
+                    variables = {k: v for k, v in variables.items() if k not in _BENEATH[setting]}
+                if not variables.items() <= self._environ.items():
+                    return {"environment": config.environment}
                 if not (target := config.target_for(queue)):
                     raise PoolError("the app has not been loaded")
-                dialect = Dialect.of(config.group_for(queue), queue or "", request.get("name"))
+                dialect = Dialect.of(group, queue or "", request.get("name"))
                 return {"target": target, "dialect": dialect}
             case {"do": "reload"}:
                 _check_release(self._environ["PWD"], request.get("directory"))

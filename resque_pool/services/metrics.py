@@ -88,6 +88,7 @@ class _Report(Collector):
         wanted = gauge("workers_wanted", "Workers that the group should have.", "group")
         memory = gauge("memory_bytes", "Memory of the group's processes.", "group")
         oldest = gauge("oldest_job_seconds", "Age of the longest running job.", "group")
+        running = gauge("jobs_running", "Jobs that the group is running.", "group")
         depth = gauge("queue_depth", "Jobs waiting.", "queue")
         restarts = CounterMetricFamily(
             "resque_pool_restarts", "Workers that died unasked.", labels=["group"]
@@ -103,11 +104,12 @@ class _Report(Collector):
             oldest.add_metric(
                 [name], max((w["job"]["age"] for w in members if w["job"]), default=0)
             )
+            running.add_metric([name], sum(len(worker["jobs"]) for worker in members))
             restarts.add_metric([name], group["restarts"])
             depths.update(group["depths"])
         for queue, waiting in depths.items():
             depth.add_metric([printable(queue)], waiting)
-        yield from (workers, wanted, memory, oldest, depth, restarts)
+        yield from (workers, wanted, memory, oldest, running, depth, restarts)
 
         up = not any(redis["error"] for redis in self._report["redis"])
         yield GaugeMetricFamily("resque_pool_redis_up", "Whether Redis answers.", value=up)

@@ -8,7 +8,13 @@ import time
 from resque_pool.policy import health
 from resque_pool.policy.decide import wanted
 from resque_pool.policy.state import Force, Group
-from resque_pool.protocol.control import GroupStatus, RedisStatus, Snapshot, WorkerStatus
+from resque_pool.protocol.control import (
+    GroupStatus,
+    JobStatus,
+    RedisStatus,
+    Snapshot,
+    WorkerStatus,
+)
 from resque_pool.runtimes.base import Child
 from resque_pool.services import memory
 from resque_pool.store.survey import JobSummary
@@ -56,12 +62,15 @@ async def snapshot(
                 queues=group.release.config.queues,
                 count=wanted(state, group),
                 range=group.release.count,
+                concurrency=group.release.config.settings.concurrency,
                 paused=group.paused,
                 restarts=group.restarts,
                 last_exit=group.last_exit,
                 depths=found.depths.get(group.name, {}),
                 workers=[
-                    _worker(group, child, found.jobs.get(id), sizes.get(child, 0), clock.seconds())
+                    _worker(
+                        group, child, found.jobs.get(id, []), sizes.get(child, 0), clock.seconds()
+                    )
                     for id in group.workers
                     if (child := pool.children[id]).alive
                 ],
@@ -72,7 +81,7 @@ async def snapshot(
 
 
 def _worker(
-    group: Group, child: Child, job: JobSummary | None, size: int, now: float
+    group: Group, child: Child, running: list[JobSummary], size: int, now: float
 ) -> WorkerStatus:
     worker = child.worker
     if worker.force is not Force.NONE:
@@ -80,13 +89,19 @@ def _worker(
     elif not worker.active:
         state = worker.phase.name.lower()
     else:
-        state = "working" if job else "paused" if group.paused else "idle"
-    age = round(max(0, time.time() - job.started), 1) if job and job.started else 0
+        state = "working" if running else "paused" if group.paused else "idle"
+    jobs = sorted(map(_job, running), key=lambda job: -job["age"])
     return WorkerStatus(
         pid=child.process.pid,
         state=state,
         current_release=group.is_fresh(worker),
         age=round(now - worker.born, 1),
         memory=size,
-        job={"class": job.name, "queue": job.queue, "age": age} if job else None,
+        job=jobs[0] if jobs else None,
+        jobs=jobs,
     )
+
+
+def _job(job: JobSummary) -> JobStatus:
+    age = round(max(0, time.time() - started), 1) if (started := job.started) else 0
+    return {"class": job.name, "queue": job.queue, "age": age}

@@ -37,6 +37,12 @@ def parse(record: bytes) -> Job:
         return Job("", record, exact=False)
 
 
+def from_parts(start: bytes, payload: bytes) -> Job:
+    """One of our own records, up to its payload, and that payload."""
+    queue, interruptions = _read_head(start) or ("", 0)
+    return Job(queue, payload, interruptions)
+
+
 @functools.lru_cache(4)  # a worker's records start the same way for a whole second
 def _read_head(head: bytes) -> tuple[str, int] | None:
     match = _HEAD.fullmatch(head)

@@ -21,17 +21,20 @@ _START = _read("keys", "basics")
 _SETTLING = ("postpone", "status", "settle", "wait_list")
 
 # Lua makes every function anew on each run, so a turn makes the rarer ones only on demand.
-TURN = Script(f"""{_read("keys", "count")}
+_TAKING = f"""{_read("keys", "count")}
 local function library()
 {_read("basics", *_SETTLING)}
 return {{settle = settle, set_status = set_status, claim_interruptions = claim_interruptions,
   join_wait_list = join_wait_list, leave_wait_list = leave_wait_list}}
 end
-{_read("turn")}""")
+{_read("take")}"""
+TURN = Script(_TAKING + _read("turn", "wait"))
+TURNS = Script(_TAKING + _read("turns", "wait"))
 UNREGISTER = _script("count", *_SETTLING, "held", "unregister")
 READ_HELD = _script("held", "read_held")
 BACKUP_RECORD = _script("backup_record")
 REGISTER = _script("register")
+FENCE = _script("fence")
 ADOPT = _script("adopt")
 MARK_RUNNING = _script("status", "mark_running")
 LATE_STATUS = _script("status", "late_status")

@@ -21,7 +21,7 @@ from resque_pool.supervisor.pool import Pool
 
 class Findings(NamedTuple):
     surveys: dict[RedisTarget, Survey]  # of each Redis that answered
-    jobs: dict[int, JobSummary]  # by worker
+    jobs: dict[int, list[JobSummary]]  # by worker
     depths: dict[str, dict[str, int]]  # by group, then by queue
 
 
@@ -36,15 +36,15 @@ class Surveyor:
         pool, surveys = self._pool, dict[RedisTarget, Survey]()
         asking = (self._ask(self.redis(target), surveys) for target in pool.state.targets)
         await gatherResults(list(map(Deferred.fromCoroutine, asking)))
-        jobs = {
-            number: surveys[child.process.target].jobs[worker_id]
-            for number, child in pool.children.items()
-            for worker_id in child.process.ids
-            if worker_id in surveys.get(child.process.target, Survey()).jobs
-        }
+        jobs: dict[int, list[JobSummary]] = {}
+        for number, child in pool.children.items():
+            running = surveys.get(child.process.target, Survey()).jobs
+            if own := [running[id] for id in child.process.ids if id in running]:
+                jobs[number] = own
         depths = {name: dict(d) for seen in surveys.values() for name, d in seen.depths.items()}
-        since = {number: job.started or time.time() for number, job in jobs.items()}
-        pool.apply(Surveyed(since, {name: sum(d.values()) for name, d in depths.items()}))
+        since = {id: min(job.started or time.time() for job in own) for id, own in jobs.items()}
+        queued = {name: sum(d.values()) for name, d in depths.items()}
+        pool.apply(Surveyed(since, queued, {id: len(own) for id, own in jobs.items()}))
         for trouble in (trouble for seen in surveys.values() for trouble in seen.troubles):
             pool.warn_once(trouble)
         return Findings(surveys, jobs, depths)

@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from resque_pool import client
 from resque_pool.protocol.channel import Channel
@@ -17,6 +17,7 @@ from resque_pool.system.log import Log
 from resque_pool.worker.python import app, hooks, output, preloader
 from resque_pool.worker.python.jobs import REGISTRY
 from resque_pool.worker.python.loop import Loop
+from resque_pool.worker.python.parent import Parent
 from resque_pool.worker.python.worker import Worker
 
 
@@ -50,9 +51,17 @@ def main() -> NoReturn:
         else:
             with _starting(channel), contextlib.closing(Loop()) as loop:
                 loop.run_hooks(hooks.WORKER_START)
-            Worker(config, channel, log).run()
+            _worker_class(config)(config, channel, log).run()
         break
     _exit(0)
+
+
+def _worker_class(config: WorkerConfig) -> type[Parent[Any]]:
+    if config.concurrency == 1:
+        return Worker
+    from resque_pool.worker.concurrent.worker import ConcurrentWorker  # asyncio would slow forks
+
+    return ConcurrentWorker
 
 
 def _set_up(config: WorkerConfig, log: Log) -> None:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from resque_pool.errors import RedisError
 from resque_pool.protocol.channel import Channel
 from resque_pool.store.outcome import Outcome, give_back
 from resque_pool.store.record import Job
-from resque_pool.store.session import WorkerSession
+from resque_pool.store.session import Session, WorkerSession
 from resque_pool.system.log import Log
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Session)
 
 POLL_INTERVAL = 0.05  # on a server that refuses CLIENT TRACKING
 MAX_BACKOFF = 1.0
@@ -36,37 +37,15 @@ class Consumer(Protocol):
     def show_idle(self) -> None: ...
 
 
-class Fetcher:
-    def __init__(self, session: WorkerSession, log: Log, channel: Channel) -> None:
+class Fetcher(Generic[S]):
+    """What lies between turns."""
+
+    def __init__(self, session: S, log: Log, channel: Channel) -> None:
         self.session = session
         self._channel = channel
         self._log = log
         self._complaints: set[str] = set()
-        self._backoff = 0.0
-
-    def next_job(self, consumer: Consumer, outcome: Outcome | None) -> Job | None:
-        """Record an outcome, and wait for a job. None means that it is time to leave."""
-        session = self.session
-        while True:
-            try:
-                wants_job = consumer.wants_job()
-                if not wants_job and not outcome and not session.in_doubt and consumer.leaving():
-                    return None
-                job = session.turn(outcome or (), wants_job)
-                outcome = None
-                if job is None:
-                    self._idle(consumer, wants_job)
-                elif consumer.wants_job():
-                    if self._backoff:
-                        self._recovered()
-                    return job
-                else:
-                    outcome = give_back(job)
-            except RedisError as error:
-                if consumer.out_of_time():
-                    return None
-                consumer.show_idle()
-                self._back_off(consumer, error)
+        self.backoff = 0.0
 
     def retry(self, consumer: Consumer, action: Callable[[], T]) -> T | None:
         while True:
@@ -75,7 +54,7 @@ class Fetcher:
             except RedisError as error:
                 if consumer.out_of_time():
                     return None
-                self._back_off(consumer, error)
+                self.back_off(consumer, error)
 
     def complain(self, error: RedisError) -> None:
         """Say each thing once in an outage."""
@@ -83,14 +62,13 @@ class Fetcher:
             self._complaints.add(str(error))
             self._log.event("warning", f"{error}; trying again until it answers")
 
-    def _idle(self, consumer: Consumer, wants_job: bool) -> None:
-        """Return when there is a reason to take a turn."""
+    def idle(self, consumer: Consumer, wants_job: bool, until: Callable[[], object]) -> None:
+        """Return when there is a reason to take a turn, or `until` is true."""
         session, redis = self.session, self.session.redis
-        if consumer.leaving() or (wants_job and session.look()):
+        if until() or (wants_job and session.look()):
             return
-        if self._backoff:
-            self._recovered()
-        while consumer.wants_job() == wants_job and not consumer.leaving():
+        self.recovered()
+        while consumer.wants_job() == wants_job and not until():
             # First, because news may have come in with a reply, leaving nothing to wait for.
             redis.receive_news()
             if not redis.connected or (wants_job and redis.changed):
@@ -107,17 +85,44 @@ class Fetcher:
             else:
                 consumer.wait(until_beat, redis.descriptors())
 
-    def _back_off(self, consumer: Consumer, error: RedisError) -> None:
+    def back_off(self, consumer: Consumer, error: RedisError) -> None:
         # One dropped connection is not worth a line in the log, or a wait.
-        if self._backoff:
+        if self.backoff:
             self.complain(error)
             self._channel.send(trouble=str(error))
-        consumer.wait(self._backoff)
-        self._backoff = min(self._backoff * 2 or 0.02, MAX_BACKOFF)
+        consumer.wait(self.backoff)
+        self.backoff = min(self.backoff * 2 or 0.02, MAX_BACKOFF)
 
-    def _recovered(self) -> None:
+    def recovered(self) -> None:
         if self._complaints:
             self._log.event("info", "Redis answers again")
             self._channel.send(trouble="")
         self._complaints.clear()
-        self._backoff = 0
+        self.backoff = 0
+
+
+def next_job(
+    fetcher: Fetcher[WorkerSession], consumer: Consumer, outcome: Outcome | None
+) -> Job | None:
+    """Record a slot's outcome, and wait for a job. None means that it is time to leave."""
+    session = fetcher.session
+    while True:
+        try:
+            wants_job = consumer.wants_job()
+            if not wants_job and not outcome and not session.in_doubt and consumer.leaving():
+                return None
+            job = session.turn(outcome or (), wants_job)
+            outcome = None
+            if job is None:
+                fetcher.idle(consumer, wants_job, consumer.leaving)
+            elif consumer.wants_job():
+                if fetcher.backoff:
+                    fetcher.recovered()
+                return job
+            else:
+                outcome = give_back(job)
+        except RedisError as error:
+            if consumer.out_of_time():
+                return None
+            consumer.show_idle()
+            fetcher.back_off(consumer, error)

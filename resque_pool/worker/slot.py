@@ -1,4 +1,4 @@
-"""A slot: the right to run one job at a time, with its own turn number and record in Redis."""
+"""A worker's slots. A slot is the right to run one job at a time, with a record in Redis."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
 
 from resque_pool.config.selection import Selection
 from resque_pool.errors import RedisError
@@ -16,15 +17,17 @@ from resque_pool.protocol.messages import WorkerConfig
 from resque_pool.store.outcome import DIRTY_EXIT, Failure, Outcome, give_back
 from resque_pool.store.record import Job
 from resque_pool.store.registry import Owner
-from resque_pool.store.session import WorkerSession
+from resque_pool.store.session import Session, WorkerSession
 from resque_pool.system import processes
 from resque_pool.system.log import Log
 from resque_pool.worker.control import ControlState
-from resque_pool.worker.fetcher import Fetcher
+from resque_pool.worker.fetcher import Fetcher, next_job
+
+S = TypeVar("S", bound=Session)
 
 
-class Slot:
-    """All that is the same in every language. A subclass has the job performed."""
+class BaseWorker(Generic[S]):
+    """All that is the same in every language, and for any number of slots."""
 
     has_jobs = True  # whether the app defines any
 
@@ -46,7 +49,7 @@ class Slot:
             config.wait_list,
             config.per_queue,
         )
-        self._session = WorkerSession(config.target, selection, owner, self._announce)
+        self._session: S = self._open(selection, owner)
         self._fetcher = Fetcher(self._session, log, channel)
         self._waiting = f"Waiting for {','.join(selection.wanted)}"
         self.timed = bool(config.job_timeout)  # whether it has time limits to enforce
@@ -58,11 +61,7 @@ class Slot:
         self._channel.send(ready=True, **facts)
         while not self._control.active and not self.leaving():
             self.wait(math.inf)
-        outcome = None
-        while job := self._fetcher.next_job(self, outcome):
-            self._control.cut = None  # a USR1 from before this job
-            outcome = self._perform(job) if self.wants_job() else give_back(job)
-            self._join_background()
+        self._work()
         if self._session.ever_registered and not self._session.in_doubt:
             with contextlib.suppress(RedisError):  # the manager, or the next one, unlists us
                 self._leave()
@@ -87,12 +86,15 @@ class Slot:
         """Put it in the worker's title."""
         raise NotImplementedError
 
-    def _perform(self, job: Job) -> Outcome | None:
-        """Return what is left to be recorded."""
+    def _open(self, selection: Selection, owner: Owner) -> S:
         raise NotImplementedError
 
-    def _announce(self, worker_id: str) -> None:
-        self._channel.send(id=worker_id)
+    def _work(self) -> None:
+        """Return when it is time to leave."""
+        raise NotImplementedError
+
+    def _announce(self, ids: list[str]) -> None:
+        self._channel.send(ids=ids)
 
     def _leave(self) -> None:
         self._session.redis.receive_news()  # it may have lain unused through a restart of Redis
@@ -103,11 +105,6 @@ class Slot:
         if self._forks == 1:
             self._channel.send(worked=True)
         return processes.child_tag(self._config.tag, self._forks)
-
-    def _could_not_fork(self, job: Job, error: object) -> Outcome:
-        self._log.event("error", f"could not fork, so the job goes back: {error}")
-        self.wait(1)
-        return give_back(job)
 
     def _retire(self) -> None:
         self._channel.send(over_memory=True)
@@ -135,6 +132,29 @@ class Slot:
         if not (self._background and self._background.is_alive()):
             self._background = threading.Thread(target=run, daemon=True)
             self._background.start()
+
+
+class Slot(BaseWorker[WorkerSession]):
+    """A worker with one slot. A subclass has the job performed."""
+
+    def _open(self, selection: Selection, owner: Owner) -> WorkerSession:
+        return WorkerSession(self._config.target, selection, owner, self._announce)
+
+    def _work(self) -> None:
+        outcome = None
+        while job := next_job(self._fetcher, self, outcome):
+            self._control.cut = None  # a USR1 from before this job
+            outcome = self._perform(job) if self.wants_job() else give_back(job)
+            self._join_background()
+
+    def _perform(self, job: Job) -> Outcome | None:
+        """Return what is left to be recorded."""
+        raise NotImplementedError
+
+    def _could_not_fork(self, job: Job, error: object) -> Outcome:
+        self._log.event("error", f"could not fork, so the job goes back: {error}")
+        self.wait(1)
+        return give_back(job)
 
 
 def dirty_exit(pid: int, status: int) -> Failure:

@@ -1,5 +1,6 @@
 """Taking, running and recording jobs."""
 
+import itertools
 import json
 import os
 import random
@@ -13,7 +14,7 @@ from resque_pool.store.session import HEARTBEAT_INTERVAL
 from tests.support import gone, title, wait_for
 
 
-class Jobs:
+class OneAtATime:
     def test_priority(self):
         """Each fetch starts again from the first queue."""
         self.client.enqueue_many("low", "Note", [["low1"], ["low2"]])
@@ -70,6 +71,37 @@ class Jobs:
         self.assertEqual(pool.wait_exit(), 0)
         self.assertEqual(sorted(self.redis.keys()), [b"resque:queues", b"resque:stat:processed"])
 
+    def test_timeout_ends_the_whole_tree(self):
+        self.run_pool(job_timeout="1s", on_interrupt="requeue")
+        self.run_one("warm")
+        job = self.hold(job="HoldWithHelpers")
+        [entry] = self.failures(1)
+        self.assertEqual(entry["exception"], "JobTimeout")
+        self.assertTrue(gone(job["pid"], *job["helpers"]))
+        self.run_one()
+
+    def test_payloads_that_are_not_jobs_fail_whole(self):
+        payloads = [b"not json", b"", b"[1]", b'{"args":[]}', b'{"class":"Note","args":7}']
+        self.redis.rpush("resque:queue:q", *payloads)
+        self.run_pool()
+        self.run_one()
+        entries = self.failures()
+        self.assertEqual({entry["exception"] for entry in entries}, {"PayloadError"})
+        kept = [entry["payload"] for entry in entries]
+        self.assertEqual(kept, ["not json", "", "[1]", {"args": []}, {"class": "Note", "args": 7}])
+
+    def test_a_job_behind_many_queues_while_names_keep_coming(self):
+        self.redis.sadd("resque:queues", *(f"m{number:04}" for number in range(2000)))
+        self.client.enqueue_many("a", "Note", [[n] for n in range(50)])
+        self.client.enqueue("z", "Note", "last")
+        self.configure('"*": 1', **self.settings)
+        self.start()
+        names = (f"n{number}" for number in itertools.count())
+        wait_for(lambda: self.redis.sadd("resque:queues", next(names)) and self.counter() == 51)
+        self.assertEqual(self.labels(), [*range(50), "last"])
+
+
+class Jobs:
     def test_a_failure_is_listed_with_its_traceback(self):
         self.run_pool()
         self.client.enqueue("q", "Work", "oh no", 0, True)
@@ -81,7 +113,7 @@ class Jobs:
         self.assertEqual(entry["payload"], {"class": "Work", "args": ["oh no", 0, True]})
         self.assertEqual((entry["exception"], entry["error"]), (self.language.error, "oh no"))
         self.assertIn(f"jobs{self.language.suffix}", "".join(entry["backtrace"][:2]))
-        self.assertEqual([entry["worker"]], self.registered())
+        self.assertEqual(entry["worker"], self.registered()[0])
         self.assertEqual((self.counter(), self.counter("failed")), (1, 1))
 
     def test_a_large_payload_is_recorded_and_recovered_whole(self):
@@ -89,20 +121,11 @@ class Jobs:
         args = ["large", 600, "x" * 3_000_000]
         self.client.enqueue("q", "Work", *args)
         job = self.wait_started("large")
-        [worker_id] = self.registered()
+        worker_id = self.registered()[0]
         record = json.loads(self.redis.get(f"resque:worker:{worker_id}"))
         os.kill(job["worker"], signal.SIGKILL)
         for payload in (record["payload"], self.failures(1)[0]["payload"]):
             self.assertTrue(payload == {"class": "Work", "args": args})
-
-    def test_timeout_ends_the_whole_tree(self):
-        self.run_pool(job_timeout="1s", on_interrupt="requeue")
-        self.run_one("warm")
-        job = self.hold(job="HoldWithHelpers")
-        [entry] = self.failures(1)
-        self.assertEqual(entry["exception"], "JobTimeout")
-        self.assertTrue(gone(job["pid"], *job["helpers"]))
-        self.run_one()
 
     def test_over_max_memory_the_worker_is_replaced_after_its_job(self):
         pool = self.run_pool(max_memory="100MB")
@@ -172,16 +195,6 @@ class Jobs:
         pool.signal("QUIT")
         pool.wait_exit()
         self.assertEqual((self.counter(), len(self.failures())), (2, 1))
-
-    def test_payloads_that_are_not_jobs_fail_whole(self):
-        payloads = [b"not json", b"", b"[1]", b'{"args":[]}', b'{"class":"Note","args":7}']
-        self.redis.rpush("resque:queue:q", *payloads)
-        self.run_pool()
-        self.run_one()
-        entries = self.failures()
-        self.assertEqual({entry["exception"] for entry in entries}, {"PayloadError"})
-        kept = [entry["payload"] for entry in entries]
-        self.assertEqual(kept, ["not json", "", "[1]", {"args": []}, {"class": "Note", "args": 7}])
 
     def test_output_follows_a_rotated_log(self):
         pool = self.run_pool("q: 1", "-o", "out.log", "-e", "out.log")

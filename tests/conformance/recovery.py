@@ -54,13 +54,13 @@ class Recovery:
         _, job = self.busy_pool()
         kill_all_but(self.server.process.pid, *job["helpers"])
         self.assertEqual(self.failures(), [])
-        self.prune_as_php_does(*self.registered())
+        self.prune_as_php_does(self.registered()[0])
         pool = self.run_pool()
         self.assertFailedOnce(job, "died")
         self.assertEqual(pool.workers, self.registered_pids())
 
     def test_requeued_three_times_at_most(self):
-        self.busy_pool(on_interrupt="requeue")
+        self.busy_pool(on_interrupt="requeue", concurrency=1)
         self.client.enqueue("q", "Note", "behind")
         previous = []
         for attempt, victim in enumerate(["worker", "pid", "worker", "pid"], 1):

@@ -6,7 +6,7 @@ import contextlib
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from resque_pool.errors import PayloadError
@@ -74,19 +74,40 @@ class Parameters:
         import inspect
 
         try:
-            signature = inspect.signature(self._function)
+            signature = inspect.signature(function)
+            outer = inspect.signature(function, follow_wrapped=False)
         except ValueError:
             return  # some built-in functions have none
-        # A decorator may supply arguments of its own.
-        bind = signature.bind_partial if hasattr(self._function, "__wrapped__") else signature.bind
+        # A decorator may take arguments for itself, or supply some.
+        wrapped = hasattr(function, "__wrapped__")
+        passes_all = all(
+            p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in outer.parameters.values()
+        )
+        bind = signature.bind_partial if wrapped and passes_all else outer.bind
+        named = {keyword: keyword for keyword in keywords}
         try:
-            bound = bind(*range(count), **{keyword: keyword for keyword in keywords})
+            bound = bind(*range(count), **named).arguments
         except TypeError as error:
             raise PayloadError(f"{self._name}: {error}") from None
-        for name in bound.arguments.keys() & self.types.keys():
-            places = bound.arguments[name]
+        if wrapped and not self._keeps_positions(signature, count, named):
+            bound = named
+        elif wrapped:
+            bound = signature.bind(*range(count), **named).arguments
+        for name in bound.keys() & self.types.keys():
+            places = bound[name]
             for place in [places] if isinstance(places, int | str) else places:
                 yield place, self.types[name]
+
+    def _keeps_positions(self, signature: Any, count: int, named: Mapping[str, str]) -> bool:
+        """Is it plain that a decorator puts no argument of its own before the call's?"""
+        try:
+            bound = signature.bind(*range(count), **named).arguments
+        except TypeError:
+            return False
+        first = next(iter(signature.parameters.values()), None)
+        if len(bound) == len(signature.parameters) or not first:
+            return True
+        return first.name in self.types or first.annotation in (str, int, "str", "int")
 
     def _to_json(self, value: Any, kind: Any) -> Any:
         import msgspec
@@ -94,7 +115,7 @@ class Parameters:
         try:
             plain = msgspec.to_builtins(value, str_keys=True)
             if value is not None:
-                msgspec.convert(plain, kind, str_keys=True)
+                _convert(plain, kind)
         except (TypeError, msgspec.ValidationError) as error:
             raise PayloadError(f"{self._name}: an argument is not a {kind}: {error}") from None
         return plain
@@ -103,13 +124,31 @@ class Parameters:
         import msgspec
 
         try:
-            return None if value is None else msgspec.convert(value, kind, str_keys=True)
+            return None if value is None else _convert(value, kind)
         except (TypeError, msgspec.ValidationError) as error:
             # Another client may spell it in its own way, which the job may know how to read.
             import logging
 
             logging.getLogger(self._name).warning("an argument is left as it came: %s", error)
             return value
+
+
+def _convert(value: Any, kind: Any) -> Any:
+    import msgspec
+
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    try:
+        listed = types.GenericAlias(list, parts) if origin is Iterable else kind
+        return msgspec.convert(value, listed, str_keys=True)
+    except TypeError:  # it refuses a type that could be ambiguous, such as UUID | str
+        if origin is typing.Literal:
+            parts = tuple(map(type, parts))
+        elif origin not in (typing.Union, types.UnionType):
+            return value
+    for part in sorted(parts, key=lambda part: part not in _JSON):
+        with contextlib.suppress(msgspec.ValidationError):
+            return _convert(value, part)
+    raise msgspec.ValidationError(f"{value!r} fits none of its types")
 
 
 def _each(

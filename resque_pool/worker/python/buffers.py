@@ -21,10 +21,12 @@ from resque_pool.worker.python import output
 
 _FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 _PROVIDERS = ("TracerProvider", "MeterProvider", "LoggerProvider")  # OpenTelemetry's
+_QUEUES = ("queue", "_queue")  # the modules of queues that only a thread of the parent reads
 _SEND_WAIT = 2  # seconds
 
 # Handlers come first, since they write to files. Providers send over the network.
 _handlers: weakref.WeakSet[Any] = weakref.WeakSet()
+_listeners: weakref.WeakSet[Any] = weakref.WeakSet()
 _files: weakref.WeakSet[Any] = weakref.WeakSet()
 _providers: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -39,10 +41,16 @@ def find() -> bool:
                 with contextlib.suppress(TypeError, ValueError):  # unhashable, or closed
                     if type(each) not in _FILES or each.writable():
                         _set_for(each.__class__)[0].add(each)
-    return bool(_handlers or _files)
+    return bool(_handlers or _files or _listeners)
 
 
 def flush() -> None:
+    for listener in _listeners:
+        with contextlib.suppress(sys.modules["queue"].Empty):
+            while type(listener.queue).__module__ in _QUEUES and (
+                record := listener.dequeue(False)
+            ):
+                listener.handle(record)
     for each in (*_handlers, *_files):
         try:
             each.flush()
@@ -59,6 +67,13 @@ def send() -> None:
             provider.force_flush(_SEND_WAIT * 1000)
     if sentry := sys.modules.get("sentry_sdk"):
         sentry.flush()
+
+
+def renew_sentry() -> None:
+    """The parent's transport has its sockets, and a queue that waits for a thread of its own."""
+    sentry = sys.modules.get("sentry_sdk")
+    if sentry and hasattr(sentry, "get_client") and (client := sentry.get_client()).transport:
+        client.transport = sentry.transport.make_transport(client.options)
 
 
 def prepare_to_fork() -> None:
@@ -81,6 +96,9 @@ def _renew() -> None:
         if type(each) is io.BufferedWriter:
             with contextlib.suppress(ValueError, OSError):
                 each.__init__(each.raw)  # type: ignore[misc]
+    for listener in _listeners:
+        if type(listener.queue).__module__ == "queue":
+            listener.queue.__init__(listener.queue.maxsize)
     for handler in _handlers:
         if type(getattr(handler, "buffer", None)) is list:
             handler.buffer.clear()
@@ -92,6 +110,8 @@ def _set_for(kind: Any) -> list[weakref.WeakSet[Any]]:
     if issubclass(kind, logging.Handler):
         quiet = kind.flush is logging.Handler.flush or kind is type(logging.lastResort)
         return [] if quiet else [_handlers]
+    if issubclass(kind, getattr(sys.modules.get("logging.handlers"), "QueueListener", ())):
+        return [_listeners]
     if kind.__name__ in _PROVIDERS and kind.__module__.startswith("opentelemetry.sdk"):
         return [_providers]
     return [_files] if kind in _FILES else []

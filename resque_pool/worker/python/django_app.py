@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator
 
 import django
-from asgiref.sync import sync_to_async
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
 from django.core.cache import close_caches
 from django.db import close_old_connections, connections, reset_queries
 from django.utils.module_loading import autodiscover_modules
@@ -21,6 +21,9 @@ def set_up() -> None:
     hooks.on_child_exit(_disconnect)
     django.setup()
     autodiscover_modules("jobs")
+    for database in connections.settings.values():
+        if database["OPTIONS"].get("pool"):  # whose idle connections only the pool can test
+            database["CONN_HEALTH_CHECKS"] = True
 
 
 def _as_a_request(_: hooks.RunningJob) -> Iterator[None]:
@@ -34,11 +37,20 @@ def _as_a_request(_: hooks.RunningJob) -> Iterator[None]:
 @contextlib.asynccontextmanager
 async def _as_an_async_request(_: hooks.RunningJob) -> AsyncIterator[None]:
     """Async queries run on another thread, which has connections of its own."""
-    await sync_to_async(_drop_bad_connections)()
-    try:
-        yield
-    finally:
-        await sync_to_async(close_old_connections)()
+    if not hooks.concurrent:
+        await sync_to_async(_drop_bad_connections)()
+        try:
+            yield
+        finally:
+            await sync_to_async(close_old_connections)()
+        return
+    # As under ASGI, each job that queries gets a thread to itself, which ends with it.
+    async with ThreadSensitiveContext() as context:
+        try:
+            yield
+        finally:
+            if context in SyncToAsync.context_to_thread_executor:
+                await sync_to_async(connections.close_all)()
 
 
 def _drop_bad_connections() -> None:

@@ -28,6 +28,8 @@ AROUND_JOB: list[Callable[[RunningJob], contextlib.AbstractContextManager[None]]
 ASYNC_AROUND_JOB: list[AsyncAround] = []
 AROUND_ASYNC_JOB: list[AsyncAround] = []  # ours: only for a job that is awaited
 
+concurrent = False  # whether this process runs many jobs at once
+
 
 def on_worker_start(hook: Hook) -> Hook:
     """Run once in each worker, before it takes a job. An error fails the worker's start."""

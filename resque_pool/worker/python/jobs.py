@@ -78,7 +78,9 @@ class JobFunction(Generic[P, R]):
         flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
         if flags & _GENERATORS:
             raise TypeError(f"{self.name} is a generator, so calling it would run none of it")
-        if flags & _COROUTINE:
+        self.was_short = False  # when it last ran on a thread
+        self.is_async = bool(flags & _COROUTINE)
+        if self.is_async:
             import asyncio  # noqa: F401 - once in the worker, rather than in every child
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -98,7 +100,13 @@ class JobFunction(Generic[P, R]):
         """As `enqueue`, without blocking the event loop."""
         import asyncio
 
-        await asyncio.to_thread(functools.partial(self.enqueue, *args, **kwargs))
+        enqueue = functools.partial(self.enqueue, *args, **kwargs)
+        if "django.db" in sys.modules:
+            from asgiref.sync import sync_to_async
+
+            await sync_to_async(enqueue)()  # on the thread that has any open transaction
+        else:
+            await asyncio.to_thread(enqueue)
 
     def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> int:
         write = self.parameters.write

@@ -10,7 +10,42 @@ from typing import Any
 from resque_pool.worker.python import hooks
 from resque_pool.worker.python.hooks import RunningJob
 
-_CANCEL_WAIT = 1  # seconds for a failed job's tasks to clean up
+CANCEL_WAIT = 1  # seconds for a failed job's tasks to clean up
+
+
+def awaiting(task: Any) -> list[str]:
+    """Where an async job is waiting, as the lines of a traceback."""
+    frames, coroutine = [], task and task.get_loop().is_running() and task.get_coro()
+    while frame := getattr(coroutine, "cr_frame", None):
+        frames.append((frame, frame.f_lineno))
+        coroutine = coroutine.cr_await
+    return traceback.StackSummary.extract(iter(frames)).format()
+
+
+async def within_hooks(
+    job: RunningJob, entered: Callable[[Any], object], called: Callable[[], Awaitable[Any]]
+) -> None:
+    """Enter the async hooks, and stay in them for the job's call and for what that returns."""
+    async with contextlib.AsyncExitStack() as stack:
+        for hook in hooks.ASYNC_AROUND_JOB:
+            await stack.enter_async_context(hook(job))
+        entered(None)
+        if isinstance(result := await called(), Awaitable):
+            for hook in hooks.AROUND_ASYNC_JOB:
+                await stack.enter_async_context(hook(job))
+            await result
+
+
+async def await_job(function: Callable[..., Any], job: RunningJob) -> None:
+    """An async job within every hook, on a loop that is running."""
+
+    async def call() -> Any:
+        return function(*job.args, **job.kwargs)
+
+    with contextlib.ExitStack() as stack:
+        for hook in hooks.AROUND_JOB:
+            stack.enter_context(hook(job))
+        await within_hooks(job, lambda _: None, call)
 
 
 class Loop:
@@ -19,12 +54,12 @@ class Loop:
     def __init__(self) -> None:
         self.spoiled = False  # tasks have been cancelled, and some may have been such a client's
         self._loop: Any = None
-        self._task: Any = None
+        self.task: Any = None
 
     def run_hooks(self, functions: Iterable[Callable[[], object]]) -> None:
         for function in functions:
             if isinstance(result := function(), Awaitable):
-                self._open().run_until_complete(result)
+                self.open().run_until_complete(result)
 
     def run_job(
         self, function: Callable[..., Any], name: str, queue: str, args: Any, kwargs: Any
@@ -43,19 +78,11 @@ class Loop:
             elif isinstance(result := function(*args, **kwargs), Awaitable):
                 self._drive(job, lambda: result)
 
-    def awaiting(self) -> list[str]:
-        """Where an async job is waiting, as the lines of a traceback."""
-        frames, coroutine = [], self._task and self._task.get_coro()
-        while frame := getattr(coroutine, "cr_frame", None):
-            frames.append((frame, frame.f_lineno))
-            coroutine = coroutine.cr_await
-        return traceback.StackSummary.extract(iter(frames)).format()
-
     def close(self) -> None:
         if self._loop:
             self._loop.close()
 
-    def _open(self) -> Any:
+    def open(self) -> Any:
         import asyncio
 
         self._loop = self._loop or asyncio.new_event_loop()
@@ -65,21 +92,11 @@ class Loop:
         """The hooks and an async job share one task. A plain job runs while the loop doesn't."""
         import asyncio
 
-        loop, around = self._open(), hooks.ASYNC_AROUND_JOB
+        loop, around = self.open(), hooks.ASYNC_AROUND_JOB
         before = asyncio.all_tasks(loop)
         entered, called = loop.create_future(), loop.create_future()
 
-        async def within_hooks() -> None:
-            async with contextlib.AsyncExitStack() as stack:
-                for hook in around:
-                    await stack.enter_async_context(hook(job))
-                entered.set_result(None)
-                if isinstance(result := await called, Awaitable):
-                    for hook in hooks.AROUND_ASYNC_JOB:
-                        await stack.enter_async_context(hook(job))
-                    await result
-
-        self._task = task = loop.create_task(within_hooks())
+        self.task = task = loop.create_task(within_hooks(job, entered.set_result, lambda: called))
         try:
             if around:
                 loop.run_until_complete(
@@ -96,7 +113,7 @@ class Loop:
                 self.spoiled = True
                 for each in left:
                     each.cancel()
-                loop.run_until_complete(asyncio.wait(left, timeout=_CANCEL_WAIT))
+                loop.run_until_complete(asyncio.wait(left, timeout=CANCEL_WAIT))
             raise
         finally:
-            self._task = None
+            self.task = None

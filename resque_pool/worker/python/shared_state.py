@@ -16,8 +16,11 @@ LAST_TURN = 4  # the child's last turn with Redis, if it left in good order; or:
 NO_TURNS, UNKNOWN_TURNS = 0, -1
 STARTED, TIMEOUT, BEAT_DUE, EXITING = 5, 6, 7, 8  # in seconds
 OVERDUE = 9  # set by the worker: the PROGRESS of a job whose time is up
+HOLD = 10  # set by the worker: take no jobs for now
+PULSE = 11  # when the child's event loop was last seen to run
+ASKED = 12  # the last turn that a child with many slots has asked for
 
-_HEADER = 80
+_HEADER = 104
 _SIZE = 512 * 1024  # more than any trimmed failure; untouched pages cost nothing
 
 
@@ -46,15 +49,21 @@ class SharedState:
         self.words[PROGRESS] |= 1
 
     def note(self, result: Result) -> None:
-        data = b""
-        if result is not SUCCESS:
-            data = marshal.dumps([part and tuple(part) for part in result[:2]])
+        data = b"" if result is SUCCESS else dump(result)
+        if data:
             self._memory[_HEADER : _HEADER + len(data)] = data
         self.words[RESULT_SIZE] = len(data)
 
     def result(self) -> Result:
-        size = self.words[RESULT_SIZE]
-        if not size:
-            return SUCCESS
-        failure, retry = marshal.loads(self._memory[_HEADER : _HEADER + size])
-        return Result(failure and Failure(*failure), retry and Retry(*retry))
+        return load(self._memory[_HEADER : _HEADER + self.words[RESULT_SIZE]])
+
+
+def dump(result: Result) -> bytes:
+    return marshal.dumps([part and tuple(part) for part in result[:2]])
+
+
+def load(data: bytes) -> Result:
+    if not data:
+        return SUCCESS
+    failure, retry = marshal.loads(data)
+    return Result(failure and Failure(*failure), retry and Retry(*retry))

@@ -117,11 +117,11 @@ class RemoteSlot(Slot):
         """Record any result that is in hand, in one try. The rest is for the manager."""
         self._control.stopping, self._control.give_up_at = True, 0
 
-    def _announce(self, worker_id: str) -> None:
+    def _announce(self, ids: list[str]) -> None:
         if not processes.exists(self._worker.pid):  # it may have been recovered already
             self._on_gone()
             raise RedisError("its worker has died")
-        super()._announce(worker_id)
+        super()._announce(ids)
 
     def _leave(self) -> None:
         self._end_child(math.inf)

@@ -1,0 +1,1 @@
+"""A Python worker that runs many jobs at once, in one child."""

@@ -1,0 +1,330 @@
+"""Many jobs in one Python worker. The conformance suite runs in this mode too."""
+
+import collections
+import json
+import os
+import signal
+import socket
+
+from resque_pool.config import endpoint
+from resque_pool.config.selection import Selection
+from resque_pool.store.concurrent_session import ConcurrentSession
+from resque_pool.store.registry import Owner
+from tests.support import PoolCase, gone, wait_for
+from tests.test_job_children import AppCase
+
+KINDS = ("Hold", "AsyncHold")
+
+
+class SlotTests(PoolCase):
+    settings = {"concurrency": 4}
+
+    def busy_pool(self, *args, **settings):
+        """With two plain jobs and two async ones running."""
+        pool = self.run_pool(*args, **settings)
+        self.held = [self.hold(f"h{n}", job=KINDS[n % 2]) for n in range(4)]
+        return pool
+
+    def release_all(self):
+        for job in self.held:
+            self.release(job["label"])
+
+    def test_a_job_is_taken_only_for_a_free_slot_and_by_priority(self):
+        self.busy_pool('"first,q": 1')
+        self.assertEqual(len({job["pid"] for job in self.held}), 1)
+        self.client.enqueue("q", "Hold", "low")
+        self.client.enqueue("first", "Hold", "high")
+        self.assertEqual(self.status()["groups"][0]["depths"], {"first": 1, "q": 1})
+        self.release("h1")
+        self.wait_started("high")
+        self.assertEqual((self.counter(), self.redis.llen("resque:queue:q")), (1, 1))
+
+    def test_one_turn_fills_slots_from_several_queues_in_order(self):
+        for queue, count in {"c": 3, "b": 1, "a": 2}.items():
+            self.client.enqueue_many(queue, "Hold", [[f"{queue}{n}"] for n in range(count)])
+        self.configure('"a,b,c": 1', **self.settings)
+        self.start()
+        wait_for(lambda: len(self.labels("start")) == 4)
+        self.assertEqual(sorted(self.labels("start")), ["a0", "a1", "b0", "c0"])
+
+    def test_each_job_shows(self):
+        pool = self.busy_pool()
+        [worker] = self.status()["groups"][0]["workers"]
+        self.assertEqual(sorted(job["class"] for job in worker["jobs"]), sorted(KINDS * 2))
+        for command in ("status", "top"):
+            shown = self.cli(command, env={"COLUMNS": "120"}).stdout
+            self.assertEqual((shown.count("Hold from q"), "4 of 4 slots" in shown), (4, True))
+        records = [json.loads(self.redis.get(f"resque:worker:{id}")) for id in self.registered()]
+        self.assertEqual(
+            sorted(r["payload"]["args"] for r in records), [[f"h{n}"] for n in range(4)]
+        )
+        # Ruby and PHP check the pids only of workers with their own hostname.
+        ids = [f"{socket.gethostname()}~{n}:{pool.workers[0]}:q" for n in (1, 2, 3, 4)]
+        self.assertEqual(self.registered(), ids)
+        self.release_all()
+        self.assertSucceeded(self.cli("stop"))
+        self.assertEqual(sorted(self.redis.keys()), [b"resque:queues", b"resque:stat:processed"])
+
+    def test_all_the_jobs_of_a_killed_child_or_worker_are_recovered(self):
+        self.busy_pool(on_interrupt="requeue")
+        for attempt, victim in enumerate(["pid", "worker", "pid", "worker"], 1):
+            jobs = [self.wait_started(job["label"], attempt) for job in self.held]
+            os.kill(jobs[0][victim], signal.SIGKILL)
+        failed = sorted(entry["payload"]["args"][0] for entry in self.failures(4))
+        self.assertEqual((failed, len(self.labels("start"))), (["h0", "h1", "h2", "h3"], 16))
+
+    def test_a_result_that_redis_never_heard_outlives_the_child(self):
+        pool = self.busy_pool()
+        self.redis.execute_command("CLIENT", "PAUSE", 60_000, "WRITE")
+        self.release("h0"), self.release("h1")
+        wait_for(lambda: len(self.labels()) == 2)
+        pool.wait_log("timed out")
+        os.kill(self.held[0]["pid"], signal.SIGKILL)
+        self.redis.execute_command("CLIENT", "UNPAUSE")
+        wait_for(lambda: self.counter() == 4)
+        self.assertEqual(sorted(e["payload"]["args"][0] for e in self.failures()), ["h2", "h3"])
+
+    def test_a_turn_that_arrives_after_its_childs_death_takes_nothing(self):
+        target = endpoint.RedisTarget(endpoint.parse(self.server.url), "resque")
+        owner = Owner(1 << 40, 1, "machine", "", False, "line")
+        child, worker = (ConcurrentSession(target, Selection(["q"]), owner, len, 2) for _ in "ab")
+        self.addCleanup(child.redis.close), self.addCleanup(worker.redis.close)
+        child.register()
+        self.client.enqueue("q", "Note", "left")
+        for _ in range(2):
+            self.assertEqual(worker.take_over_from_dead(1), (0, {}))
+        self.assertEqual((child.turn([], {}, [0]), self.redis.llen("resque:queue:q")), ([], 1))
+
+    def test_resume_does_not_wait_for_running_jobs(self):
+        self.run_pool()
+        self.hold()
+        self.assertSucceeded(self.cli("pause"))
+        self.client.enqueue("q", "Note", "later")
+        self.assertEqual(self.status()["groups"][0]["depths"], {"q": 1})
+        self.assertSucceeded(self.cli("resume"))
+        wait_for(lambda: self.labels() == ["later"])
+
+    def test_a_reload_lets_every_job_finish(self):
+        pool = self.busy_pool()
+        old = pool.workers
+        self.assertIn("and 3 more", self.assertSucceeded(self.cli("reload")))
+        self.release_all()
+        pool.wait_replaced(old)
+        self.assertEqual((self.counter(), self.failures()), (4, []))
+
+    def test_a_range_counts_slots(self):
+        self.client.enqueue_many("q", "Hold", [[n] for n in range(9)])
+        self.configure("q: 0..8", **self.settings)
+        self.start()
+        wait_for(lambda: len(self.labels("start")) == 9)
+        self.assertEqual(self.status()["groups"][0]["count"], 3)
+
+    def test_jobs_per_fork(self):
+        self.client.enqueue_many("q", "Note", [[n] for n in range(18)])
+        self.run_pool(jobs_per_fork=6)
+        wait_for(lambda: self.counter() == 18)
+        self.assertEqual([*collections.Counter(e["pid"] for e in self.events()).values()], [6] * 3)
+
+    def test_a_thousand_slots(self):
+        self.client.enqueue_many("q", "AsyncHold", [["held"]] * 1001)
+        self.configure("q: 1", concurrency=1000)
+        self.start()
+        os.kill(self.wait_started("held", 1000)["worker"], signal.SIGKILL)
+        self.assertEqual(len(self.failures(1000)), 1000)
+        self.wait_started("held", 1001)
+
+    def test_only_python_has_it(self):
+        self.write("app.php", "<?php"), self.write("app.rb", "")
+        for settings, why in [
+            ({"app": "app.php"}, "A PHP worker runs one job at a time"),
+            ({"app": "app.rb"}, "A Ruby worker runs one job at a time"),
+            ({"command": "true"}, "A command takes its jobs for itself"),
+            ({"jobs_per_fork": 1}, "share a child"),
+            ({"concurrency": "0"}, "from 1 to 10,000"),
+        ]:
+            self.configure("q: 1", **self.settings | settings)
+            self.assertRefused(self.cli("check"), "line 2", why)
+
+
+class AppTests(AppCase):
+    settings = {"concurrency": 4}
+
+    def assertTimedOut(self, count=1):
+        for entry in self.failures(count):
+            self.assertEqual(entry["exception"], "JobTimeout")
+            self.assertIn("# stuck", "".join(entry["backtrace"]))
+
+    def test_an_async_timeout_fails_only_its_own_job(self):
+        self.run_app(
+            """
+            @job(timeout=0.3)
+            async def waits(blocking):
+                try:
+                    time.sleep(600) if blocking else await asyncio.sleep(600)  # stuck
+                finally:
+                    note("finally", blocking)
+            """
+        )
+        beside = [self.hold(kind, job=kind) for kind in KINDS]
+        self.client.enqueue_many("q", "waits", [[0], [1]])
+        self.assertTimedOut(2)
+        self.assertEqual(sorted(self.labels("finally")), [0, 1])
+        self.assertEqual(self.run_one()["pid"], beside[0]["pid"])
+        self.release("Hold"), self.release("AsyncHold")
+        wait_for(lambda: self.counter() == 5)
+        self.assertEqual(len(self.failures()), 2)
+
+    def test_a_thread_that_will_not_end(self):
+        pool = self.run_app(
+            """
+            @job(timeout=0.3)
+            def sleeps(n):
+                time.sleep(600)  # stuck
+
+            @job(timeout=2)
+            def spins(n):
+                try:
+                    while True:
+                        time.sleep(0.01)  # stuck
+                finally:
+                    note("finally", n)
+            """
+        )
+        beside = self.hold()
+        self.client.enqueue("q", "sleeps", 0), self.client.enqueue("q", "spins", 0)
+        self.assertTimedOut()
+        self.client.enqueue("q", "Note", "next")
+        self.assertEqual(self.status()["groups"][0]["depths"], {"q": 1})
+        self.release()
+        self.assertTimedOut(2)
+        wait_for(lambda: self.labels() == ["held", "next"])
+        self.assertEqual((gone(beside["pid"]), pool.workers), (True, [beside["worker"]]))
+        self.assertEqual((len(self.failures()), self.labels("finally")), (2, [0]))
+
+    def test_a_job_that_blocks_the_whole_process(self):
+        self.run_app("", on_interrupt="requeue")
+        self.hold()
+        self.client.enqueue("q", "StuckInC", "stuck")
+        self.wait_started("held", 2)
+        self.assertEqual([entry["exception"] for entry in self.failures()], ["JobTimeout"])
+
+    def test_hooks_and_context_are_each_jobs_own(self):
+        self.run_app(
+            """
+            import contextvars, threading
+            name, seen = (contextvars.ContextVar(each, default=None) for each in "ab")
+            both = threading.Barrier(2)
+            after_fork(lambda: note("hook", "forked"))
+
+            @around_job
+            def outer(running):
+                assert seen.get() is None
+                seen.set(running.args[0])
+                yield
+
+            @around_job
+            async def inner(running):
+                name.set(running.args[0])
+                try:
+                    yield
+                except KeyError:
+                    note("hook", name.get())
+
+            @job
+            def plain(n):
+                both.wait()
+                note("done", [n, name.get(), seen.get(), attempt()])
+
+            @job
+            async def waits(n):
+                await asyncio.sleep(0.01)
+                note("done", [n, name.get(), seen.get(), attempt()])
+
+            job(name="fails")(lambda n: {}[n])
+            job(name="wrapped")(lambda n: waits(n))
+            """
+        )
+        for number in range(12):
+            self.client.enqueue("q", ("plain", "waits", "wrapped")[number % 3], number)
+        self.client.enqueue("q", "fails", "error")
+        wait_for(lambda: self.counter() == 13)
+        self.assertEqual(sorted(self.labels()), [[n, n, n, 1] for n in range(12)])
+        self.assertEqual((self.labels("hook"), self.failures()), (["forked", "error"], []))
+
+    def test_no_job_ends_its_neighbours(self):
+        self.run_app(
+            """
+            import sys
+
+            async def background():
+                try:
+                    await asyncio.sleep(600)
+                finally:
+                    note("ended", "")
+
+            async def leave():
+                await asyncio.sleep(0), sys.exit(3)
+
+            @job
+            async def gathers(n):
+                await asyncio.gather(background(), leave())
+
+            job(name="exits")(lambda n: sys.exit(3))
+            """
+        )
+        beside = self.hold(job="AsyncHold")
+        self.client.enqueue("q", "gathers", 0), self.client.enqueue("q", "exits", 0)
+        self.assertEqual([entry["exception"] for entry in self.failures(2)], ["SystemExit"] * 2)
+        self.assertEqual((self.labels("ended"), self.run_one()["pid"]), ([""], beside["pid"]))
+
+    def test_a_short_job_that_turns_long_holds_up_no_other(self):
+        self.release("quick")
+        self.client.enqueue_many("q", "Hold", [["quick"]] * 2000)
+        self.client.enqueue_many("q", "Hold", [["a"], ["b"], ["c"], *[["quick"]] * 100])
+        self.configure("q: 1", **self.settings)
+        self.start()
+        wait_for(lambda: self.counter() == 2100)
+        self.assertEqual({*self.labels("start")}, {"quick", "a", "b", "c"})
+
+    def test_a_failing_after_fork_hook_fails_no_job(self):
+        self.write("shop.py", "import jobs, resque_pool\nresque_pool.after_fork(lambda: 1 / 0)")
+        self.client.enqueue("q", "Note", "kept")
+        self.configure("q: 1", app="shop", **self.settings)
+        self.start().wait_log("ZeroDivisionError")
+        wait_for(lambda: not self.status()["healthy"])
+        self.assertEqual((self.redis.llen("resque:queue:q"), self.failures()), (1, []))
+
+    def test_each_django_job_has_its_own_connection(self):
+        self.write(
+            "site_settings.py",
+            'DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "db"}}',
+        )
+        self.run_app(
+            """
+            import threading
+            from asgiref.sync import sync_to_async
+            from django.db import connections
+            all_four, opened = threading.Barrier(4, timeout=10), []
+
+            @job
+            def query(n):
+                opened.append(connection := connections["default"])
+                connection.cursor().execute("select 1")
+                all_four.wait()
+                note("done", id(connection.connection))
+                all_four.wait()
+
+            @job
+            async def async_query(n):
+                await sync_to_async(query.function)(n)
+
+            job(name="left")(lambda: note("open", sum(bool(c.connection) for c in opened)))
+            """,
+            env={"DJANGO_SETTINGS_MODULE": "site_settings"},
+        )
+        for name in ("query", "async_query") * 2:
+            self.client.enqueue("q", name, 0)
+        wait_for(lambda: self.counter() == 4)
+        self.client.enqueue("q", "left")
+        self.assertEqual(wait_for(lambda: self.labels("open")), [0])
+        self.assertEqual((len({*self.labels()}), self.failures()), (4, []))
