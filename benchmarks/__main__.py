@@ -13,6 +13,7 @@ from benchmarks import systems as s
 from benchmarks.stage import Stage
 
 KB100 = "x" * 100_000
+UNLIMITED = s.ReusingPool.settings
 HEAVY = {"env": {"HEAVY": "1"}}
 
 
@@ -155,6 +156,17 @@ WIDE = {
         [
             (s.ReusingPool.having(name=f"resque-pool, {name}"), 80_000, *how)
             for name, how in {"1 queue": [1], "5,000": [5000], "growing": [5000, 500]}.items()
+        ],
+    ),
+    "under a limit": case(
+        m.throughput,
+        [
+            (s.ReusingPool.having(name=f"resque-pool, {name}", settings=UNLIMITED | more), 80_000)
+            for name, more in {
+                "no limit": {},
+                "running": {"limits": {"q": {"running": 2}}},
+                "rate": {"limits": {"q": {"rate": "1000000/s"}}},
+            }.items()
         ],
     ),
     "1 ms jobs, 20 threads each": case(

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from resque_pool.config import places
 from resque_pool.config.endpoint import RedisTarget
@@ -14,6 +15,9 @@ from resque_pool.config.source import DEFAULT_FILES, ENVIRONMENT_VARIABLES, Sour
 from resque_pool.errors import PoolError
 from resque_pool.protocol.control import Remote
 from resque_pool.store.dialect import Dialect
+
+if TYPE_CHECKING:
+    from resque_pool.config.poolfile import PoolConfig
 
 # Variables that bear on which Redis is meant.
 _DECIDING = (
@@ -23,9 +27,23 @@ _DECIDING = (
 )
 
 
+class Server(NamedTuple):
+    """A group that serves the queue."""
+
+    name: str
+    is_command: bool
+    target: RedisTarget | None
+
+
 class Destination(NamedTuple):
     target: RedisTarget
     dialect: Dialect = Dialect()
+    servers: Sequence[Server] = ()
+
+
+def servers(config: PoolConfig, queue: str | None) -> list[Server]:
+    serving = (group for group in config.groups if queue and group.serves(queue))
+    return [Server(group.name, not group.language, group.target) for group in serving]
 
 
 def ask_pool(
@@ -40,7 +58,8 @@ def ask_pool(
             if source.environment
             else replace(source, chosen_environment=said["environment"])
         )
-    return Destination(RedisTarget.from_json(said["target"]), Dialect(*said["dialect"]))
+    groups = [Server(a, b, to and RedisTarget.from_json(to)) for a, b, to in said["servers"]]
+    return Destination(RedisTarget.from_json(said["target"]), Dialect(*said["dialect"]), groups)
 
 
 def nearest_pool() -> str:
@@ -67,5 +86,5 @@ def target_for(source: Source, queue: str | None) -> RedisTarget:
             source = answer
     from resque_pool.config import poolfile
 
-    target, group = poolfile.load_destination(source, queue)
-    return (queue and group and group.target) or target
+    config = poolfile.load_destination(source)
+    return (queue and config.target_for(queue)) or config.settings.target

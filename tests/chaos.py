@@ -7,6 +7,7 @@ The seed fixes the jobs and the order of faults. Where each fault lands is up to
 import argparse
 import collections
 import contextlib
+import itertools
 import json
 import random
 import signal
@@ -32,15 +33,17 @@ from tests.support import (
 
 GROUPS = """
 workers:
-  fork_fail: {count: 2, preload: false}
+  fork_fail: {count: 2, queues: "capped,rated,fork_fail", preload: false}
   fork_requeue: {count: 2, on_interrupt: requeue, preload: true}
-  reuse_fail: {count: 2, jobs_per_fork: 50, preload: true}
+  reuse_fail: {count: 2, queues: "reuse_fail,capped", jobs_per_fork: 50, preload: true}
   reuse_requeue: {count: 2, jobs_per_fork: unlimited, on_interrupt: requeue, preload: false}
 """
 CONCURRENT = """\
-  slots_fail: {count: 1, concurrency: 8}
+  slots_fail: {count: 1, queues: "capped,slots_fail", concurrency: 8}
   slots_requeue: {count: 1, concurrency: 4, jobs_per_fork: 200, on_interrupt: requeue}
 """
+RUNNING, RATE = 2, 20
+LIMITS = {"capped": {"running": RUNNING}, "rated": {"rate": f"{RATE}/s"}}
 KINDS = {"plain": 80, "slow": 6, "spawns": 2, "fails": 4, "retries": 4, "delayed": 4}
 FAULTS = {
     "kill_child": 18,
@@ -62,6 +65,7 @@ FAULTS = {
     "suspend_worker": 3,
     "pause_and_resume": 1,
     "flood_control": 1,
+    "pause_queue": 2,
 }
 
 
@@ -70,7 +74,10 @@ class Chaos(Workbench):
         self.language = language
         self.groups = GROUPS + CONCURRENT * (language is PYTHON)
         groups = yaml.safe_load(self.groups)["workers"]
-        self.queues, self.workers = list(groups), sum(each["count"] for each in groups.values())
+        self.queues, self.workers = (
+            [*groups, *LIMITS],
+            sum(each["count"] for each in groups.values()),
+        )
         self.random = random.Random(seed)
         self.aim = random.Random(seed)  # apart, since it is used as often as there are targets
         self.jobs = []  # by id: (queue, kind)
@@ -88,6 +95,7 @@ class Chaos(Workbench):
                 app=self.language.app("chaos_jobs"),
                 redis=self.proxy.url,
                 scheduler=True,
+                limits=LIMITS,
             )
             self.ledger = self.top / "ledger"
             self.ledger.touch()
@@ -111,7 +119,8 @@ class Chaos(Workbench):
         wait_for(lambda: self.backlog() <= 2 * count, timeout=120)
         batches = collections.defaultdict(list)
         for kind in self.random.choices(list(KINDS), KINDS.values(), k=count):
-            queue, number = self.random.choice(self.queues), len(self.jobs)
+            shares = [1 if queue == "rated" else 5 for queue in self.queues]
+            [queue], number = self.random.choices(self.queues, shares), len(self.jobs)
             kind = "fails" if kind == "retries" and self.language is not PYTHON else kind
             self.jobs.append((queue, kind))
             if kind == "delayed":
@@ -226,6 +235,12 @@ class Chaos(Workbench):
             for order in [*["pause"] * 400, "resume"]:
                 remote.ask(order, group=None)
 
+    def pause_queue(self):
+        for command in ("pause", "resume"):
+            where = ("--redis", self.server.url, "--namespace", "resque")
+            self.cli(command, "--queue", "capped", *where).check_returncode()
+            self.kill_child()
+
     def flood_control(self):
         with self.control() as remote, contextlib.suppress(ConnectionError):
             remote.socket.sendall(b'{"do": "status"}\n' * 5000)
@@ -242,6 +257,24 @@ class Chaos(Workbench):
         keys += [f"resque:worker:{worker_id}" for worker_id in self.registered()]
         return not self.redis.exists(*keys)
 
+    def past_running(self, ledger):
+        """A killed job's end is unknown, so only those that ended are counted."""
+        lines = [
+            (what, (n, pid)) for what, n, pid, _ in ledger if self.jobs[int(n)][0] == "capped"
+        ]
+        ended = {run for what, run in lines if what == "end"}
+        steps = ({"start": 1, "end": -1}.get(what, 0) for what, run in lines if run in ended)
+        return sum(running > RUNNING for running in itertools.accumulate(steps))
+
+    def past_rate(self, ledger):
+        """Each of two pools' workers may be slow to start a job that it has taken."""
+        times = sorted(
+            float(at)
+            for what, n, _, at in ledger
+            if (what, self.jobs[int(n)][0]) == ("start", "rated")
+        )
+        return sum(b - a < 1 for a, b in zip(times, times[RATE + 4 :], strict=False))
+
     def account(self):
         wait_for(self.at_rest, timeout=120)
         # An audit may be needed to clear what the last faults left.
@@ -251,6 +284,9 @@ class Chaos(Workbench):
             )
         ghosts = len(set(self.registered_pids()) - set(self.pool.workers))
         wait_for(self.at_rest, timeout=120)
+        places = self.redis.hlen("resque:pool:places") + self.redis.scard(
+            "resque:pool:running:capped"
+        )
         self.pool.signal("QUIT")
         self.pool.wait_exit()
         with contextlib.suppress(AssertionError):
@@ -258,8 +294,8 @@ class Chaos(Workbench):
 
         starts, ended, running, overlaps = collections.Counter(), set(), {}, 0
         hooks = collections.Counter()
-        for line in self.ledger.read_text().splitlines():
-            what, number, pid = line.split()
+        ledger = [line.split() for line in self.ledger.read_text().splitlines()]
+        for what, number, pid, _ in ledger:
             if what == "start":
                 starts[int(number)] += 1
                 running[number] = pid
@@ -286,6 +322,8 @@ class Chaos(Workbench):
             "on the failed list twice": sum(count > 1 for count in failed.values()),
             "told to the app twice": sum(n > 1 + self.retried[job] for job, n in hooks.items()),
             "pid keys left": len(self.redis.keys("resque:job:*:pid")),
+            "past a limit": self.past_running(ledger) + self.past_rate(ledger),
+            "places leaked": places,
             "miscounted": abs(self.counter() - len(self.jobs) - self.retried.total()),
             "ghost workers": ghosts + len(self.registered()),
             "stray processes": len(descendants()) - 1,

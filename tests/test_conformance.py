@@ -1,6 +1,7 @@
 """The conformance suite, for each runner and each way that it can fork."""
 
 from tests.conformance.jobs import Jobs, OneAtATime
+from tests.conformance.limits import Limits
 from tests.conformance.recovery import Recovery, ReusedChildren
 from tests.conformance.redis_trouble import RedisTrouble
 from tests.conformance.reloads import Reloads
@@ -15,14 +16,24 @@ def _cases():
         reusing = {"jobs_per_fork": "unlimited", "preload": True}
         concurrent = {"concurrency": 2, "preload": True}
         for mode, settings, parts in [
-            ("Forking", forking, [Jobs, OneAtATime, Signals, Recovery, RedisTrouble, Reloads]),
+            (
+                "Forking",
+                forking,
+                [Jobs, OneAtATime, Limits, Signals, Recovery, RedisTrouble, Reloads],
+            ),
             (
                 "Reusing",
                 reusing,
-                [Jobs, OneAtATime, Signals, Recovery, RedisTrouble, ReusedChildren],
+                [Jobs, OneAtATime, Limits, Signals, Recovery, RedisTrouble, ReusedChildren],
             ),
             *[("Forking", forking, [RunnerSignals])] * (language is not PYTHON),
-            *[("Concurrent", concurrent, [Jobs, Signals, Recovery, RedisTrouble, ReusedChildren])]
+            *[
+                (
+                    "Concurrent",
+                    concurrent,
+                    [Jobs, Limits, Signals, Recovery, RedisTrouble, ReusedChildren],
+                )
+            ]
             * (language is PYTHON),
             *[("Preloaded", {"preload": True}, [Reloads])] * (language is PYTHON),
         ]:

@@ -26,8 +26,16 @@ from resque_pool.errors import PoolError, RedisError
 from resque_pool.store import registry
 from resque_pool.store.store import Store
 from resque_pool.store.waiting import describe
+from resque_pool.system import words
 
-_NOT_FOR_COMMANDS = ("app", "interpreter", "jobs_per_fork", "preload", "unknown_job_grace")
+_NOT_FOR_COMMANDS = (
+    "app",
+    "interpreter",
+    "jobs_per_fork",
+    "limits",
+    "preload",
+    "unknown_job_grace",
+)
 
 
 def check_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,6 +92,8 @@ def _describe(config: PoolConfig) -> dict[str, Any]:
 def _plain(name: str, value: Any) -> Any:
     if name == "env" and value:
         return sorted(value)  # only the names: the values are often secrets
+    if name == "limits" and value:
+        return {queue: limit.as_typed() for queue, limit in value.items()}
     if name == "jobs_per_fork":
         return value or "unlimited"
     if isinstance(value, Signals):
@@ -94,7 +104,7 @@ def _plain(name: str, value: Any) -> Any:
 def _as_text(report: dict[str, Any]) -> Iterator[str]:
     groups = report["groups"]
     low, high = (sum(group[key] for group in groups) for key in ("count", "max_count"))
-    total = f"{low} to {high} workers" if low != high else terminal.plural(low, "worker")
+    total = f"{low} to {high} workers" if low != high else words.plural(low, "worker")
     yield terminal.lines(
         f"{report['file']}, environment {report['environment'] or 'none'}: {total}"
     )
@@ -122,6 +132,8 @@ def _as_text(report: dict[str, Any]) -> Iterator[str]:
 def _as_typed(name: str, value: Any) -> str:
     if isinstance(value, tuple | list):
         return shlex.join(map(str, value))
+    if name == "limits":
+        return json.dumps(value, ensure_ascii=False).replace('"', "")
     if name == "max_memory":
         return f"{value / 2**20:g}MB"
     if name.endswith(("_timeout", "_grace")):
@@ -145,7 +157,7 @@ def _connect(config: PoolConfig, source: Source) -> Iterator[str]:
             _check_classes(due, [each.job for each in due if each.job.lstrip("\\") not in jobs])
             if group.settings.app and not jobs:
                 terminal.warn(f"{group.name}: {NO_JOBS}")
-            count = terminal.plural(len(jobs), "job")
+            count = words.plural(len(jobs), "job")
             yield f"the app registers {count}: {', '.join(jobs) or 'none'}"
             continue
         backlog = [each.queues for each in (group, *others)]

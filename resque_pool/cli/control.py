@@ -40,23 +40,6 @@ def scale(args: argparse.Namespace) -> None:
     print(terminal.lines(f"{args.group}: scaling to {args.count}"))
 
 
-def pause_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("group", metavar="NAME", nargs="?", help="default: every group")
-
-
-resume_arguments = pause_arguments
-
-
-def pause(args: argparse.Namespace) -> None:
-    find(args).ask("pause", group=args.group)
-    print(terminal.lines(f"paused {args.group or 'the pool'}; running jobs will finish"))
-
-
-def resume(args: argparse.Namespace) -> None:
-    find(args).ask("resume", group=args.group)
-    print(terminal.lines(f"resumed {args.group or 'the pool'}"))
-
-
 def reopen_logs(args: argparse.Namespace) -> None:
     find(args).ask("reopen-logs")
     print("reopened the logs")

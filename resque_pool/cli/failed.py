@@ -16,6 +16,7 @@ from resque_pool.store import failed as entries
 from resque_pool.store import payload
 from resque_pool.store.failed import Entry
 from resque_pool.store.store import Store
+from resque_pool.system import words
 
 _LISTED = 50  # without --all
 _TABLE_ROWS = 10_000  # that are aligned with each other
@@ -118,7 +119,7 @@ def _take(store: Store, found: list[Entry], args: argparse.Namespace) -> None:
         print(json.dumps({verb: taken, "skipped": sum(skipped.values())}))
     else:
         notes = "".join(f"; skipped {count:,} {why}" for why, count in skipped.items() if count)
-        print(f"{verb} {terminal.plural(taken, 'job')}{notes}")
+        print(f"{verb} {words.plural(taken, 'job')}{notes}")
 
 
 def _confirm(question: str) -> None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from resque_pool.cli import flags
 from resque_pool.config import places
 from resque_pool.config.group import LoadedApp
-from resque_pool.discovery import Destination, ask_pool
+from resque_pool.discovery import Destination, ask_pool, servers
 from resque_pool.errors import ConfigError, PoolError
 from resque_pool.protocol.control import PoolGone, Remote
 from resque_pool.store.dialect import Dialect
@@ -40,14 +40,16 @@ def locate(args: argparse.Namespace, queue: str | None, name: str = "") -> Desti
             source = answer
     from resque_pool.config import poolfile
 
-    target, group = poolfile.load_destination(source, queue)
+    config = poolfile.load_destination(source)
+    target, group = config.settings.target, config.group_for(queue)
     if not group:
-        return Destination(target)
+        return Destination(target, servers=servers(config, queue))
     if group.has_runner and (len(group.fixed) < 2 or (name and group.language == "ruby")):
         from resque_pool.cli.app import load_app
 
         group = replace(group, loaded=LoadedApp.from_message(load_app(group, source)))
-    return Destination(group.target or target, Dialect.of(group, queue or "", name))
+    dialect = Dialect.of(group, queue or "", name)
+    return Destination(group.target or target, dialect, servers(config, queue))
 
 
 def _candidates(args: argparse.Namespace) -> Iterator[str]:

@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator
 
 from resque_pool.cli import terminal
 from resque_pool.protocol.control import GroupStatus, Snapshot, WorkerStatus
+from resque_pool.system import words
 from resque_pool.system.log import printable
 
 _COLUMNS = ("PID", "STATE", "MEMORY", "UP", "JOB")
+_QUEUE_COLUMNS = ("QUEUE", "QUEUED", "FIRST HAS WAITED", "HOLD")
 _STYLES = {"working": "green", "paused": "yellow", "stopping": "red", "starting": "cyan"}
-_QUEUES_SHOWN = 8
+_QUEUES_SHOWN = 8  # in a group's line
+_QUEUE_ROWS = 20
 
 
 def as_text(report: Snapshot) -> str:
@@ -20,6 +23,8 @@ def as_text(report: Snapshot) -> str:
         parts += ["", *map(printable, _group_lines(group))]
         if rows := [row for worker in group["workers"] for row in _rows(worker)]:
             parts.append(terminal.table([_COLUMNS, *rows], "  "))
+    if queues := _queue_rows(report):
+        parts += ["", terminal.table([_QUEUE_COLUMNS, *queues])]
     return "\n".join(parts)
 
 
@@ -40,6 +45,8 @@ def live(fetch: Callable[[], Snapshot]) -> None:
                 for row in _rows(worker):
                     cells = (Text(printable(c), no_wrap=True) for c in (group["name"], *row))
                     table.add_row(*cells, style=_STYLES.get(worker["state"]))
+        if queues := _queue_rows(report):
+            summaries += [Text(), Text(terminal.table([_QUEUE_COLUMNS, *queues]))]
         return Group(
             Text(printable(f"{first}, {rate:,.0f} jobs/s"), style="bold"),
             *(Text(printable(line), style="red") for line in problems),
@@ -77,7 +84,7 @@ def _group_lines(group: GroupStatus) -> Iterator[str]:
         running = sum(len(worker["jobs"]) for worker in group["workers"])
         facts.append(f"{running:,} of {slots * len(group['workers']):,} slots busy")
     facts += [f"range {low}..{high}"] * (low != high) + ["paused"] * group["paused"]
-    facts.append(terminal.plural(group["restarts"], "restart"))
+    facts.append(words.plural(group["restarts"], "restart"))
     if depths := group["depths"]:
         deepest = sorted(depths, key=depths.__getitem__, reverse=True)[:_QUEUES_SHOWN]
         each = ", ".join(f"{queue} {depths[queue]:,}" for queue in depths if queue in deepest)
@@ -89,12 +96,32 @@ def _group_lines(group: GroupStatus) -> Iterator[str]:
         yield f"  last exit: {group['last_exit'].splitlines()[-1]}"
 
 
+def _queue_rows(report: Snapshot) -> list[tuple[str, ...]]:
+    """Those that are held come first, and then those that have waited longest."""
+    shown = [
+        q for q in report["queues"] if q["depth"] or q["held"] or q["max_running"] or q["rates"]
+    ]
+    shown.sort(key=lambda queue: (not queue["held"], -queue["wait"]))
+    rows: list[tuple[str, ...]] = [
+        (
+            queue["name"],
+            f"{queue['depth']:,}",
+            words.wait(queue["wait"], queue["wait_is_exact"]) if queue["depth"] else "",
+            words.hold(queue["held"], queue["running"], queue["max_running"], queue["rates"]),
+        )
+        for queue in shown[:_QUEUE_ROWS]
+    ]
+    if len(shown) > len(rows):
+        rows.append((f"and {len(shown) - len(rows):,} more", "", "", ""))
+    return rows
+
+
 def _rows(worker: WorkerStatus) -> Iterator[tuple[str, ...]]:
     """One for each of its jobs."""
     first, *others = [
-        f"{job['class']} from {job['queue']}, {terminal.duration(job['age'])}"
+        f"{job['class']} from {job['queue']}, {words.duration(job['age'])}"
         for job in worker["jobs"]
     ] or [""]
     memory = f"{worker['memory'] / 2**20:.0f} MB"
-    yield str(worker["pid"]), worker["state"], memory, terminal.duration(worker["age"]), first
+    yield str(worker["pid"]), worker["state"], memory, words.duration(worker["age"]), first
     yield from (("", "", "", "", job) for job in others)

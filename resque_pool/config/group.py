@@ -127,6 +127,12 @@ def problems(group: GroupConfig, environ: Mapping[str, str]) -> Iterator[tuple[s
         yield "concurrency", f"`concurrency` is for Python apps. {why} Raise the count instead."
     elif settings.concurrency > 1 and (settings.jobs_per_fork or math.inf) < settings.concurrency:
         yield "jobs_per_fork", "`jobs_per_fork` is below `concurrency`, whose jobs share a child"
+    for queue, limit in (settings.limits or {}).items():
+        if settings.command and any(limit) and group.serves(queue):
+            yield (
+                "limits",
+                f"a command takes its own jobs, so the limit on {queue!r} can't hold it",
+            )
     if group.uses_preloader and sys.platform != "linux":
         setting = "app" if group.has_runner else "preload"
         yield (

@@ -28,13 +28,15 @@ Layer = dict[str, Given]
 
 
 def stack(*layers: Layer) -> Layer:
-    """Later layers win. Only `env` adds to what is beneath it."""
+    """Later layers win. Only `env` and `limits` add to what is beneath them."""
     result: Layer = {}
     for layer in layers:
-        beneath = result.get("env")
-        result |= layer
-        if beneath and beneath.value and result["env"].value:
-            result["env"] = result["env"]._replace(value=beneath.value | result["env"].value)
+        beneath, result = result, result | layer
+        for name in {"env", "limits"} & beneath.keys():
+            if beneath[name].value and result[name].value:
+                result[name] = result[name]._replace(
+                    value=beneath[name].value | result[name].value
+                )
     return result
 
 

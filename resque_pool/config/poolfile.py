@@ -63,16 +63,16 @@ def load_settings(source: Source) -> Settings:
         return file.settings(file.pool_layer)
 
 
-def load_destination(source: Source, queue: str | None) -> tuple[RedisTarget, GroupConfig | None]:
-    """The pool's Redis, and the group that a queue's jobs are for. It needs no file."""
+def load_destination(source: Source) -> PoolConfig:
+    """For a program that runs no worker. It needs no file, and has no groups if they are wrong."""
     path = source.find()
     with _naming(path):
         file = _PoolFile(source, path)
-        target = file.settings(file.pool_layer).target
+        settings = file.settings(file.pool_layer)
     try:
-        return target, file.config(check=False).group_for(queue)
+        return file.config(check=False)
     except (Mistake, ConfigError):
-        return target, None
+        return PoolConfig(path or "", source.environment, settings, (), (), None, ())
 
 
 def embedded_endpoint(data: str, uid: int | None) -> Endpoint:
@@ -269,6 +269,9 @@ class _PoolFile:
         for group in groups:
             if group.name in SETTINGS and group.queues == (group.name,):
                 yield f"{group.name} is read as a queue. As a setting it goes under `settings:`."
+        for queue in self.pool_layer["limits"].value or ():
+            if not any(group.serves(queue) for group in groups):
+                yield f"there is a limit on {queue!r}, which no group of this pool serves"
         chosen = self._source.environment
         if chosen and chosen not in self._sections:
             if hint := layers.suggestion(chosen, self._sections):

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from resque_pool.config import endpoint, values
 from resque_pool.config.endpoint import Endpoint, RedisTarget
+from resque_pool.config.limits import Limits
+from resque_pool.config.limits import parse as parse_limits
 from resque_pool.config.values import optional
 
 EMBEDDED = Endpoint(hosts=(), path="embedded")
@@ -104,6 +106,12 @@ class Settings:
         values.signal_name,
         "INT",
         "Tells a command to stop now. Unset, it is KILL if on_interrupt is requeue.",
+    )
+    limits: Limits | None = _setting(
+        optional(parse_limits),
+        "none",
+        "For each queue, how many jobs may be `running` and at what `rate`, across all pools.",
+        pool=True,
     )
     reload_surge: int = _setting(
         values.whole, "4", "Extra workers that a reload may start, in all.", pool=True

@@ -62,7 +62,7 @@ class ShutDown(NamedTuple):
 
 class Surveyed(NamedTuple):
     job_since: Mapping[int, float]  # by worker
-    queued: Mapping[str, int]  # by group
+    queued: Mapping[str, int]  # by group, without those that a pause or a limit holds
     running: Mapping[int, int] = {}  # by worker, if it has more than one job
 
 

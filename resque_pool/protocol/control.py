@@ -37,6 +37,17 @@ class GroupStatus(TypedDict):
     workers: list[WorkerStatus]
 
 
+class QueueStatus(TypedDict):
+    name: str
+    depth: int
+    wait: float  # seconds, for its first job
+    wait_is_exact: bool  # otherwise it is a lower bound
+    held: str | None  # "paused", "running" or "rate"
+    running: int | None  # across all pools, if it has that limit
+    max_running: int | None
+    rates: list[str]
+
+
 class RedisStatus(TypedDict):
     url: str
     namespace: str
@@ -55,6 +66,7 @@ class Snapshot(TypedDict):
     processed: int
     failed: int
     groups: list[GroupStatus]
+    queues: list[QueueStatus]
 
 
 class PoolGone(PoolError):

@@ -40,6 +40,7 @@ class WorkerConfig(NamedTuple):
     tag: int = 0
     pool_lock: str = ""
     wait_list: str = ""
+    limits: str = ""  # as `limits.encode` writes them
     concurrency: int = 1
     jobs_per_fork: int | None = 1
     job_timeout: float | None = None

@@ -8,8 +8,9 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from resque_pool.recovery.process import end_processes
-from resque_pool.store import registry, survey
+from resque_pool.store import registry
 from resque_pool.store.outcome import DIRTY_EXIT, PRUNED, Failure
+from resque_pool.store.record import parse_time
 from resque_pool.store.registry import Listing, Owner
 from resque_pool.store.store import Store
 from resque_pool.system import processes
@@ -66,7 +67,7 @@ class Auditor:
 
 
 def _stale(listing: Listing, redis_time: float) -> bool:
-    beat = survey.parse_time(listing.heartbeat.decode(errors="replace"))
+    beat = parse_time(listing.heartbeat.decode(errors="replace"))
     return beat is None or redis_time - beat > STALE
 
 

@@ -6,6 +6,7 @@ import signal
 
 from twisted.internet.defer import Deferred
 
+from resque_pool.config import limits
 from resque_pool.policy.events import Ready, Trouble, Worked
 from resque_pool.policy.state import Force
 from resque_pool.protocol.messages import Message
@@ -32,6 +33,7 @@ class ProtocolChild(Child):
             tag=process.tag,
             pool_lock=process.pool_lock,
             wait_list=f"{launcher.pool_lock.path.stem}:{release.generation}:{self.config.name}",
+            limits=limits.encode(settings.limits),
             concurrency=settings.concurrency,
             jobs_per_fork=settings.jobs_per_fork,
             job_timeout=settings.job_timeout,

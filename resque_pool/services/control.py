@@ -13,6 +13,7 @@ from twisted.logger import Logger
 from twisted.protocols.basic import LineOnlyReceiver
 
 from resque_pool.config import layers, places, values
+from resque_pool.discovery import servers
 from resque_pool.errors import PoolError
 from resque_pool.policy.events import Pause, Scale, ShutDown
 from resque_pool.policy.state import Force
@@ -102,7 +103,7 @@ class Controls(ServerFactory):
                 if not (target := config.target_for(queue)):
                     raise PoolError("the app has not been loaded")
                 dialect = Dialect.of(group, queue or "", request.get("name"))
-                return {"target": target, "dialect": dialect}
+                return {"target": target, "dialect": dialect, "servers": servers(config, queue)}
             case {"do": "reload"}:
                 _check_release(self._environ["PWD"], request.get("directory"))
                 self._log.info("reloading, as asked")

@@ -25,7 +25,7 @@ from resque_pool.recovery.watchdog import Handoff
 from resque_pool.runtimes.launcher import Launcher, SpawnOptions
 from resque_pool.runtimes.preload import Preloaders
 from resque_pool.runtimes.reaper import Reaper
-from resque_pool.services import audit, autoscaler, commands, memory, status
+from resque_pool.services import audit, autoscaler, commands, limits, memory, status
 from resque_pool.services.control import Controls
 from resque_pool.services.embedded import EmbeddedRedis
 from resque_pool.services.listeners import Listener
@@ -44,6 +44,7 @@ from resque_pool.system.threads import Threads
 
 _AUDIT_WAIT = 1  # seconds that the first workers wait for the last pool's jobs to be recovered
 _PIDFILE_CHECK = 0.02
+_QUEUE_WATCH = 5
 _REFRESH = 3600
 
 
@@ -210,10 +211,20 @@ class Manager(MultiService):
         def scheduler(target: RedisTarget) -> Periodic:
             return Periodic(clock, 0.5, Scheduler(pool.state, redis(target), pool.warn_once))
 
+        def declaration(target: RedisTarget) -> Periodic:
+            return Periodic(clock, limits.INTERVAL, limits.Declaration(pool.state, redis(target)))
+
+        def queue_watch(target: RedisTarget) -> Periodic:
+            return Periodic(
+                clock, _QUEUE_WATCH, partial(self._surveyor.watch_queues, redis(target))
+            )
+
         follow_demand = partial(autoscaler.follow_demand, pool.state, self._surveyor)
         for service in [
             ForEachRedis(pool, scheduler),
             ForEachRedis(pool, monitor),
+            ForEachRedis(pool, declaration),
+            ForEachRedis(pool, queue_watch),
             Periodic(clock, commands.INTERVAL, partial(commands.tend, clock, pool)),
             Periodic(clock, autoscaler.INTERVAL, follow_demand),
             Periodic(clock, memory.INTERVAL, partial(memory.enforce, pool, self._threads)),

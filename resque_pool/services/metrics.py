@@ -93,7 +93,8 @@ class _Report(Collector):
         restarts = CounterMetricFamily(
             "resque_pool_restarts", "Workers that died unasked.", labels=["group"]
         )
-        depths: dict[str, int] = {}
+        wait = gauge("queue_wait_seconds", "How long the first job has waited, at least.", "queue")
+        held = gauge("queue_held", "Whether this lets none of its jobs start.", "queue", "reason")
         for group in self._report["groups"]:
             name, members = group["name"], group["workers"]
             states = Counter(worker["state"] for worker in members)
@@ -106,10 +107,13 @@ class _Report(Collector):
             )
             running.add_metric([name], sum(len(worker["jobs"]) for worker in members))
             restarts.add_metric([name], group["restarts"])
-            depths.update(group["depths"])
-        for queue, waiting in depths.items():
-            depth.add_metric([printable(queue)], waiting)
-        yield from (workers, wanted, memory, oldest, running, depth, restarts)
+        for queue in self._report["queues"]:
+            name = printable(queue["name"])
+            depth.add_metric([name], queue["depth"])
+            wait.add_metric([name], queue["wait"])
+            for reason in ("paused", "running", "rate"):
+                held.add_metric([name, reason], queue["held"] == reason)
+        yield from (workers, wanted, memory, oldest, running, depth, wait, held, restarts)
 
         up = not any(redis["error"] for redis in self._report["redis"])
         yield GaugeMetricFamily("resque_pool_redis_up", "Whether Redis answers.", value=up)

@@ -11,12 +11,14 @@ from resque_pool.policy.state import Force, Group
 from resque_pool.protocol.control import (
     GroupStatus,
     JobStatus,
+    QueueStatus,
     RedisStatus,
     Snapshot,
     WorkerStatus,
 )
 from resque_pool.runtimes.base import Child
 from resque_pool.services import memory
+from resque_pool.store.queues import QueueState
 from resque_pool.store.survey import JobSummary
 from resque_pool.supervisor.pool import Pool
 from resque_pool.supervisor.reload import Reloader
@@ -46,6 +48,7 @@ async def snapshot(
         [trouble for seen in found.surveys.values() for trouble in seen.troubles]
         or health.redis_troubles(state, clock.seconds())
     )
+    queues = {name: queue for own in found.queues.values() for name, queue in own.items()}
     doing = "reloading" if reloader.in_progress else "winched" if state.winched else "running"
     return Snapshot(
         pid=os.getpid(),
@@ -66,7 +69,7 @@ async def snapshot(
                 paused=group.paused,
                 restarts=group.restarts,
                 last_exit=group.last_exit,
-                depths=found.depths.get(group.name, {}),
+                depths={name: q.depth for name, q in found.queues.get(group.name, {}).items()},
                 workers=[
                     _worker(
                         group, child, found.jobs.get(id, []), sizes.get(child, 0), clock.seconds()
@@ -77,6 +80,20 @@ async def snapshot(
             )
             for group in state.groups.values()
         ],
+        queues=[_queue(*each) for each in sorted(queues.items())],
+    )
+
+
+def _queue(name: str, queue: QueueState) -> QueueStatus:
+    return QueueStatus(
+        name=name,
+        depth=queue.depth,
+        wait=queue.wait,
+        wait_is_exact=queue.wait_is_exact,
+        held=queue.held or None,
+        running=queue.running if queue.max_running else None,
+        max_running=queue.max_running,
+        rates=list(queue.rates),
     )
 
 

@@ -32,9 +32,10 @@ class ConcurrentSession(Session):
         owner: Owner,
         announce: Callable[[list[str]], None],
         slots: int,
+        limits: str = "",
     ) -> None:
         self._names = [b'"%d"' % (slot + 1) for slot in range(slots)]
-        super().__init__(target, selection, owner, announce)
+        super().__init__(target, selection, owner, announce, limits)
         self.child_pid = ""
         self.full = False  # whether the last turn filled every slot that it was offered
 
@@ -55,9 +56,8 @@ class ConcurrentSession(Session):
             arguments += [b"%d" % (slot + 1), outcome[0] or b"{}", *(*outcome, *[b""] * 5)[1:6]]
         reply = self._ask_for_turn(bool(free), arguments)
         jobs: list[Job] = []
-        if type(reply) is int:
-            jobs = list(self._held(free).values()) if reply == REPEATED else []
-            reply = [reply]
+        if reply == REPEATED:
+            reply, jobs = [REPEATED], list(self._held(free).values())
         for raw_name, payloads, requeues in reply[1:]:
             queue = keys.decode(raw_name)
             if requeues:

@@ -42,6 +42,10 @@ class Refusal(RedisError):
 
     code = ""
 
+    def about(self, command: Command) -> str:
+        """With the key, if its type is the trouble."""
+        return f"{self} ({os.fsdecode(command[1])})" if self.code == "WRONGTYPE" else str(self)  # type: ignore[arg-type]
+
 
 class Script:
     def __init__(self, source: str) -> None:

@@ -18,6 +18,9 @@ class Keys:
         self.pause = prefix + b"pause-all-workers"  # "true" pauses
         self.owners = prefix + b"pool:workers"  # hash: id -> Owner, for workers of any pool
         self.ticks = prefix + b"pool:ticks"  # hash: schedule name -> its last tick
+        self.holds = prefix + b"pool:holds"  # hash: queue -> its pause and limits
+        self.hold_changes = prefix + b"pool:holds:changes"
+        self.seen = prefix + b"pool:seen"  # hash: queue -> what was seen of its first job
         self.nothing = prefix + b"pool:nothing"  # never set: deleting it is a harmless write
 
     def queue(self, name: str) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import time
 from collections import deque
@@ -31,6 +32,11 @@ _RUNNING, _COMPLETE = 2, 4  # as in lua/status.lua
 _LATE_STATUS = 0.5  # seconds within which a PHP client has created its job's status
 
 
+def has_job(reply: Any) -> bool:
+    """For the reply to one slot's turn."""
+    return type(reply) is bytes or (type(reply) is list and type(reply[0]) is bytes)
+
+
 class Session:
     """Registering, heartbeats and waiting, which are the same however many slots there are."""
 
@@ -42,10 +48,12 @@ class Session:
         selection: Selection,
         owner: Owner,
         announce: Callable[[list[str]], None],
+        limits: str = "",
     ) -> None:
         self._target = target
         self._selection = selection
         self._owner = owner
+        self._limits = limits
         self._announce = announce  # told the ids before Redis is, in case we die in between
         self._name(os.uname().nodename)
         self._started = record.iso_time(time.time())
@@ -54,6 +62,8 @@ class Session:
         self._watching = True
         self._unfinished = False  # the last turn never got as far as the queues
         self._waiting = True
+        self._held_queues: set[bytes] = set()  # by a pause or a limit, at the last turn
+        self._hold_changes = b""
         self.reconnect()
         self._queues = QueueList(selection, self._store.keys)
 
@@ -62,6 +72,7 @@ class Session:
         self.ever_registered = False
         self.paused = False  # by Resque's pause-all-workers
         self.beat_due = 0.0
+        self.turn_due = math.inf  # when a rate lets a held queue be taken from again
         self.child_pid: int | str = 0  # of a runner's child that will get the next job
 
     def reconnect(self) -> None:
@@ -94,8 +105,15 @@ class Session:
                 self.in_doubt = was_in_doubt
             raise
 
-    def _has_room(self, code: int) -> None:
-        """A turn has left a slot empty, for this reason."""
+    def _has_room(self, reason: Any) -> None:
+        """A turn has left a slot empty. The reason is from lua/wait.lua."""
+        code, held, self._hold_changes, delay = (
+            reason if type(reason) is list else (reason, (), b"", -1)
+        )
+        self._held_queues = set(held)
+        self.turn_due = (
+            time.monotonic() + delay / 1000 if delay >= 0 and code == WATCH else math.inf
+        )
         self._waiting = True
         self._watching = code != REST
         self._unfinished = code in (NEW_QUEUES, REPEATED, MORE)
@@ -126,14 +144,19 @@ class Session:
         if self._unfinished or self._queues.is_stale(store):
             return True
         self.redis.changed.clear()
-        watched = self._queues.keys if self._watching or everything else []
+        watching = self._watching or everything
+        watched = self._open_queues() if watching else []
         commands: list[Command] = [
             ("EXISTS", store.keys.wake(self._owner.tag), *watched),
             ("GET", store.keys.pause),
         ]
+        if held := watching and bool(self._held_queues):
+            commands.append(("GET", store.keys.hold_changes))
         if self._queues.follows_redis:
             commands.append(("SCARD", store.keys.queues))
         found, pause, *known = self.redis.watch(*commands)
+        if held and known.pop(0) != self._hold_changes:
+            found = True
         was_paused, self.paused = self.paused, (pause or b"").strip().lower() == b"true"
         if known and known[0] != self._queues.known:
             self.redis.changed.add(store.keys.queues)
@@ -149,8 +172,8 @@ class Session:
             now = self._redis_time()
             beats = (part for id in self.ids for part in (keys.encode(id), now))
             commands: list[Command] = [("HSET", self._store.keys.heartbeats, *beats)]
-            if idle and self._queues.keys:
-                commands.append(("EXISTS", *self._queues.keys))
+            if idle and (queues := self._queues.keys):
+                commands.append(("EXISTS", *queues))  # held ones too, in case a wake-up was lost
             unlisted, *found = self.redis.pipeline(commands)
             if unlisted:
                 self.register()
@@ -170,7 +193,14 @@ class Session:
         while True:
             self._announce(self.ids)
             owner, ids = self._owner, list(map(keys.encode, self.ids))
-            arguments = (owner.tag, owner.encode(), self.turns, self._started, heartbeat)
+            arguments = (
+                owner.tag,
+                owner.encode(),
+                self.turns,
+                self._started,
+                heartbeat,
+                self._limits,
+            )
             if all(
                 self._store.run(scripts.REGISTER, *arguments, *ids[start : start + _IDS_AT_ONCE])
                 for start in range(0, len(ids), _IDS_AT_ONCE)
@@ -201,6 +231,10 @@ class Session:
             while succeeded and succeeded[0][0] <= before and len(batch) < 1000:
                 batch += succeeded.popleft()[1:]
             self._store.run(scripts.LATE_STATUS, _COMPLETE, *batch)
+
+    def _open_queues(self) -> list[bytes]:
+        keys, held = self._queues.keys, self._held_queues
+        return [key for key in keys if key not in held] if held else keys
 
     def _hosts(self, host: str) -> list[str]:
         """What stands for the host in each slot's id."""
@@ -269,7 +303,7 @@ class WorkerSession(Session):
         self.turns += 1
         if len(outcome) > 1 and not outcome[0]:
             self._note_success(outcome)
-        if type(reply) is int:
+        if not has_job(reply):
             self._has_room(reply)
             return None
         self._waiting = False

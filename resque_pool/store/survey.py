@@ -1,9 +1,8 @@
-"""A look at what workers are doing and what waits for them. It changes nothing."""
+"""A look at what workers are doing and what waits for them."""
 
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -12,6 +11,8 @@ from typing import Any, NamedTuple
 from resque_pool.config.selection import Selection
 from resque_pool.store.connection import Command, Refusal
 from resque_pool.store.keys import decode
+from resque_pool.store.queues import Observer, QueueState
+from resque_pool.store.record import parse_time
 from resque_pool.store.store import Store
 
 # A record may be megabytes long. What we show of it is near one end or the other.
@@ -49,22 +50,26 @@ class JobSummary(NamedTuple):
 
 class Survey(NamedTuple):
     jobs: Mapping[str, JobSummary] = {}  # by worker id
-    depths: Mapping[str, Mapping[str, int]] = {}  # by group, then by queue
+    queues: Mapping[str, Mapping[str, QueueState]] = {}  # by group, then by name
     processed: int = 0
     failed: int = 0
     troubles: Sequence[str] = ()  # what keeps some or all jobs from being taken
 
 
-def take(store: Store, worker_ids: Sequence[str], groups: Mapping[str, Sequence[str]]) -> Survey:
-    troubles = []
+def take(
+    store: Store,
+    worker_ids: Sequence[str],
+    groups: Mapping[str, Sequence[str]],
+    observer: Observer | None = None,
+) -> Survey:
+    troubles: list[str] = []
 
     def ask(commands: Sequence[Command], default: Any) -> list[Any]:
         """One bad key must not hide the rest."""
         replies = store.redis.attempt(commands)
         for command, reply in zip(commands, replies, strict=True):
             if isinstance(reply, Refusal):
-                key = f" ({os.fsdecode(command[1])})" if reply.code == "WRONGTYPE" else ""  # type: ignore[arg-type]
-                troubles.append(f"{reply}{key}")
+                troubles.append(reply.about(command))
         return [default if isinstance(reply, Refusal) else reply for reply in replies]
 
     keys, known = store.keys, []
@@ -72,26 +77,19 @@ def take(store: Store, worker_ids: Sequence[str], groups: Mapping[str, Sequence[
     if any(each.follows_redis for each in selections.values()):
         known = list(map(decode, ask([("SMEMBERS", keys.queues)], [])[0]))
     served = {name: selection.expand(known) for name, selection in selections.items()}
-    queues = list(dict.fromkeys(queue for names in served.values() for queue in names))
+    observer = observer or Observer()
+    queues = observer.look(store, (queue for names in served.values() for queue in names))
+    troubles += observer.troubles
     commands: list[Command] = [("MGET", keys.processed_count, keys.failed_count)]
-    commands += [("LLEN", keys.queue(queue)) for queue in queues]
     for key in map(keys.record, worker_ids):
         commands += [("GETRANGE", key, 0, _END), ("GETRANGE", key, -_END, -1)]
     replies = iter(ask([*commands, ("DEL", keys.nothing)], b""))  # to see if it takes writes
     processed, failed = (int(n) if n and n.isdigit() else 0 for n in next(replies) or [b""] * 2)
-    depths = {queue: next(replies) or 0 for queue in queues}
     ends = {worker_id: next(replies) + next(replies) for worker_id in worker_ids}
     return Survey(
         {worker_id: JobSummary(seen) for worker_id, seen in ends.items() if seen},
-        {name: {queue: depths[queue] for queue in names} for name, names in served.items()},
+        {name: {queue: queues[queue] for queue in names} for name, names in served.items()},
         processed,
         failed,
         list(dict.fromkeys(troubles)),
     )
-
-
-def parse_time(text: str) -> float | None:
-    try:
-        return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
-    except ValueError:
-        return None

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from twisted.internet.defer import CancelledError, Deferred, gatherResults
@@ -14,6 +15,7 @@ from resque_pool.config.endpoint import RedisTarget
 from resque_pool.errors import RedisError
 from resque_pool.policy.events import Surveyed
 from resque_pool.store import survey
+from resque_pool.store.queues import Observer, QueueState
 from resque_pool.store.survey import JobSummary, Survey
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor.pool import Pool
@@ -22,7 +24,7 @@ from resque_pool.supervisor.pool import Pool
 class Findings(NamedTuple):
     surveys: dict[RedisTarget, Survey]  # of each Redis that answered
     jobs: dict[int, list[JobSummary]]  # by worker
-    depths: dict[str, dict[str, int]]  # by group, then by queue
+    queues: dict[str, Mapping[str, QueueState]]  # by group, then by name
 
 
 class Surveyor:
@@ -30,6 +32,7 @@ class Surveyor:
         self._clock = clock
         self._pool = pool
         self.redis = redis
+        self._observers: dict[RedisTarget, Observer] = defaultdict(Observer)
 
     async def look(self) -> Findings:
         """Survey each Redis, waiting a second at most, and tell the policy what was found."""
@@ -41,20 +44,27 @@ class Surveyor:
             running = surveys.get(child.process.target, Survey()).jobs
             if own := [running[id] for id in child.process.ids if id in running]:
                 jobs[number] = own
-        depths = {name: dict(d) for seen in surveys.values() for name, d in seen.depths.items()}
+        queues = {name: own for seen in surveys.values() for name, own in seen.queues.items()}
         since = {id: min(job.started or time.time() for job in own) for id, own in jobs.items()}
-        queued = {name: sum(d.values()) for name, d in depths.items()}
+        queued = {name: sum(q.runnable for q in own.values()) for name, own in queues.items()}
         pool.apply(Surveyed(since, queued, {id: len(own) for id, own in jobs.items()}))
         for trouble in (trouble for seen in surveys.values() for trouble in seen.troubles):
             pool.warn_once(trouble)
-        return Findings(surveys, jobs, depths)
+        return Findings(surveys, jobs, queues)
+
+    async def watch_queues(self, redis: RedisClient) -> None:
+        """So that a job with no time in it is first seen soon after it reaches the front."""
+        await self._take(redis, [])
+
+    async def _take(self, redis: RedisClient, ids: list[str]) -> Survey:
+        configs = (group.release.config for group in self._pool.state.groups.values())
+        groups = {c.name: c.queues for c in configs if c.target == redis.target}
+        return await redis.ask(survey.take, ids, groups, self._observers[redis.target])
 
     async def _ask(self, redis: RedisClient, surveys: dict[RedisTarget, Survey]) -> None:
         processes = (child.process for child in self._pool.children.values())
         ids = [id for each in processes if each.target == redis.target for id in each.ids]
-        configs = (group.release.config for group in self._pool.state.groups.values())
-        groups = {c.name: c.queues for c in configs if c.target == redis.target}
         with contextlib.suppress(RedisError, Timeout, CancelledError):
             if not redis.stuck:
-                request = Deferred.fromCoroutine(redis.ask(survey.take, ids, groups))
+                request = Deferred.fromCoroutine(self._take(redis, ids))
                 surveys[redis.target] = await request.addTimeout(1, self._clock)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, TypeVar
@@ -71,7 +72,8 @@ class Fetcher(Generic[S]):
         while consumer.wants_job() == wants_job and not until():
             # First, because news may have come in with a reply, leaving nothing to wait for.
             redis.receive_news()
-            if not redis.connected or (wants_job and redis.changed):
+            until_turn = session.turn_due - time.monotonic() if wants_job else math.inf
+            if not redis.connected or (wants_job and redis.changed) or until_turn <= 0:
                 return
             consumer.show_idle()
             until_beat = session.beat_due - time.monotonic()
@@ -79,11 +81,11 @@ class Fetcher(Generic[S]):
                 if session.beat(idle=wants_job):
                     return
             elif wants_job and not redis.tracking:
-                consumer.wait(min(until_beat, POLL_INTERVAL), redis.descriptors())
+                consumer.wait(min(until_beat, until_turn, POLL_INTERVAL), redis.descriptors())
                 if session.look():
                     return
             else:
-                consumer.wait(until_beat, redis.descriptors())
+                consumer.wait(min(until_beat, until_turn), redis.descriptors())
 
     def back_off(self, consumer: Consumer, error: RedisError) -> None:
         # One dropped connection is not worth a line in the log, or a wait.

@@ -138,7 +138,8 @@ class Slot(BaseWorker[WorkerSession]):
     """A worker with one slot. A subclass has the job performed."""
 
     def _open(self, selection: Selection, owner: Owner) -> WorkerSession:
-        return WorkerSession(self._config.target, selection, owner, self._announce)
+        config = self._config
+        return WorkerSession(config.target, selection, owner, self._announce, config.limits)
 
     def _work(self) -> None:
         outcome = None

@@ -1,6 +1,17 @@
--- Deletes the counts of jobs that someone has taken away. See keep_until in settle.lua.
+-- Deletes the counts of jobs that someone has taken away (see keep_until in settle.lua), and
+-- the limits of managers that are gone.
 write_even_if_full()
 for _, key in ipairs(try('ZRANGEBYSCORE', P .. 'pool:expiring', '-inf', now(), 'LIMIT', 0, 500)) do
   call('DEL', key)
   call('ZREM', P .. 'pool:expiring', key)
+end
+for _, holder in ipairs(try('ZRANGEBYSCORE', P .. 'pool:declared:until', '-inf', now())) do
+  declare(holder, '')
+  call('ZREM', P .. 'pool:declared:until', holder)
+end
+-- Whoever unlisted a worker by other means has not freed its place.
+for _, id in ipairs(try('HKEYS', P .. 'pool:places')) do
+  if try('HEXISTS', P .. 'pool:workers', id) == 0 then
+    free_place(id, call('HGET', P .. 'pool:places', id))
+  end
 end

@@ -29,6 +29,17 @@
 --   pool:ticks              hash: schedule name -> its last tick
 --   pool:delayed_queue_schedule, pool:delayed:SECOND
 --                           our own delayed jobs and retries, where no other scheduler looks
+--   pool:paused             set of queue names
+--   pool:declared           hash: a worker's tag, or a manager -> the limits that it declares
+--   pool:declared:until     sorted set: managers, by when their declarations lapse
+--   pool:limits             hash: such limits -> how many declare them
+--   pool:holds              hash: queue -> whether it is paused, and its strictest limits
+--   pool:holds:changes      a number that changes with those, and when a place is freed
+--   pool:places             hash: id -> the queue whose `running` limit its job counts against
+--   pool:running:NAME       set of those ids
+--   pool:starts:NAME        list: when the queue's last jobs were taken, the newest first
+--   pool:seen               hash: queue -> its first job's digest, its depth, and since when
+--   pool:seen:any           set while that hash exists
 --   pool:expiring           sorted set: keys of ours, by when each may be deleted
 --
 -- Payloads are never encoded here: cjson rounds big integers and turns [] into {}.

@@ -1,6 +1,6 @@
 -- Lists a worker's slots. Returns 0 if one's id is another worker's. Safe to repeat.
-local tag, owner, turn, started, heartbeat = unpack(ARGV, 2, 6)
-local ids = {unpack(ARGV, 7)}
+local tag, owner, turn, started, heartbeat, limits = unpack(ARGV, 2, 7)
+local ids = {unpack(ARGV, 8)}
 
 write_even_if_full()
 for _, id in ipairs(ids) do
@@ -17,6 +17,7 @@ for _, id in ipairs(ids) do
   call('SADD', P .. 'workers', id)
   call('SET', P .. 'worker:' .. id .. ':started', started, 'NX')
 end
+declare(tag, limits)
 -- An ACL that forbids what a turn does after its pop must stop us now, with no job in hand.
 local turn_key = P .. 'pool:turn:' .. tag
 call('MSET', turn_key, call('GET', turn_key) or turn)

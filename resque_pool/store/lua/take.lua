@@ -8,15 +8,16 @@ local LARGE = 4096
 local id, tag, wait_list, waiting, known_queues, more, stamp, pid, number = unpack(ARGV, 2, 10)
 local turn_key = P .. 'pool:turn:' .. tag
 -- `tracked` is the status of the PHP job that a single slot is settling.
-local last, pause, any_requeued, tracked = unpack(call('MGET', turn_key,
-  P .. 'pause-all-workers', P .. 'pool:requeued', pid ~= '' and ARGV[12] and P .. ARGV[12] or turn_key))
+local last, pause, any_requeued, any_holds, any_seen, tracked = unpack(call('MGET', turn_key,
+  P .. 'pause-all-workers', P .. 'pool:requeued', P .. 'pool:holds:changes', P .. 'pool:seen:any',
+  pid ~= '' and ARGV[12] and P .. ARGV[12] or turn_key))
 if not last then return UNREGISTERED end
 local repeated = tonumber(number) <= tonumber(last)
 
 local taking = stamp ~= '' and not (pause and string.match(string.lower(pause), '^%s*true%s*$'))
 local listed = known_queues ~= '' and tonumber(try('SCARD', P .. 'queues'))
 local outdated = listed and listed ~= tonumber(known_queues)
-local trouble
+local trouble, gate
 
 -- Pops up to `count` jobs from the first queue that has any, from KEYS[i] on.
 -- Returns its position, its name and the payloads.
@@ -28,9 +29,16 @@ local function pop(i, count)
         and call('EXISTS', unpack(KEYS, i, math.min(i + 31, queues))) == 0 then
       i = i + 32
     else
-      local payloads = try('LPOP', KEYS[i], count)
+      local payloads
+      if gate then payloads = gate.pop(KEYS[i], count) else payloads = try('LPOP', KEYS[i], count) end
       if payloads and payloads[1] then
-        return i, string.sub(KEYS[i], #P + #'queue:' + 1), payloads
+        local queue = string.sub(KEYS[i], #P + #'queue:' + 1)
+        -- See look_at_queues.lua.
+        if any_seen and try('HDEL', P .. 'pool:seen', queue) == 1
+            and call('EXISTS', P .. 'pool:seen') == 0 then
+          call('DEL', P .. 'pool:seen:any')
+        end
+        return i, queue, payloads
       elseif payloads and payloads.err then
         -- A key of the wrong type must not starve the queues behind it.
         trouble = payloads.err .. ' (' .. KEYS[i] .. ')'

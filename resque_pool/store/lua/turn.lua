@@ -1,5 +1,5 @@
 -- One turn of a slot: settle its last job, then take and record the next. The rest of ARGV is
--- that job's Outcome. Returns the new record, or a code from take.lua.
+-- that job's Outcome. Returns the new record, or the reason from wait.lua.
 local plan, status_key, pid_key = unpack(ARGV, 11, 13)
 local record_key, copy_key = P .. 'worker:' .. id, P .. 'pool:job:' .. tag
 
@@ -13,6 +13,7 @@ if plan and plan ~= '' then
   any_requeued = any_requeued or went == 'requeued'
 end
 
+gate = any_holds and open_gate({id})
 local _, queue, payloads = pop(1, '1')
 local payload = queue and payloads[1]
 local before = queue and any_requeued and library().claim_interruptions(payload)
@@ -32,6 +33,9 @@ elseif head then
 else
   call('DEL', record_key, copy_key)
   call('MSET', turn_key, number)
+end
+if gate then
+  if queue then gate.take_place(id, queue) else gate.free_the_rest() end
 end
 if plan == '' then count(id, 'processed') end
 if plan == '' and pid_key then

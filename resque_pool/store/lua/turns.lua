@@ -1,7 +1,7 @@
 -- One turn of a worker with many slots: settle those whose jobs have ended, then fill those that
 -- are free. The rest of ARGV: the slots of plain successes, and the free slots, each as a JSON
 -- list; then for each other job its slot, and its Outcome in six parts.
--- Returns a code from take.lua; or, with jobs, a list: that code or FULL, and then for each queue
+-- Returns a list: FULL, or the reason from wait.lua; and then for each queue that gave jobs
 -- its name, the payloads and how often each has been requeued.
 -- The jobs are in the free slots, in order.
 local FULL = 6
@@ -21,6 +21,13 @@ for i = 13, #ARGV, 7 do
   any_requeued = any_requeued or went == 'requeued'
 end
 
+if any_holds then
+  local ids = {}
+  for i, slot in ipairs(succeeded) do ids[i] = host .. slot .. rest end
+  for i = 13, #ARGV, 7 do ids[#ids + 1] = host .. ARGV[i] .. rest end
+  gate = open_gate(ids)
+end
+
 local reply, records, large, filled = {FULL}, {turn_key, number}, {}, 0
 local record_start, position = P .. 'worker:' .. host, 0
 while filled < #free do
@@ -33,6 +40,7 @@ while filled < #free do
       requeues[i] = library().claim_interruptions(payload) or 0
       if requeues[i] > 0 then middle = '"interruptions":' .. requeues[i] .. ',' .. middle end
     end
+    if gate then gate.take_place(host .. slot .. rest, queue) end
     local key = record_start .. slot .. rest
     records[#records + 1] = key
     if #payload < LARGE then
@@ -54,6 +62,7 @@ for key, payload in pairs(large) do
   call('APPEND', key, payload)
   call('APPEND', key, '}')
 end
+if gate then gate.free_the_rest() end
 if succeeded[1] then
   try('INCRBY', P .. 'stat:processed', tostring(#succeeded))
   local counter = P .. 'stat:processed:' .. host

@@ -11,6 +11,9 @@ if held(id, tag) ~= record then return 'changed' end
 
 write_even_if_full()
 local went = record ~= '' and settle(id, tag, owner.line == '', unpack(ARGV, 6))
+local place = try('HGET', P .. 'pool:places', id)
+if type(place) == 'string' then free_place(id, place) end
+declare(tag, '')
 try('SREM', P .. 'workers', id)
 try('HDEL', P .. 'workers:heartbeat', id)
 call('HDEL', P .. 'pool:workers', id)

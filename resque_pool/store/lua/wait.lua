@@ -9,8 +9,11 @@ elseif outdated then
 elseif not library().join_wait_list(wait_list, tag) then
   code = REST
 end
-if reply and reply[2] then
-  reply[1] = code
-  return reply
+if gate and gate.held[1] and code <= REST then
+  -- Which queues are held, and what tells the worker that they may no longer be.
+  code = {code, gate.held, call('GET', P .. 'pool:holds:changes'), math.ceil(gate.delay * 1000)}
 end
-return trouble and code ~= MORE and redis.error_reply(trouble) or code
+if trouble and code ~= MORE and not (reply and reply[2]) then return redis.error_reply(trouble) end
+if not reply then return code end
+reply[1] = code
+return reply

@@ -61,7 +61,7 @@ class ConcurrentWorker(Parent[ConcurrentSession]):
     def _open(self, selection: Selection, owner: Owner) -> ConcurrentSession:
         config = self._config
         return ConcurrentSession(
-            config.target, selection, owner, self._announce, config.concurrency
+            config.target, selection, owner, self._announce, config.concurrency, config.limits
         )
 
     def _work(self) -> None:

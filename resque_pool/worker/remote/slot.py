@@ -13,6 +13,7 @@ from resque_pool.protocol.messages import Message, WorkerConfig
 from resque_pool.store import outcome, payload, php
 from resque_pool.store.outcome import DIRTY_EXIT, SUCCESS, Failure, Outcome, Result
 from resque_pool.store.record import Job
+from resque_pool.store.session import has_job
 from resque_pool.system import log as logs
 from resque_pool.system import processes
 from resque_pool.system.log import Log
@@ -215,7 +216,7 @@ class RemoteSlot(Slot):
         return self._session.pack_turn(self._unsettled)
 
     def take(self, reply: object) -> bool:
-        if type(reply) not in (bytes, list):
+        if not has_job(reply):
             return False
         assert self._unsettled and self._worker.child
         job = self._session.answered(self._unsettled, reply)

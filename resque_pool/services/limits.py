@@ -1,0 +1,35 @@
+"""Declaring the pool's limits. Its workers do too, but it may have none for a while."""
+
+from __future__ import annotations
+
+import os
+
+from resque_pool.config import limits
+from resque_pool.policy.state import PoolState
+from resque_pool.store import queues
+from resque_pool.store.threaded import RedisClient
+
+INTERVAL = 1
+_LIFETIME = 10  # seconds, after which the limits of a manager that is gone lapse
+
+
+class Declaration:
+    """For one Redis."""
+
+    def __init__(self, state: PoolState, redis: RedisClient) -> None:
+        self._state = state
+        self._redis = redis
+        self._holder = f"manager:{os.urandom(8).hex()}"
+        self._declared = ""
+
+    async def __call__(self) -> None:
+        releases = (group.release for group in self._state.groups.values())
+        newest = max(releases, key=lambda release: release.generation, default=None)
+        wanted = (
+            ""
+            if self._state.shutdown or not newest
+            else limits.encode(newest.config.settings.limits)
+        )
+        if wanted or self._declared:
+            await self._redis.ask(queues.declare, self._holder, wanted, _LIFETIME)
+            self._declared = wanted

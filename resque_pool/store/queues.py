@@ -1,0 +1,123 @@
+"""Queues as an operator sees them: how deep, how long their first job has waited, and why held."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from resque_pool.config.limits import Rate
+from resque_pool.config.selection import Selection
+from resque_pool.store import keys, registry, scripts
+from resque_pool.store.connection import Command, Refusal
+from resque_pool.store.record import parse_time
+from resque_pool.store.store import Store
+
+_BATCH = 100
+_PHP_TIME = re.compile(rb',"queue_time":([0-9]{9,11}(?:\.[0-9]+)?)\}$')
+_ACTIVE_JOB_TIMES = re.compile(rb'"(?:enqueued|scheduled)_at":"([^"]+)"(?=[^{\[]*\}\]\}$)')
+
+
+class QueueState(NamedTuple):
+    depth: int = 0
+    runnable: int = 0  # how many of those its hold would let start now
+    wait: float = 0  # seconds, for its first job
+    wait_is_exact: bool = True  # otherwise the job has waited at least that long
+    held: str = ""  # "paused", "running" or "rate", if that lets no job start now
+    running: int = 0  # counted only under a `running` limit
+    max_running: int | None = None
+    rates: Sequence[str] = ()
+
+
+class Observer:
+    """For one Redis. It remembers when each queue was empty, since no job has waited longer."""
+
+    def __init__(self) -> None:
+        self._empty_at: dict[str, float] = {}
+        self.troubles: list[str] = []
+
+    def look(self, store: Store, names: Iterable[str]) -> dict[str, QueueState]:
+        states = dict.fromkeys(names, QueueState())
+        if not states:
+            return states
+        commands: list[Command] = [("HKEYS", store.keys.holds), ("HKEYS", store.keys.seen)]
+        commands += [("LLEN", store.keys.queue(name)) for name in states]
+        now, troubles = store.time(), []
+        replies = store.redis.attempt(commands)
+        for position, (command, reply) in enumerate(zip(commands, replies, strict=True)):
+            if isinstance(reply, Refusal):
+                troubles.append(reply.about(command))
+                replies[position] = ()
+        held, seen, *depths = replies
+        known = set(map(keys.decode, [*held, *seen]))
+        left = [name for name, depth in zip(states, depths, strict=True) if depth or name in known]
+        self._empty_at = {
+            name: self._empty_at.get(name, 0) if depth else now
+            for name, depth in zip(states, depths, strict=True)
+        }
+        done = 0
+        while batch := left[done : done + _BATCH]:
+            time, found = store.run(scripts.LOOK_AT_QUEUES, *map(keys.encode, batch))
+            for name, fields in zip(batch, found, strict=False):
+                states[name] = self._state(name, float(time), *fields)
+            done += len(found)
+        self.troubles = troubles
+        return states
+
+    def _state(
+        self,
+        name: str,
+        now: float,
+        depth: int,
+        runnable: int,
+        held: bytes,
+        hold: bytes,
+        running: int,
+        seen_since: bytes,
+        ending: bytes,
+    ) -> QueueState:
+        since, exact = float(seen_since), not depth
+        # A delayed or retried job keeps the time at which it was first enqueued.
+        if (written := _enqueued_at(ending)) and written > self._empty_at[name] - 1:
+            since, exact = min(since, written), True
+        limits = json.loads(hold)
+        return QueueState(
+            depth,
+            runnable,
+            round(max(0, now - since), 1),
+            exact,
+            held.decode(),
+            running,
+            limits.get("running"),
+            sorted({str(Rate(*rate)) for rate in limits.get("rates", ())}),
+        )
+
+
+def set_paused(store: Store, queue: str, paused: bool) -> bool:
+    """Return whether that changed anything."""
+    return bool(store.run(scripts.PAUSE_QUEUE, keys.encode(queue), "SADD" if paused else "SREM"))
+
+
+def declare(store: Store, holder: str, limits: str, seconds: float) -> None:
+    store.run(scripts.DECLARE, holder, keys.encode(limits), seconds)
+
+
+def workers_beyond_holds(store: Store, queue: str) -> list[str]:
+    """Those that take this queue's jobs for themselves: commands, and workers of no pool."""
+    ours = {each.id for each in registry.listings(store)[0] if each.owner.line}
+    return [
+        id
+        for id in sorted(registry.worker_ids(store) - ours)
+        if queue in Selection(id.split(":", 2)[-1].split(",")).expand([queue])
+    ]
+
+
+def _enqueued_at(ending: bytes) -> float | None:
+    """php-resque and ActiveJob write it near the payload's end."""
+    if php := _PHP_TIME.search(ending):
+        return float(php[1])
+    texts = _ACTIVE_JOB_TIMES.findall(ending) if b'"exception_executions"' in ending else ()
+    return max(
+        filter(None, (parse_time(text.decode(errors="replace")) for text in texts)), default=None
+    )
