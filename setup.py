@@ -6,7 +6,9 @@ setup(
     python_requires=">=3.10",
     packages=[*find_packages(include=["resque_pool*"]), "twisted.plugins"],
     package_dir={"": "."},
-    package_data={"resque_pool": ["py.typed", "store/lua/*.lua", "config/*.rb", "runners/**/*"]},
+    package_data={
+        "resque_pool": ["py.typed", "store/lua/*.lua", "config/*.rb", "runners/**/*", "web/*/*.*"]
+    },
     install_requires=[
         "twisted>=24.7",
         "PyYAML>=6",
@@ -17,6 +19,7 @@ setup(
         "cronsim>=2.6",
         "tzdata",
         "rich>=13",
+        "jinja2>=3.1",
         "prometheus-client>=0.20",
     ],
     extras_require={
@@ -28,6 +31,7 @@ setup(
             "numpy",
             "opentelemetry-sdk",
             "sentry-sdk",
+            "selenium",
             "trustme",
             "ruff",
             "import-linter>=2.6",

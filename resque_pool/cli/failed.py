@@ -6,30 +6,39 @@ import argparse
 import contextlib
 import itertools
 import json
+import re
 import sys
-from collections import deque
+import time
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 
 from resque_pool.cli import remote, terminal
+from resque_pool.config import values
 from resque_pool.errors import PoolError
+from resque_pool.store import causes, payload
 from resque_pool.store import failed as entries
-from resque_pool.store import payload
 from resque_pool.store.failed import Entry
+from resque_pool.store.record import iso_time
 from resque_pool.store.store import Store
+from resque_pool.store.times import parse_time
 from resque_pool.system import words
 
 _LISTED = 50  # without --all
 _TABLE_ROWS = 10_000  # that are aligned with each other
+_GROUP_HEADER = ("GROUP", "COUNT", "FIRST", "LAST", "CLASS", "EXCEPTION", "MESSAGE")
 _HEADER = ("ID", "FAILED AT", "QUEUE", "CLASS", "ERROR")
 
 
 def failed_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("action", choices=["list", "show", "retry", "remove"], nargs="?", default="list")
+    add("action", choices=["list", "groups", "show", "retry", "remove"], nargs="?", default="list")
     add("ids", metavar="ID", nargs="*", help="as `list` shows them")
     add("--class", dest="job_class", metavar="NAME", help="only jobs of this class")
     add("--queue", metavar="NAME", help="only jobs from this queue")
     add("--exception", metavar="NAME", help="only this exception")
+    add("--since", metavar="TIME", help="only those of the last 2h, say, or since 2027-01-31")
+    add("--search", metavar="TEXT", help="only those with this in their error or arguments")
+    add("--group", metavar="ID", help="only those of this group, as `groups` shows it")
     add(
         "--all",
         action="store_true",
@@ -40,16 +49,26 @@ def failed_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def failed(args: argparse.Namespace) -> None:
-    query = entries.Query(args.ids, args.job_class, args.queue, args.exception)
+    query = causes.Query(
+        args.ids,
+        args.job_class,
+        args.queue,
+        args.exception,
+        _since(args.since),
+        args.search,
+        args.group,
+    )
     chosen = args.all or any(query)
-    if args.action != "list" and not chosen:
+    if args.action not in ("list", "groups") and not chosen:
         raise PoolError(f"say which entries to {args.action}: ids, a filter, or --all")
     store = Store(remote.locate(args, args.queue).target)
     if args.action in ("retry", "remove"):
         _take(store, entries.select_all(store, query), args)
         return
     found = entries.select(store, query)
-    if args.json:
+    if args.action == "groups":
+        _show_groups(causes.group(entry.fields() for entry in found), args)
+    elif args.json:
         sys.stdout.write("[")
         for number, entry in enumerate(found):
             sys.stdout.write(", " * bool(number) + json.dumps({**entry.fields(), "id": entry.id}))
@@ -68,7 +87,45 @@ def failed(args: argparse.Namespace) -> None:
         last = deque(enumerate(itertools.chain([first], found), 1), _LISTED)
         print(terminal.table([_HEADER, *(_row(entry) for _, entry in last)]))
         if (total := last[-1][0]) > len(last):
-            print(f"These are the last {len(last)} of {total:,}. Use --all for the rest.")
+            print(f"These are the last {len(last)} of {total:,}. See --all, or `failed groups`.")
+
+
+def _since(typed: str | None) -> float | None:
+    if typed is None:
+        return None
+    if re.match(r"\d{4}[-/]", typed) and (moment := parse_time(typed)):
+        return moment
+    try:
+        return max(time.time() - values.seconds(typed), 1)
+    except ValueError:
+        raise PoolError(
+            f"--since takes a time such as 2h or 2027-01-31T12:00Z, not {typed!r}"
+        ) from None
+
+
+def _show_groups(groups: list[causes.Group], args: argparse.Namespace) -> None:
+    rows = [
+        {
+            "id": group.cause.id,
+            "count": group.total,
+            "first": iso_time(group.first) if group.first else None,
+            "last": iso_time(group.last) if group.last else None,
+            "class": group.cause.job_class,
+            "exception": group.cause.exception,
+            "message": group.cause.message,
+        }
+        for group in groups
+    ]
+    if args.json:
+        print(json.dumps(rows))
+    elif not rows:
+        print("no failed job matches")
+    else:
+        shown = rows if args.all else rows[:_LISTED]
+        cells = ([str(cell or "?")[:100] for cell in row.values()] for row in shown)
+        print(terminal.table([_GROUP_HEADER, *cells]))
+        if len(shown) < len(rows):
+            print(f"These are the largest {len(shown)} of {len(rows):,}. Use --all for the rest.")
 
 
 def _row(entry: Entry) -> tuple[str, ...]:
@@ -94,18 +151,11 @@ def _in_full(entry: Entry) -> str:
 
 def _take(store: Store, found: list[Entry], args: argparse.Namespace) -> None:
     retry = args.action == "retry"
-    skipped = {"already retried": 0, "without a queue or payload": 0}
+    skipped = Counter[str]()
     chosen = []
     for entry in found:
-        if (
-            retry
-            and not args.ids
-            and b"retried_at" in entry.raw
-            and entry.fields().get("retried_at")
-        ):
-            skipped["already retried"] += 1
-        elif retry and not entry.job():
-            skipped["without a queue or payload"] += 1
+        if retry and (why := entry.why_not_retry(named=bool(args.ids))):
+            skipped[why] += 1
         else:
             chosen.append(entry)
     if not retry and len(chosen) > 1 and not args.yes:

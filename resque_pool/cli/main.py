@@ -14,7 +14,8 @@ from resque_pool.cli import flags, terminal
 COMMANDS = {
     "check": ("check", "validate the pool file, and print what would run"),
     "enqueue": ("enqueue", "put a job on a queue"),
-    "failed": ("failed", "list, show, retry or remove failed jobs"),
+    "failed": ("failed", "list, group, show, retry or remove failed jobs"),
+    "web": ("web", "serve a dashboard for every pool and queue on the Redis"),
     "status": ("control", "show the running pool; the exit status is its health"),
     "top": ("control", "the same, live"),
     "scale": ("control", "change a group's count until the next reload"),

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from resque_pool.recovery.process import end_processes
 from resque_pool.store import registry
 from resque_pool.store.outcome import DIRTY_EXIT, PRUNED, Failure
-from resque_pool.store.record import parse_time
 from resque_pool.store.registry import Listing, Owner
 from resque_pool.store.store import Store
+from resque_pool.store.times import parse_time
 from resque_pool.system import processes
 from resque_pool.system.pool_lock import is_unlocked
 

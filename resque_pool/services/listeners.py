@@ -16,7 +16,6 @@ from twisted.protocols.policies import ProtocolWrapper, WrappingFactory
 from resque_pool.errors import ConfigError
 
 _MAX_PATH = 100  # bytes, a little under what any system allows
-_MAX_CONNECTIONS = 32
 
 
 def answers(path: str) -> bool:
@@ -56,14 +55,15 @@ class _Connection(ProtocolWrapper):
         super().dataReceived(data)
 
 
-class _Capped(WrappingFactory):
+class Capped(WrappingFactory):
     """The quietest connection makes way, so that idle ones keep nobody out."""
 
     noisy = False
     protocol = _Connection
+    most = 32
 
     def registerProtocol(self, p: _Connection) -> None:
-        if len(self.protocols) >= _MAX_CONNECTIONS:
+        if len(self.protocols) >= self.most:
             quietest = min(self.protocols, key=lambda each: each.heard_at)
             del self.protocols[quietest]
             quietest.transport.abortConnection()
@@ -79,7 +79,7 @@ class Listener:
     def __init__(self, reactor: Any, address: Callable[[], str | tuple[str, int]], factory: Any):
         self._reactor = reactor
         self._address = address
-        self._factory = _Capped(factory)
+        self._factory = Capped(factory)
         self._port: Any = None
         self.trouble = ""  # why it can't listen yet
 

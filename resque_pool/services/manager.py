@@ -33,6 +33,7 @@ from resque_pool.services.notify import Observer, Systemd, Title
 from resque_pool.services.periodic import ForEachRedis, Periodic
 from resque_pool.services.scheduler import Scheduler
 from resque_pool.services.summary import summarize
+from resque_pool.store import history
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor import hot_swap, other_pools, reload, signals
 from resque_pool.supervisor.pool import Pool
@@ -219,12 +220,17 @@ class Manager(MultiService):
                 clock, _QUEUE_WATCH, partial(self._surveyor.watch_queues, redis(target))
             )
 
+        def sampler(target: RedisTarget) -> Periodic:
+            task = partial(redis(target).ask, history.sample)
+            return Periodic(clock, history.INTERVAL, task, wait_first=True)
+
         follow_demand = partial(autoscaler.follow_demand, pool.state, self._surveyor)
         for service in [
             ForEachRedis(pool, scheduler),
             ForEachRedis(pool, monitor),
             ForEachRedis(pool, declaration),
             ForEachRedis(pool, queue_watch),
+            ForEachRedis(pool, sampler),
             Periodic(clock, commands.INTERVAL, partial(commands.tend, clock, pool)),
             Periodic(clock, autoscaler.INTERVAL, follow_demand),
             Periodic(clock, memory.INTERVAL, partial(memory.enforce, pool, self._threads)),

@@ -21,16 +21,21 @@ class Periodic(Service):
 
     _log = Logger()
 
-    def __init__(self, clock: Clock, interval: float, task: Task) -> None:
+    def __init__(
+        self, clock: Clock, interval: float, task: Task, *, wait_first: bool = False
+    ) -> None:
         self._clock = clock
         self._interval = interval
         self._task = task
+        self._wait_first = wait_first
 
     def startService(self) -> None:
         super().startService()
         Deferred.fromCoroutine(self._loop())
 
     async def _loop(self) -> None:
+        if self._wait_first:
+            await sleep(self._clock, self._interval)
         while self.running:
             rest = None
             try:

@@ -10,7 +10,7 @@ from twisted.logger import Logger
 
 from resque_pool.config.schedule import Periodic
 from resque_pool.policy.state import PoolState
-from resque_pool.store import delayed
+from resque_pool.store import delayed, scheduled
 from resque_pool.store.connection import Refusal
 from resque_pool.store.dialect import Dialect
 from resque_pool.store.store import Store
@@ -27,6 +27,7 @@ class Scheduler:
         self._redis = redis
         self._warn = warn
         self._id = f"{os.uname().nodename}:{os.getpid()}:scheduler"
+        self._published: tuple[Sequence[Periodic], float] = ([], 0)
         self._fired_to: dict[tuple[str, str, str], float] = {}
 
     async def __call__(self) -> float | None:
@@ -70,6 +71,8 @@ class Scheduler:
         self._fired_to = {
             key: min(now, self._fired_to.get(key, last.get(key[0], now))) for key in entries
         }
+        with _passing_over("pool:schedules", troubles):
+            self._publish(store, schedule, now)
         fired = []
         for key, periodic in entries.items():
             with _passing_over(f"the periodic job {periodic.name}", troubles):
@@ -81,6 +84,13 @@ class Scheduler:
                         fired.append(periodic.name)
                     self._fired_to[key] = second
         return fired
+
+    def _publish(self, store: Store, schedule: Sequence[Periodic], now: float) -> None:
+        before, at = self._published
+        if schedule != before or not 0 <= now - at < scheduled.PUBLISH_INTERVAL:
+            dropped = {each.name for each in before} - {each.name for each in schedule}
+            scheduled.publish(store, schedule, dropped, now)
+            self._published = (schedule, now)
 
     def _payload(self, periodic: Periodic) -> bytes:
         group = self._state.scheduled.group_for(periodic.queue)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import binascii
 import contextlib
-import hashlib
 import heapq
 import json
 import re
@@ -14,12 +13,13 @@ from typing import Any, NamedTuple
 
 from resque_pool.errors import PoolError
 from resque_pool.store import keys, php, scripts
+from resque_pool.store.causes import Query
 from resque_pool.store.connection import Argument
-from resque_pool.store.payload import classes
-from resque_pool.store.store import ListShifted, Store
+from resque_pool.store.store import ListShifted, Store, content_id
 
-_PAGE = 500
-_BATCH_BYTES = 1024 * 1024
+# So that no script holds Redis up, a batch lies within a short stretch of its list. Redis also
+# walks to each of its entries from the nearer end, so a deep one has fewer.
+_BATCH_SPAN, _BATCH_BYTES, _BATCH_WALK = 250, 256 * 1024, 200 * 1024 * 1024
 _PAYLOAD = re.compile(r'[{,]\s*"payload"\s*:\s*')
 
 
@@ -30,8 +30,7 @@ class Entry(NamedTuple):
 
     @property
     def id(self) -> str:
-        """Unlike a position, it names the same failure after others have been taken."""
-        return hashlib.sha1(self.raw, usedforsecurity=False).hexdigest()[:12]
+        return content_id(self.raw)
 
     def fields(self) -> dict[str, Any]:
         try:
@@ -41,6 +40,11 @@ class Entry(NamedTuple):
         if isinstance(fields, dict):
             return fields
         return {"exception": "(unreadable entry)", "error": keys.decode(self.raw)}
+
+    def why_not_retry(self, *, named: bool) -> str:
+        if not named and b"retried_at" in self.raw and self.fields().get("retried_at"):
+            return "already retried"
+        return "" if self.job() else "without a queue or payload"
 
     def job(self) -> tuple[bytes, bytes] | None:
         """The queue and the payload's exact bytes, if the entry has both."""
@@ -60,28 +64,10 @@ class Entry(NamedTuple):
             return None
 
 
-class Query(NamedTuple):
-    ids: Sequence[str] = ()
-    job_class: str | None = None
-    queue: str | None = None
-    exception: str | None = None
-
-    def matches(self, fields: dict[str, Any]) -> bool:
-        exception = str(fields.get("exception"))
-        return (
-            (
-                self.job_class is None
-                or self.job_class.lstrip("\\") in classes(fields.get("payload"))
-            )
-            and self.queue in (None, fields.get("queue"))
-            and self.exception in (None, exception, re.split(r"::|\\|\.", exception)[-1])
-        )
-
-
 def select(store: Store, query: Query, *, exact: bool = False) -> Iterator[Entry]:
     """Oldest first, without holding them all."""
     found: Iterator[Entry] = heapq.merge(
-        *(_read(store, key, exact) for key in _lists(store)),
+        *(_read(store, key, exact) for key in lists(store)),
         key=lambda entry: re.findall(rb"\d+", entry.raw[:40])[:6],  # by failed_at
     )
     if wanted := set(query.ids):
@@ -99,7 +85,7 @@ def select_all(store: Store, query: Query) -> list[Entry]:
             return list(select(store, query, exact=True))
 
 
-def _lists(store: Store) -> list[bytes]:
+def lists(store: Store) -> list[bytes]:
     names = store.redis.call("SMEMBERS", store.keys.failed_lists)
     return list(
         dict.fromkeys([store.keys.failed, *(store.keys.prefix + n for n in sorted(names))])
@@ -125,34 +111,35 @@ def _take(
 ) -> int:
     total = 0
     while entries:
-        taken = 0
-        for batch in _batches(entries):
-            arguments: list[Argument] = [batch[0].key]
-            for entry in batch:
-                job = (retry and entry.job()) or (b"", b"")
-                arguments += [entry.position - taken, entry.raw, *job, php.job_keys(job[1]).status]
-            done: int = store.run(scripts.TAKE_FAILED, *arguments)
-            taken += done
-            progress(done)
-            if done < len(batch):
-                break
+        taken = take_in_place(store, entries, retry=retry, progress=progress)
         total += taken
         # Workers only append, so anything left over was moved or taken by another operator.
         entries = _find_again(store, entries[taken:])
     return total
 
 
-def _batches(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
-    batch: list[Entry] = []
-    size = 0
-    for entry in entries:
-        batch.append(entry)
-        size += len(entry.raw)
-        if len(batch) == _PAGE or size > _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+def take_in_place(
+    store: Store, entries: Sequence[Entry], *, retry: bool, progress: Callable[[int], None]
+) -> int:
+    """Take entries of one list in order, up to the first that has moved. Return how many."""
+    taken, length = 0, store.redis.call("LLEN", entries[0].key) if entries else 0
+    while taken < len(entries):
+        first, size = entries[taken], 0
+        depth = min(first.position - taken, length - first.position)
+        arguments: list[Argument] = []
+        for entry in entries[taken : taken + _BATCH_SPAN]:
+            full = size > _BATCH_BYTES or size * depth > _BATCH_WALK
+            if full or entry.position - first.position >= _BATCH_SPAN:
+                break
+            job = (retry and entry.job()) or (b"", b"")
+            arguments += [entry.position - taken, entry.raw, *job, php.job_keys(job[1]).status]
+            size += len(entry.raw)
+        done: int = store.run(scripts.TAKE_FAILED, first.key, *arguments)
+        taken += done
+        progress(done)
+        if done < len(arguments) // 5:
+            break
+    return taken
 
 
 def _find_again(store: Store, entries: Sequence[Entry]) -> list[Entry]:

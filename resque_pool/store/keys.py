@@ -21,6 +21,8 @@ class Keys:
         self.holds = prefix + b"pool:holds"  # hash: queue -> its pause and limits
         self.hold_changes = prefix + b"pool:holds:changes"
         self.seen = prefix + b"pool:seen"  # hash: queue -> what was seen of its first job
+        self.history = prefix + b"pool:history"  # list of samples of the two counters
+        self.schedules = prefix + b"pool:schedules"  # hash: schedule name -> what it is
         self.nothing = prefix + b"pool:nothing"  # never set: deleting it is a harmless write
 
     def queue(self, name: str) -> bytes:
@@ -42,6 +44,14 @@ class Keys:
     def tries(self, tally: str) -> bytes:
         """The attempts so far of identical jobs."""
         return self.prefix + b"pool:tries:" + encode(tally)
+
+    def delayed(self, whose: str, second: bytes) -> bytes:
+        """A list of items that are due then. `whose` is "pool:" or, for resque-scheduler, ""."""
+        return b"%b%bdelayed:%b" % (self.prefix, whose.encode(), second)
+
+    def delayed_seconds(self, whose: str) -> bytes:
+        """A sorted set of the seconds that have such lists."""
+        return b"%b%bdelayed_queue_schedule" % (self.prefix, whose.encode())
 
     def wake(self, tag: int) -> bytes:
         """Set when an idle worker moves to the front of its wait list."""

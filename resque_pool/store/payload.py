@@ -80,6 +80,18 @@ def classes(fields: object) -> list[str]:
     return []
 
 
+def call(fields: object) -> tuple[str, Any]:
+    """A payload's class and arguments as its author wrote them: an ActiveJob's own."""
+    match classes(fields), fields:
+        case [own, _], {"args": [{"arguments": arguments}]}:
+            return own, arguments
+        case [own, *_], {"args": args}:
+            return own, args
+        case [own, *_], _:
+            return own, []
+    return "", fields
+
+
 def name(payload: bytes) -> str:
     """The job's class, or "" if it has none."""
     try:

@@ -11,8 +11,8 @@ from resque_pool.config.limits import Rate
 from resque_pool.config.selection import Selection
 from resque_pool.store import keys, registry, scripts
 from resque_pool.store.connection import Command, Refusal
-from resque_pool.store.record import parse_time
 from resque_pool.store.store import Store
+from resque_pool.store.times import parse_time
 
 _BATCH = 100
 _PHP_TIME = re.compile(rb',"queue_time":([0-9]{9,11}(?:\.[0-9]+)?)\}$')
@@ -97,6 +97,15 @@ class Observer:
 def set_paused(store: Store, queue: str, paused: bool) -> bool:
     """Return whether that changed anything."""
     return bool(store.run(scripts.PAUSE_QUEUE, keys.encode(queue), "SADD" if paused else "SREM"))
+
+
+def remove(store: Store, queue: str, id: str, near: int) -> bool:
+    """Take a waiting job away. Return whether it was still there."""
+    key = store.keys.queue(queue)
+    if not (found := store.find_in_list(key, id, near)):
+        return False
+    from_the_end = 2 * found[0] > store.redis.call("LLEN", key)
+    return bool(store.redis.call("LREM", key, -1 if from_the_end else 1, found[1]))
 
 
 def declare(store: Store, holder: str, limits: str, seconds: float) -> None:

@@ -54,14 +54,3 @@ def _read_head(head: bytes) -> tuple[str, int] | None:
 def iso_time(epoch: float) -> str:
     """The one spelling of a time that Ruby, PHP and JavaScript all read."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(epoch))
-
-
-def parse_time(text: str) -> float | None:
-    from datetime import datetime
-
-    # Python 3.10 reads neither Z nor Ruby's nanoseconds.
-    text = re.sub(r"\.(\d+)", lambda digits: f".{digits[1]:0<6.6}", text.replace("Z", "+00:00"))
-    try:
-        return datetime.fromisoformat(text).timestamp()
-    except ValueError:
-        return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -54,9 +55,10 @@ def listings(store: Store) -> tuple[list[Listing], list[str]]:
     )
     heartbeats = dict(zip(beats[::2], beats[1::2], strict=True))
     found, unreadable = [], []
+    decode = functools.cache(Owner.decode)  # a worker's slots have one owner
     for id, owner in zip(owners[::2], owners[1::2], strict=True):
         try:
-            found.append(Listing(keys.decode(id), Owner.decode(owner), heartbeats.get(id, b"-")))
+            found.append(Listing(keys.decode(id), decode(owner), heartbeats.get(id, b"-")))
         except (ValueError, TypeError, LookupError, RecursionError):
             unreadable.append(keys.decode(id))
     return found, unreadable

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,15 @@ from typing import Any
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.store import keys, scripts
 from resque_pool.store.connection import TIMEOUT, Argument, Connection, Refusal, Script
+
+_PAGE = 250
+
+
+def content_id(item: bytes) -> str:
+    """Unlike a position, it names the same item after others have been taken."""
+    import hashlib  # late, since it would add to the price of each worker's forks
+
+    return hashlib.sha1(item, usedforsecurity=False).hexdigest()[:12]
 
 
 class ListShifted(Exception):
@@ -31,17 +41,28 @@ class Store:
     def queue_names(self) -> list[str]:
         return list(map(keys.decode, self.redis.call("SMEMBERS", self.keys.queues)))
 
-    def read_list(self, key: bytes, *, exact: bool = False) -> Iterator[bytes]:
-        """From its head, in pages of a bounded size. If `exact`, it may raise ListShifted."""
-        position, count, last = 0, 16, b""
+    def read_list(self, key: bytes, start: int = 0, *, exact: bool = False) -> Iterator[bytes]:
+        """In pages of a bounded size. If `exact`, it may raise ListShifted."""
+        position, count, last = start, 16, None
         while True:
-            before, page = self.run(scripts.READ_PAGE, key, position, count)
-            if exact and position and before != last:
+            overlap = last is not None  # each page begins with the end of the one before
+            page = self.run(scripts.READ_PAGE, key, position - overlap, count + overlap)
+            if exact and overlap and page[:1] != [last]:
                 raise ListShifted
-            if not page:
+            if not (page := page[overlap:]):
                 return
             yield from page
-            position, count, last = position + len(page), min(2 * len(page), 1000), page[-1]
+            position, count, last = position + len(page), min(2 * len(page), _PAGE), page[-1]
+
+    def find_in_list(self, key: bytes, id: str, near: int) -> tuple[int, bytes] | None:
+        """An item by its content. It can only have moved far towards the head."""
+        end = min(near + _PAGE, self.redis.call("LLEN", key))
+        for start in range(end - _PAGE, -_PAGE, -_PAGE):
+            items = itertools.islice(self.read_list(key, max(start, 0)), _PAGE + 16)
+            for position, item in enumerate(items, max(start, 0)):
+                if content_id(item) == id:
+                    return position, item
+        return None
 
     def eviction_warning(self) -> str | None:
         """INFO says what CONFIG would, and managed servers allow it."""

@@ -5,15 +5,14 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from typing import Any, NamedTuple
 
 from resque_pool.config.selection import Selection
 from resque_pool.store.connection import Command, Refusal
 from resque_pool.store.keys import decode
 from resque_pool.store.queues import Observer, QueueState
-from resque_pool.store.record import parse_time
 from resque_pool.store.store import Store
+from resque_pool.store.times import parse_time
 
 # A record may be megabytes long. What we show of it is near one end or the other.
 _END = 1024
@@ -32,13 +31,7 @@ class JobSummary(NamedTuple):
 
     @property
     def started(self) -> float | None:
-        text = self._field(b"run_at")
-        try:
-            if node := re.match(r"\w+ (.* GMT[+-]\d{4})", text):
-                return datetime.strptime(node[1], "%b %d %Y %H:%M:%S GMT%z").timestamp()
-        except ValueError:
-            return None
-        return parse_time(text)
+        return parse_time(self._field(b"run_at"))
 
     def _field(self, name: bytes) -> str:
         match = re.search(rb'"%b":\s*("(?:[^"\\]|\\.)*")' % name, self.ends)

@@ -40,6 +40,8 @@
 --   pool:starts:NAME        list: when the queue's last jobs were taken, the newest first
 --   pool:seen               hash: queue -> its first job's digest, its depth, and since when
 --   pool:seen:any           set while that hash exists
+--   pool:history            list: for each minute of the last day, a time and the two counters
+--   pool:schedules          hash: schedule name -> its cron expression and job, for the dashboard
 --   pool:expiring           sorted set: keys of ours, by when each may be deleted
 --
 -- Payloads are never encoded here: cjson rounds big integers and turns [] into {}.

@@ -1,0 +1,124 @@
+"""What a failure is about, which failures share a cause, and choosing among them."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from resque_pool.store import payload
+from resque_pool.store.store import content_id
+from resque_pool.store.times import parse_time
+
+K = TypeVar("K", bound=Hashable)
+
+SEARCHED = 500  # characters of the error, and as many of the arguments
+_NAME, _PATTERN = 200, 300
+
+_VARYING = re.compile(
+    r"(?<![\w-])(?:"
+    r"[\w.+-]{1,64}@[\w.-]+\w"  # an address
+    r"|[\w-]*?\d[\w-]*(?:[.,:]\d\w*)*"  # a number, or any word with a digit in it
+    r"|[a-f]{8,}\b"
+    r"|[a-z]{2,6}_(?=[a-z]*[A-Z])[A-Za-z]{10,}\b"  # as in cus_NffrFeUfNVHib
+    r")"
+)
+_write = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+
+
+class Cause(NamedTuple):
+    job_class: str
+    exception: str
+    message: str  # with its numbers and ids taken out
+
+    @property
+    def id(self) -> str:
+        return content_id(json.dumps(self).encode())
+
+
+class Facts(NamedTuple):
+    cause: Cause
+    queue: str
+    time: float  # 0 if the entry doesn't say
+    text: str  # what a search looks in
+
+
+class Group(NamedTuple):
+    cause: Cause
+    total: int
+    first: float
+    last: float
+
+
+class Query(NamedTuple):
+    ids: Sequence[str] = ()
+    job_class: str | None = None
+    queue: str | None = None
+    exception: str | None = None
+    since: float | None = None
+    search: str | None = None
+    group: str | None = None
+
+    def matches(self, fields: dict[str, Any]) -> bool:
+        exception, classes = str(fields.get("exception")), payload.classes(fields.get("payload"))
+        if (
+            (self.job_class is not None and self.job_class.lstrip("\\") not in classes)
+            or self.queue not in (None, fields.get("queue"))
+            or self.exception not in (None, exception, re.split(r"::|\\|\.", exception)[-1])
+        ):
+            return False
+        if not (self.since or self.search or self.group):
+            return True
+        found = facts(fields)
+        return (
+            found.time >= (self.since or 0)
+            and fold(self.search or "") in found.text
+            and self.group in (None, found.cause.id)
+        )
+
+
+def facts(fields: dict[str, Any]) -> Facts:
+    name, args = payload.call(fields.get("payload"))
+    name, exception = name[:_NAME], str(fields.get("exception") or "")[:_NAME]
+    error, queue = str(fields.get("error") or "")[:SEARCHED], str(fields.get("queue") or "")
+    message = _VARYING.sub("#", error.lstrip().partition("\n")[0])[:_PATTERN]
+    try:
+        arguments = _write(args)[:SEARCHED]
+    except RecursionError:
+        arguments = ""
+    return Facts(
+        Cause(name, exception, message),
+        queue,
+        parse_time(str(fields.get("failed_at"))[:100]) or 0,
+        fold(f"{name} {queue[:_NAME]} {exception}: {error} {arguments}"),
+    )
+
+
+def fold(text: str) -> str:
+    """A search ignores case and line breaks."""
+    return text.lower().replace("\n", " ")
+
+
+def add_up(parts: Iterable[tuple[K, int, float, float]]) -> dict[K, list[Any]]:
+    """For each key, the sum of its counts, its first time and its last."""
+    totals: dict[K, list[Any]] = {}
+    for key, count, first, last in parts:
+        if total := totals.get(key):
+            total[0] += count
+            if first < total[1]:
+                total[1] = first
+            if last > total[2]:
+                total[2] = last
+        else:
+            totals[key] = [count, first, last]
+    return totals
+
+
+def ranked(groups: Iterable[Group]) -> list[Group]:
+    return sorted(groups, key=lambda group: (-group.total, -group.last))
+
+
+def group(entries: Iterable[dict[str, Any]]) -> list[Group]:
+    totals = add_up((each.cause, 1, each.time, each.time) for each in map(facts, entries))
+    return ranked(Group(cause, *total) for cause, total in totals.items())

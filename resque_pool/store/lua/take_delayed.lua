@@ -1,0 +1,21 @@
+-- Takes one delayed item off its list. Returns 0 if it is no longer there.
+-- ARGV: whose it is, its second, the item, whether to make it due now, and the keys where a
+-- retry's count may be.
+local whose, second, item, due = unpack(ARGV, 2, 5)
+local list, first = whose .. 'delayed:' .. second, P .. 'pool:delayed:0'
+write_even_if_full()
+if due == '1' then
+  -- Before the item is taken, since these may fail. An empty second is harmless.
+  call('LLEN', first)
+  call('ZADD', P .. 'pool:delayed_queue_schedule', 0, 0)
+end
+if call('LREM', P .. list, 1, item) == 0 then return 0 end
+if due == '1' then call('RPUSH', first, item) end
+if whose == '' and not try('LPOS', P .. list, item) then try('SREM', P .. 'timestamps:' .. item, list) end
+if call('EXISTS', P .. list) == 0 then try('ZREM', P .. whose .. 'delayed_queue_schedule', second) end
+for i = 6, #ARGV do
+  local member = try('ZRANGEBYSCORE', ARGV[i], second, second, 'LIMIT', 0, 1)[1]
+  if member and due == '1' then try('ZADD', ARGV[i], 0, member) end
+  if member and due ~= '1' then try('ZREM', ARGV[i], member) end
+end
+return 1

@@ -1,0 +1,117 @@
+"""Delayed and periodic jobs as an operator sees and changes them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from resque_pool.config.schedule import Periodic
+from resque_pool.errors import PayloadError
+from resque_pool.store import delayed, keys, outcome, payload, scripts
+from resque_pool.store.delayed import OURS, THEIRS
+from resque_pool.store.record import Job
+from resque_pool.store.store import Store
+
+PUBLISH_INTERVAL = 30
+_FORGET_AFTER = 86400
+_COUNTED = 2000  # seconds with jobs, of each kind
+
+
+class Second(NamedTuple):
+    due: int
+    whose: str
+    jobs: int
+
+
+class Item(NamedTuple):
+    due: int
+    whose: str
+    position: int
+    raw: bytes
+    attempts: int  # so far, if it is a retry
+
+
+def seconds(store: Store, start: int = 0) -> tuple[list[Second], bool]:
+    """The next of those that have jobs, and whether there are more."""
+    found: list[tuple[int, str]] = []
+    for whose in (OURS, THEIRS):
+        command = ("ZRANGEBYSCORE", store.keys.delayed_seconds(whose), start, "+inf")
+        [reply] = store.redis.attempt([(*command, "LIMIT", 0, _COUNTED + 1)])
+        found += [(int(s), whose) for s in reply if s.isdigit()] if type(reply) is list else []
+    first = sorted(found)[:_COUNTED]
+    lengths = store.redis.attempt([("LLEN", store.keys.delayed(w, b"%d" % s)) for s, w in first])
+    counted = zip(first, lengths, strict=True)
+    return [Second(*each, n) for each, n in counted if type(n) is int and n], len(found) > _COUNTED
+
+
+def items(store: Store, times: Iterable[Second], skip: int, count: int) -> list[Item]:
+    found: list[Item] = []
+    for due, whose, jobs in times:
+        if skip < jobs:
+            page = store.read_list(store.keys.delayed(whose, b"%d" % due), skip)
+            for position, raw in enumerate(
+                itertools.islice(page, min(jobs - skip, count - len(found))), skip
+            ):
+                found.append(Item(due, whose, position, raw, _attempts(store, raw, due)))
+        skip = max(0, skip - jobs)
+        if len(found) == count:
+            break
+    return found
+
+
+def take(store: Store, whose: str, due: int, raw: bytes, *, run: bool) -> bool:
+    """Remove it, or queue it now. Return whether it was still there."""
+    taken = store.run(scripts.TAKE_DELAYED, whose, due, raw, int(run), *_tallies(store, raw))
+    if taken and run:
+        delayed.promote(store, OURS, "dashboard")
+    return bool(taken)
+
+
+def publish(
+    store: Store, schedule: Sequence[Periodic], dropped: Iterable[str], now: float
+) -> None:
+    """A pool's periodic jobs are in its file, which the dashboard may not have."""
+    stale = (job.name for job, seen in published(store) if seen < now - _FORGET_AFTER)
+    for name in {*dropped, *stale}:
+        store.redis.call("HDEL", store.keys.schedules, name)
+    for job in schedule:
+        store.redis.call(
+            "HSET", store.keys.schedules, job.name, json.dumps([now, dataclasses.asdict(job)])
+        )
+
+
+def published(store: Store) -> list[tuple[Periodic, float]]:
+    """Each with when a pool last said that it runs it."""
+    found = []
+    [values] = store.redis.attempt([("HVALS", store.keys.schedules)])
+    for raw in values if type(values) is list else ():
+        with contextlib.suppress(ValueError, TypeError):
+            seen, fields = json.loads(raw)
+            found.append((Periodic(**fields), float(seen)))
+    return found
+
+
+def fields_of(raw: bytes) -> Any:
+    """A payload or an item for showing, whatever it is."""
+    try:
+        return payload.decode(raw)
+    except PayloadError:
+        return keys.decode(raw)
+
+
+def _tallies(store: Store, raw: bytes) -> list[bytes]:
+    try:
+        tally = outcome.tally(Job(str(payload.decode(raw).get("queue")), raw))
+    except (PayloadError, RecursionError):
+        return []
+    return [store.keys.tries(tally), store.keys.tries(f"unknown:{tally}")]
+
+
+def _attempts(store: Store, raw: bytes, due: int) -> int:
+    commands = [("ZRANGEBYSCORE", key, due, due, "LIMIT", 0, 1) for key in _tallies(store, raw)]
+    members = (each for each in store.redis.attempt(commands) if type(each) is list and each)
+    return next((int(each[0].partition(b":")[0]) for each in members), 0)

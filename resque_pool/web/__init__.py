@@ -1,0 +1,1 @@
+"""The dashboard, which is a process of its own."""

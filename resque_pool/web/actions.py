@@ -1,0 +1,117 @@
+"""Changes that are confirmed first, and may take a while."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from resque_pool.errors import PoolError
+from resque_pool.store import failed
+from resque_pool.store.failed import Entry
+from resque_pool.store.store import ListShifted, Store
+from resque_pool.system import words
+from resque_pool.web.index import FailureIndex, Match, number, read
+
+_KEPT = 50
+
+
+class Action:
+    """What it acts on is fixed when it is made, so it never touches a later arrival."""
+
+    def __init__(
+        self, verb: str, past: str, total: int, back: str, work: Callable[[Store, Action], None]
+    ) -> None:
+        self.id = secrets.token_urlsafe(12)
+        self.verb, self.past = verb, past
+        self.total = total
+        self.back = back
+        self.done = 0
+        self.skipped: Counter[str] = Counter()
+        self.error = ""
+        self.finished = threading.Event()
+        self._work = work
+        self._once = threading.Lock()
+
+    @property
+    def started(self) -> bool:
+        return self._once.locked()
+
+    @property
+    def seen(self) -> int:
+        return self.done + self.skipped.total()
+
+    @property
+    def outcome(self) -> str:
+        notes = [f" Skipped {count:,} {why}." for why, count in self.skipped.items() if count]
+        stopped = f" It then stopped: {self.error}" if self.error else ""
+        return f"{self.past} {words.plural(self.done, 'job')}.{''.join(notes)}{stopped}"
+
+    def start(self, store: Store) -> None:
+        """A second request changes nothing."""
+        if self._once.acquire(blocking=False):
+            threading.Thread(target=self._run, args=(store,), daemon=True).start()
+
+    def _run(self, store: Store) -> None:
+        try:
+            with contextlib.closing(store.redis):
+                self._work(store, self)
+            self.skipped["already gone"] = self.total - self.seen
+        except PoolError as error:
+            self.error = str(error)
+        finally:
+            self.finished.set()
+
+
+class Actions:
+    def __init__(self) -> None:
+        self._known: dict[str, Action] = {}
+        self._lock = threading.Lock()
+
+    def add(self, action: Action) -> Action:
+        with self._lock:
+            idle = [a for a in self._known.values() if a.finished.is_set() or not a.started]
+            for old in idle[:-_KEPT]:
+                del self._known[old.id]
+            self._known[action.id] = action
+        return action
+
+    def get(self, id: str) -> Action | None:
+        return self._known.get(id)
+
+    @property
+    def running(self) -> list[Action]:
+        with self._lock:
+            return [a for a in self._known.values() if a.started and not a.finished.is_set()]
+
+
+def take_failures(
+    index: FailureIndex, matches: Sequence[Match], retry: bool, store: Store, action: Action
+) -> None:
+    def advance(count: int) -> None:
+        action.done += count
+
+    for match in matches:
+        wanted = Counter(match.chunk.ids[offset] for offset in match.offsets)
+        while wanted:
+            index.update(store)
+            start, count = index.locate(match.chunk)
+            with contextlib.suppress(ListShifted):
+                raws = read(store, match.chunk.key, start, count)
+                index.update(store)
+                if index.locate(match.chunk)[0] != start:
+                    continue  # another operator is at work
+                chosen = []
+                for position, raw in enumerate(raws, start):
+                    if wanted[id := number(raw)] > 0:
+                        wanted[id] -= 1
+                        entry = Entry(match.chunk.key, position, raw)
+                        if retry and (why := entry.why_not_retry(named=action.total == 1)):
+                            action.skipped[why] += 1
+                        else:
+                            chosen.append(entry)
+                taken = failed.take_in_place(store, chosen, retry=retry, progress=advance)
+                wanted = Counter(number(entry.raw) for entry in chosen[taken:])
+    index.update(store)

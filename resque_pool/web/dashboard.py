@@ -1,0 +1,95 @@
+"""What the pages share: connections, and what is kept between requests."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Sequence
+
+from twisted.logger import Logger
+
+from resque_pool.config.endpoint import RedisTarget
+from resque_pool.config.schedule import Periodic
+from resque_pool.errors import RedisError
+from resque_pool.store import history, keys
+from resque_pool.store.queues import Observer, QueueState
+from resque_pool.store.store import Store
+from resque_pool.web.actions import Actions
+from resque_pool.web.index import FailureIndex
+
+_TIMEOUT = 2  # seconds of silence, after which a page says that Redis is away
+_QUICK = 0.04  # seconds within which a page may look at every queue for itself
+_QUEUE_INTERVAL = 5
+
+
+class Dashboard:
+    _log = Logger()
+
+    def __init__(self, target: RedisTarget, schedule: Sequence[Periodic] = ()) -> None:
+        self.target = target
+        self.schedule = schedule  # of the pool file here, which no pool may be running
+        self.failures = FailureIndex()
+        self.actions = Actions()
+        self.troubles: Sequence[str] = ()
+        self._local = threading.local()
+        self._observer = Observer()
+        self._queues: dict[str, QueueState] = {}
+        self._looking = threading.Lock()
+        self._look_took = 0.0
+
+    @property
+    def store(self) -> Store:
+        """This thread's."""
+        if not hasattr(self._local, "store"):
+            self._local.store = self.connect()
+        store: Store = self._local.store
+        return store
+
+    def connect(self) -> Store:
+        return Store(self.target, _TIMEOUT)
+
+    def queues(self) -> dict[str, QueueState]:
+        """If there are very many, as they were a few seconds ago."""
+        if self._look_took < _QUICK:
+            self._look_at_queues()
+        return self._queues
+
+    def queue(self, name: str) -> QueueState:
+        state = Observer().look(self.store, [name])[name]
+        if name in self._queues:
+            self._queues[name] = state
+        return state
+
+    def keep_up(self) -> None:
+        """For a thread of its own."""
+        looked = sampled = 0.0
+        while True:
+            try:
+                with contextlib.suppress(RedisError):  # each page says so for itself
+                    self.store.redis.receive_news()
+                    if (now := time.monotonic()) > sampled + history.INTERVAL:
+                        history.sample(self.store)
+                        sampled = now
+                    if now > looked + _QUEUE_INTERVAL:
+                        self._look_at_queues()
+                        looked = now
+                    self.failures.update(self.store, _QUEUE_INTERVAL)
+                    if self.failures.counting:
+                        continue
+            except Exception:
+                self._log.failure("could not keep up with Redis")
+            time.sleep(1)
+
+    def _look_at_queues(self) -> None:
+        store = self.store
+        lists = store.redis.attempt([("SMEMBERS", store.keys.queues), ("HKEYS", store.keys.holds)])
+        names = {keys.decode(name) for each in lists if type(each) is list for name in each}
+        if not self._looking.acquire(timeout=_TIMEOUT):
+            return
+        try:
+            began = time.monotonic()
+            self._queues = self._observer.look(store, sorted(names))
+            self.troubles, self._look_took = self._observer.troubles, time.monotonic() - began
+        finally:
+            self._looking.release()

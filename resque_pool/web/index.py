@@ -1,0 +1,263 @@
+"""
+The failed lists, summed up so that a page never has to read them.
+
+They are kept in chunks, each with a few numbers for every entry. The text that searches look in
+goes to an unnamed temporary file. A list only grows at its end or loses entries, so a chunk is
+still right if its last entry is where we expect it.
+"""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import itertools
+import math
+import operator
+import os
+import tempfile
+import threading
+import time
+import weakref
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from resque_pool.store import causes, failed
+from resque_pool.store.causes import Cause, Group, Query
+from resque_pool.store.failed import Entry
+from resque_pool.store.store import ListShifted, Store, content_id
+
+_CHUNK, _CHUNK_BYTES = 1000, 4 * 1024 * 1024
+_REGION = 16 * 1024 * 1024  # of the file, for any one chunk's text; what isn't written is a hole
+MAX_CAUSES = MAX_QUEUES = 20_000
+
+
+def number(raw: bytes) -> int:
+    return int(content_id(raw), 16)
+
+
+class _Texts:
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - for the life of the process
+        self._regions = itertools.count()
+        self._free: list[int] = []
+
+    def keep(self, owner: object, text: bytes) -> tuple[int, int, int]:
+        """For as long as its owner lives. Return the arguments for `os.pread`."""
+        region = self._free.pop() if self._free else next(self._regions)
+        weakref.finalize(owner, self._free.append, region)
+        os.pwrite(self._file.fileno(), text, region * _REGION)
+        return self._file.fileno(), len(text), region * _REGION
+
+
+class Chunk:
+    """It never changes. One that is read again has the same `name`."""
+
+    def __init__(self, key: bytes, name: int, raws: Sequence[bytes], index: FailureIndex) -> None:
+        self.key, self.name = key, name
+        facts = [causes.facts(Entry(key, 0, raw).fields()) for raw in raws]
+        self.ids = array("Q", map(number, raws))
+        self.causes = array("I", (index.number_cause(each.cause) for each in facts))
+        self.queues = array("I", (index.number_queue(each.queue) for each in facts))
+        self.times = array("d", (each.time for each in facts))
+        self.earliest, self.latest = min(self.times), max(self.times)
+        self.full = len(raws) >= _CHUNK or sum(map(len, raws)) >= _CHUNK_BYTES
+        text = "\n".join(each.text for each in facts).encode(errors="backslashreplace")
+        self._text = index.texts.keep(self, text)
+        totals = causes.add_up(self._parts(None))
+        sums = zip(*totals.values(), strict=True)
+        self._totals = [array("I", totals), *map(array, "Idd", sums)]
+
+    def choose(
+        self, cause: int | None, queue: int | None, since: float, word: bytes
+    ) -> bytes | None:
+        """A byte for each entry, or none if no entry matches. None means that all do."""
+        if self.latest < since or (cause is not None and cause not in self._totals[0]):
+            return b""
+        tests: list[Iterable[bool]] = []
+        if word:
+            if word not in (text := os.pread(*self._text)):
+                return b""
+            tests.append(map(operator.contains, text.split(b"\n"), itertools.repeat(word)))
+        if self.earliest < since:
+            tests.append(map(operator.ge, self.times, itertools.repeat(since)))
+        for wanted, column in ((cause, self.causes), (queue, self.queues)):
+            if wanted is not None:
+                tests.append(map(operator.eq, column, itertools.repeat(wanted)))
+        if not tests:
+            return None
+        chosen = int.from_bytes(bytes(tests[0]), "big")
+        for test in tests[1:]:
+            chosen &= int.from_bytes(bytes(test), "big")
+        mask = chosen.to_bytes(len(self.ids), "big") if chosen else b""
+        return mask if not mask or 0 in mask else None
+
+    def totals(self, mask: bytes | None) -> Iterable[tuple[int, int, float, float]]:
+        return self._parts(mask) if mask else zip(*self._totals, strict=True)
+
+    def _parts(self, mask: bytes | None) -> Iterable[tuple[int, int, float, float]]:
+        kinds: Iterable[int] = itertools.compress(self.causes, mask) if mask else self.causes
+        times = list(itertools.compress(self.times, mask) if mask else self.times)
+        return zip(kinds, itertools.repeat(1), times, times)
+
+
+class Match(NamedTuple):
+    chunk: Chunk
+    mask: bytes | None = None
+
+    @property
+    def total(self) -> int:
+        return self.mask.count(1) if self.mask else len(self.chunk.ids)
+
+    @property
+    def offsets(self) -> list[int]:
+        every = range(len(self.chunk.ids))
+        return list(itertools.compress(every, self.mask) if self.mask else every)
+
+
+class FailureIndex:
+    def __init__(self) -> None:
+        self.texts = _Texts()
+        self.lists: dict[bytes, list[Chunk]] = {}  # replaced, and never changed in place
+        self.expected = 0  # the lists' length in Redis
+        self.counting = True
+        self._causes: dict[Cause, int] = {}
+        self._queues: dict[str, int] = {}
+        self._groups: dict[str, int] = {}
+        self._names = itertools.count()
+        self._lock = threading.Lock()
+
+    @property
+    def total(self) -> int:
+        return sum(len(chunk.ids) for chunks in self.lists.values() for chunk in chunks)
+
+    @property
+    def queue_names(self) -> list[str]:
+        return sorted(filter(None, list(self._queues)))
+
+    def number_cause(self, cause: Cause) -> int:
+        if cause not in self._causes and len(self._causes) >= MAX_CAUSES:
+            roomy = len(self._causes) < 2 * MAX_CAUSES
+            cause = Cause(*(cause[:2] if roomy else ("", "")), "(other messages)")
+        if cause not in self._causes:
+            self._groups[cause.id] = self._causes[cause] = len(self._causes)
+        return self._causes[cause]
+
+    def number_queue(self, queue: str) -> int:
+        queue = queue if queue in self._queues or len(self._queues) < MAX_QUEUES else ""
+        return self._queues.setdefault(queue[:1000], len(self._queues))
+
+    def update(self, store: Store, seconds: float = math.inf) -> None:
+        """Catch up with Redis, as far as this long allows."""
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0 and self._lock.acquire(
+            timeout=min(left, 3600)
+        ):
+            try:
+                with contextlib.suppress(ListShifted):
+                    self.counting = self._step(store)
+                    if not self.counting:
+                        return
+            finally:
+                self._lock.release()
+            time.sleep(0)
+
+    def select(self, query: Query) -> list[Match]:
+        """By its `ids`, or by its `queue`, `since`, `search` and `group`."""
+        chunks = [chunk for each in self.lists.values() for chunk in each]
+        if query.ids:
+            return list(itertools.islice(_holding(chunks, query.ids[0]), 1))
+        cause = self._groups.get(query.group, -1) if query.group else None
+        queue = self._queues.get(query.queue, -1) if query.queue else None
+        word = causes.fold(query.search or "").encode(errors="backslashreplace")
+        masks = ((chunk, chunk.choose(cause, queue, query.since or 0, word)) for chunk in chunks)
+        return [Match(chunk, mask) for chunk, mask in masks if mask != b""]
+
+    def groups(self, matches: Iterable[Match]) -> list[Group]:
+        parts = itertools.chain.from_iterable(each.chunk.totals(each.mask) for each in matches)
+        totals, known = causes.add_up(parts), list(self._causes)
+        return causes.ranked(Group(known[cause], *total) for cause, total in totals.items())
+
+    def newest(self, store: Store, matches: Sequence[Match], skip: int, count: int) -> list[Entry]:
+        places: list[tuple[Chunk, int]] = []
+        by_time = len(self.lists) > 1  # otherwise the list's own order is exact
+        for match in sorted(matches, key=lambda each: by_time * each.chunk.latest)[::-1]:
+            if skip < match.total:
+                places += [
+                    (match.chunk, n) for n in match.offsets[::-1][skip:][: count - len(places)]
+                ]
+            skip = max(0, skip - match.total)
+            if len(places) == count:
+                break
+        found = []
+        for chunk, offset in places:
+            position = (self.locate(chunk)[0]) + offset
+            raw = store.redis.call("LINDEX", chunk.key, position)
+            if raw is not None and number(raw) == chunk.ids[offset]:
+                found.append(Entry(chunk.key, position, raw))
+        return found
+
+    def locate(self, chunk: Chunk) -> tuple[int, int]:
+        """Where what is left of it now starts, and how many entries that is."""
+        start = 0
+        for each in self.lists.get(chunk.key, ()):
+            if each.name == chunk.name:
+                return start, len(each.ids)
+            start += len(each.ids)
+        return 0, 0
+
+    def _step(self, store: Store) -> bool:
+        """Read one chunk, if any needs it."""
+        keys = failed.lists(store)
+        lengths = store.redis.pipeline([("LLEN", key) for key in keys])
+        self.expected = sum(lengths)
+        self.lists = {k: self.lists.get(k, []) for k, n in zip(keys, lengths, strict=True) if n}
+        for key, length in zip(keys, lengths, strict=True):
+            if length and (chunks := self._mend(store, key, length)) is not None:
+                self.lists = {**self.lists, key: chunks}
+                return True
+        return False
+
+    def _mend(self, store: Store, key: bytes, length: int) -> list[Chunk] | None:
+        chunks = self.lists[key]
+        starts = list(itertools.accumulate((len(chunk.ids) for chunk in chunks), initial=0))
+
+        def moved(which: int) -> bool:
+            raw = store.redis.call("LINDEX", key, starts[which + 1] - 1)
+            return raw is None or number(raw) != chunks[which].ids[-1]
+
+        if chunks and moved(len(chunks) - 1):
+            which = bisect.bisect_left(range(len(chunks) - 1), True, key=moved)
+            old = chunks[which]
+            raws, known = read(store, key, starts[which], len(old.ids)), set(old.ids)
+            while raws and number(raws[-1]) not in known:  # they are the next chunk's
+                raws.pop()
+        elif starts[-1] < length:
+            which = len(chunks) - bool(chunks and not chunks[-1].full)
+            raws = read(store, key, starts[which], _CHUNK)
+        else:
+            return None
+        name = chunks[which].name if which < len(chunks) else next(self._names)
+        if which and moved(which - 1):
+            raise ListShifted  # while we read, so an entry may have been missed
+        new = [Chunk(key, name, raws, self)] if raws else []
+        return [*chunks[:which], *new, *chunks[which + 1 :]]
+
+
+def read(store: Store, key: bytes, start: int, count: int) -> list[bytes]:
+    """A chunk's worth, at most."""
+    raws, size = [], 0
+    for raw in itertools.islice(store.read_list(key, start, exact=True), count):
+        raws.append(raw)
+        if (size := size + len(raw)) >= _CHUNK_BYTES:
+            break
+    return raws
+
+
+def _holding(chunks: Sequence[Chunk], id: str) -> Iterator[Match]:
+    with contextlib.suppress(ValueError):
+        wanted = int(id, 16)
+        for chunk in chunks:
+            if wanted in chunk.ids:
+                offset = chunk.ids.index(wanted)
+                yield Match(chunk, bytes(n == offset for n in range(len(chunk.ids))))

@@ -1,0 +1,1 @@
+"""Each page, as a function from a visit to the values for its template."""

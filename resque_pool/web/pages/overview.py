@@ -1,0 +1,120 @@
+"""Whether all is well."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from resque_pool.store import fleet, history, scheduled
+from resque_pool.store.causes import Group, Query
+from resque_pool.store.history import Bucket
+from resque_pool.store.queues import QueueState
+from resque_pool.system import words
+from resque_pool.web.pages import failures, queues
+from resque_pool.web.visit import Page, Visit, link
+
+LONG_WAIT = 300  # seconds
+_LATE = 60  # seconds past its time, for a delayed job
+_QUEUES, _CAUSES = 12, 5
+
+
+class Finding(NamedTuple):
+    broken: bool  # and not merely worth knowing
+    text: str
+    link: str = ""
+
+
+class Chart(NamedTuple):
+    buckets: list[Bucket]
+    top: int  # a round number above the highest
+    unit: str
+    span: str
+
+    @classmethod
+    def of(cls, buckets: list[Bucket], unit: str, span: str) -> Chart:
+        highest = max(2, *(each.done + each.failed for each in buckets))
+        power = 10 ** math.floor(math.log10(highest))
+        return cls(
+            buckets,
+            next(n * power for n in (1, 2, 4, 6, 8, 10) if n * power >= highest),
+            unit,
+            span,
+        )
+
+
+def show(visit: Visit) -> Page:
+    store, index = visit.store, visit.dashboard.failures
+    samples, states = history.read(store), visit.dashboard.queues()
+    workers, (seconds, more) = fleet.workers(store, visit.now), scheduled.seconds(store)
+    index.update(store, failures.CATCH_UP)
+    recent = index.groups(index.select(Query(since=visit.now - 3600)))
+    unserved = queues.without_workers(store, states)
+    findings = [
+        *_about_queues(states, unserved),
+        *_about_the_rest(visit, workers, recent, seconds[0].due if seconds else math.inf),
+    ]
+    return Page(
+        "overview",
+        {
+            "findings": sorted(findings, key=lambda each: not each.broken),
+            "hour": Chart.of(history.buckets(samples, 60, 60), "minute", "hour"),
+            "day": Chart.of(history.buckets(samples, 48, 1800), "half hour", "day"),
+            "queues": queues.ranked(states)[:_QUEUES],
+            "queue_count": len(states),
+            "unserved": unserved,
+            "queued": sum(state.depth for state in states.values()),
+            "running": sum(len(each.jobs) for each in workers),
+            "slots": sum(each.slots for each in workers),
+            "scheduled": f"{sum(each.jobs for each in seconds):,}{'+' * more}",
+            "failed": index.expected,
+            "groups": recent[:_CAUSES],
+        },
+    )
+
+
+def _about_queues(states: Mapping[str, QueueState], unserved: set[str]) -> Iterator[Finding]:
+    rows = queues.ranked(states)
+    paused = [name for name, state in rows if state.held == "paused"]
+    waiting = [(name, state) for name, state in rows if state.depth and state.held != "paused"]
+    if idle := [name for name, _ in waiting if name in unserved]:
+        yield Finding(True, f"Jobs wait in {_some(idle)}, and no worker takes them.", _to(idle))
+    if slow := [n for n, state in waiting if state.wait >= LONG_WAIT and n not in unserved]:
+        longest = words.duration(max(states[name].wait for name in slow))
+        yield Finding(True, f"Jobs in {_some(slow)} have waited for up to {longest}.", _to(slow))
+    if paused:
+        yield Finding(False, f"Paused: {_some(paused)}.", _to(paused))
+
+
+def _about_the_rest(
+    visit: Visit, workers: Sequence[fleet.Worker], recent: Sequence[Group], first_due: float
+) -> Iterator[Finding]:
+    store = visit.store
+    if recent:
+        count, cause = words.plural(sum(each.total for each in recent), "job"), recent[0].cause
+        share = "" if len(recent) == 1 else f", {recent[0].total:,} of them"
+        text = (
+            f"{count} failed in the last hour{share} with {cause.exception} in {cause.job_class}."
+        )
+        yield Finding(True, text, link("failed", since="1h"))
+    if silent := sorted({each.host for each in workers if each.silent_for}):
+        yield Finding(True, f"Workers on {_some(silent)} have gone silent.", link("workers"))
+    if visit.now - first_due > _LATE:
+        text = "Scheduled jobs are overdue, so no scheduler seems to be running."
+        yield Finding(True, text, link("scheduled"))
+    if (store.redis.call("MGET", store.keys.pause)[0] or b"").strip().lower() == b"true":
+        yield Finding(True, "Every worker is paused by Resque's key pause-all-workers.")
+    if not workers:
+        yield Finding(False, "No worker is running.", link("workers"))
+    yield from (Finding(True, trouble) for trouble in visit.dashboard.troubles[:3])
+    if warning := store.eviction_warning():
+        yield Finding(False, warning)
+
+
+def _some(names: Sequence[str]) -> str:
+    shown = [name[:60] for name in names[:3]] + [f"{len(names) - 3:,} more"] * (len(names) > 3)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def _to(names: Sequence[str]) -> str:
+    return link("queue", name=names[0]) if len(names) == 1 else link("queues")
