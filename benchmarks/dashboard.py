@@ -27,7 +27,7 @@ def fill(stage, failures, jobs, queues):
                     "args": [n, f"user{n}@example.com"],
                 },
                 "exception": f"Error{chr(65 + min(int(rng.expovariate(0.4)), 19))}",
-                "error": f"order {n} was declined by the bank (request req_{rng.getrandbits(48):x})",
+                "error": f"order {n} was declined (request req_{rng.getrandbits(48):x})",
                 "backtrace": trace,
                 "worker": "host:1:q",
                 "queue": f"q{rng.randrange(queues):04}",

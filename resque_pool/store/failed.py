@@ -18,8 +18,10 @@ from resque_pool.store.connection import Argument
 from resque_pool.store.store import ListShifted, Store, content_id
 
 # So that no script holds Redis up, a batch lies within a short stretch of its list. Redis also
-# walks to each of its entries from the nearer end, so a deep one has fewer.
-_BATCH_SPAN, _BATCH_BYTES, _BATCH_WALK = 250, 256 * 1024, 200 * 1024 * 1024
+# walks to each of its entries from the nearer end, and once more, slowly, to drop them. So a
+# deep batch has fewer.
+_BATCH_SPAN, _BATCH_BYTES, _BATCH_WALK = 250, 256 * 1024, 1_400_000_000
+_DROP_COST = 6  # in walks
 _PAYLOAD = re.compile(r'[{,]\s*"payload"\s*:\s*')
 
 
@@ -128,8 +130,10 @@ def take_in_place(
         depth = min(first.position - taken, length - first.position)
         arguments: list[Argument] = []
         for entry in entries[taken : taken + _BATCH_SPAN]:
-            full = size > _BATCH_BYTES or size * depth > _BATCH_WALK
-            if full or entry.position - first.position >= _BATCH_SPAN:
+            full = (
+                size > _BATCH_BYTES or (size + _DROP_COST * len(first.raw)) * depth > _BATCH_WALK
+            )
+            if (size and full) or entry.position - first.position >= _BATCH_SPAN:
                 break
             job = (retry and entry.job()) or (b"", b"")
             arguments += [entry.position - taken, entry.raw, *job, php.job_keys(job[1]).status]

@@ -69,16 +69,16 @@ class Chunk:
         self._totals = [array("I", totals), *map(array, "Idd", sums)]
 
     def choose(
-        self, cause: int | None, queue: int | None, since: float, word: bytes
+        self, cause: int | None, queue: int | None, since: float, word: str
     ) -> bytes | None:
         """A byte for each entry, or none if no entry matches. None means that all do."""
         if self.latest < since or (cause is not None and cause not in self._totals[0]):
             return b""
         tests: list[Iterable[bool]] = []
         if word:
-            if word not in (text := os.pread(*self._text)):
+            if word not in (text := os.pread(*self._text).decode("latin-1")):
                 return b""
-            tests.append(map(operator.contains, text.split(b"\n"), itertools.repeat(word)))
+            tests.append(map(operator.contains, text.split("\n"), itertools.repeat(word)))
         if self.earliest < since:
             tests.append(map(operator.ge, self.times, itertools.repeat(since)))
         for wanted, column in ((cause, self.causes), (queue, self.queues)):
@@ -169,7 +169,8 @@ class FailureIndex:
             return list(itertools.islice(_holding(chunks, query.ids[0]), 1))
         cause = self._groups.get(query.group, -1) if query.group else None
         queue = self._queues.get(query.queue, -1) if query.queue else None
-        word = causes.fold(query.search or "").encode(errors="backslashreplace")
+        # Latin-1 is only a quick way to hold bytes as text, which is far quicker to search.
+        word = causes.fold(query.search or "").encode(errors="backslashreplace").decode("latin-1")
         masks = ((chunk, chunk.choose(cause, queue, query.since or 0, word)) for chunk in chunks)
         return [Match(chunk, mask) for chunk, mask in masks if mask != b""]
 

@@ -1,0 +1,106 @@
+"""The dashboard in a real browser."""
+
+import shutil
+
+from selenium import webdriver
+from selenium.webdriver import Keys
+
+from tests.support import need, wait_for
+from tests.test_web import PAGES
+from tests.web import WebCase, entry
+
+MARKUP = "<img src=x onerror=alert(1)><script>alert(1)</script>"
+
+
+class BrowserTests(WebCase):
+    def setUp(self):
+        need("chromium", "chromedriver")
+        super().setUp()
+        options = webdriver.ChromeOptions()
+        options.binary_location = shutil.which("chromium")
+        for flag in ("headless", "no-sandbox", "disable-dev-shm-usage", "no-proxy-server"):
+            options.add_argument(f"--{flag}")
+        options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+        options.add_argument(f"--user-data-dir={self.top / 'browser'}")
+        self.browser = webdriver.Chrome(
+            options, webdriver.ChromeService(shutil.which("chromedriver"))
+        )
+        self.addCleanup(self.browser.quit)
+        self.serve()
+        self.browser.get(self.url)
+
+    def open(self, path):
+        self.browser.get(f"http://127.0.0.1:{self.port}/{path}")
+
+    def wait_text(self, words):
+        wait_for(
+            lambda: words in self.browser.execute_script("return document.body?.innerText ?? ''")
+        )
+
+    def press(self, *keys):
+        webdriver.ActionChains(self.browser).send_keys(*keys).perform()
+
+    def tab_to(self, label):
+        for _ in range(60):
+            self.press(Keys.TAB)
+            script = "const it = document.activeElement; return it.ariaLabel ?? it.innerText"
+            if self.browser.execute_script(script) == label:
+                return
+        self.fail(f"the keyboard doesn't reach {label}")
+
+    def test_a_search_is_retried_by_keyboard(self):
+        self.redis.rpush(
+            "resque:failed", entry(args=[1]), entry("Mail", "bounced"), entry(args=[2])
+        )
+        self.open("failed")
+        self.tab_to("Search")
+        self.press("declined", Keys.ENTER)
+        self.wait_text("2 failures with 1 cause")
+        for label, result in [("Retry these 2", "Retry 2 jobs?"), ("Retry 2 jobs", "Retried 2")]:
+            self.tab_to(label)
+            self.press(Keys.ENTER)
+            self.wait_text(result)
+        wait_for(lambda: self.redis.llen("resque:queue:q") == 2)
+        self.assertEqual(self.redis.llen("resque:failed"), 1)
+
+    def test_the_overview_keeps_up(self):
+        self.assertNotIn("token", self.browser.current_url)
+        self.client.enqueue("mail", "Note")
+        self.wait_text("Jobs wait in mail")
+        self.tab_to("Pause")
+        self.server.client.rpush("resque:failed", entry())
+        self.wait_text("1 job failed")
+        self.assertEqual(
+            self.browser.execute_script("return document.activeElement.innerText"), "Pause"
+        )
+        self.server.kill()
+        self.wait_text("Redis is away")
+        self.server.start()
+        self.wait_text("Nothing is broken")
+        self.web.signal("TERM")
+        self.wait_text("out of date")
+        self.assertEqual(self.web.wait_exit(), 0)
+
+    def test_every_page_on_a_phone_in_both_schemes(self):
+        long = MARKUP + "x" * 300
+        self.redis.rpush("resque:failed", entry(long, long, [long], queue=long, exception=long))
+        self.client.enqueue("q", long, long), self.client.enqueue(long, "Note")
+        self.client.enqueue_in("1h", long, long, long)
+        self.redis.sadd("resque:workers", f"{long}:1:{long}")
+        paths = [*PAGES, "retry-failed", *self.page("failed").links(r"failure\?")]
+        size = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+        self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        backgrounds = set()
+        for scheme in ("light", "dark"):
+            features = [{"name": "prefers-color-scheme", "value": scheme}]
+            self.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+            for path in paths:
+                self.open(path)
+                self.wait_text(MARKUP)
+                width, background = self.browser.execute_script(
+                    "return [document.documentElement.scrollWidth,"
+                    " getComputedStyle(document.body).backgroundColor]"
+                )
+                self.assertLessEqual(width, 360, path)
+                backgrounds.add(background)
+        self.assertEqual((len(backgrounds), self.browser.get_log("browser")), (2, []))

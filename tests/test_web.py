@@ -1,0 +1,337 @@
+"""`resque-pool web`, over HTTP."""
+
+import base64
+import json
+import random
+import time
+
+from twisted.trial.unittest import SynchronousTestCase
+
+from resque_pool.config import endpoint
+from resque_pool.store import causes, history, times
+from resque_pool.store.history import Sample
+from resque_pool.store.record import iso_time
+from resque_pool.store.store import Store
+from resque_pool.web import index
+from tests.support import PoolCase, wait_for
+from tests.test_failed import NODE, PAYLOAD, RETRIED, RUBY
+from tests.web import WebCase, entry
+
+PAGES = ("", "failed", "queues", "queue?name=q", "workers", "scheduled")
+
+
+class AccessTests(WebCase):
+    def test_a_token(self):
+        self.serve()
+        self.assertIn("//127.0.0.1:", self.url)
+        for path in (*PAGES, "?token=", "?token=wrong", "nothing"):
+            answer = self.fetch(path, headers={})
+            self.assertEqual((answer.status, str(self.server.port) in answer.html), (403, False))
+        cookie = self.fetch("?" + self.url.partition("?")[2], headers={}).headers["set-cookie"]
+        self.assertIn("HttpOnly", cookie)
+        answer = self.fetch("failed", headers={"cookie": cookie.partition(";")[0]})
+        self.assertEqual(answer.status, 200)
+        self.assertIn("default-src 'none'", answer.headers["content-security-policy"])
+
+    def test_a_password(self):
+        self.assertRefused(self.cli("web", "--listen", "0.0.0.0:0"), "RESQUE_POOL_WEB_PASSWORD")
+        self.serve(env={"RESQUE_POOL_WEB_PASSWORD": "sé:cret"})
+        for login, status in {
+            "a:sé:cret": 200,
+            ":sé:cret": 200,
+            "a:wrong": 401,
+            "a:": 401,
+        }.items():
+            header = {"authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+            self.assertEqual(self.fetch("", headers=header).status, status)
+        self.assertIn("Basic", self.fetch("", headers={}).headers["www-authenticate"])
+        self.assertNotRegex(self.web.log, "cret|token")
+        self.assertRefused(self.cli("web", "--listen", self.port), "can't listen")
+
+    def test_a_change_needs_a_post_with_the_forms_token(self):
+        self.client.enqueue("q", "Note")
+        self.serve()
+        statuses = [self.fetch("pause?name=q", body).status for body in (None, "", "csrf=0")]
+        self.assertEqual((statuses, self.redis.exists("resque:pool:paused")), ([405, 403, 403], 0))
+        self.assertEqual(self.fetch("pause?name=q", "x" * 20_000).status, 413)
+
+    def test_under_a_prefix(self):
+        self.redis.rpush("resque:failed", entry())
+        self.serve()
+        for path in PAGES:
+            self.assertNotRegex(self.page(f"ops/jobs/{path}").html, r'(href|src|action)="[^.#]')
+        self.assertEqual(self.fetch("ops/jobs/style.css").status, 200)
+
+    def test_redis_goes_away_and_comes_back(self):
+        self.server.kill()
+        self.serve()
+        for path in PAGES:
+            answer = self.fetch(path)
+            self.assertEqual((answer.status, "Redis is away" in answer.text), (503, True))
+        self.server.start()
+        self.redis.rpush("resque:failed", entry())
+        self.assertIn("1 failure with 1 cause", self.page("failed").text)
+        self.assertNotIn("Traceback", self.web.log)
+
+    def test_odd_data_and_odd_requests(self):
+        odd = [b"junk", b"[]", b'{"payload":7,"error":{},"backtrace":7,"queue":[]}', b"\xff", NODE]
+        odd += [entry("<b>", "\ud800<script>", queue="\udcff<i>"), b'{"payload":' + b"[" * 5000]
+        for key in ("failed", "queue:q", "delayed:5"):
+            self.redis.rpush(f"resque:{key}", *odd)
+        self.redis.zadd("resque:delayed_queue_schedule", {5: 5, "x": 6})
+        self.redis.sadd("resque:queues", "q", b"\xff<i>", "text")
+        self.redis.set("resque:queue:text", "x")
+        self.redis.sadd("resque:workers", "odd", b"\xff:1:<b>")
+        self.redis.mset({"resque:worker:odd": "{", "resque:pool:history": "x"})
+        self.serve()
+        paths = [*PAGES, "queue?name=q&start=-1", "failed?start=99999&groups=9&group=x&queue=y"]
+        for start in (r"failure\?", "remove-", r"queue\?name=%FF"):
+            paths += [link for path in PAGES for link in self.page(path).links(start)]
+        for path in paths:
+            self.assertNotRegex(self.page(path).html, "<script>|<i>|<b><|\x1b")
+        self.assertIn("WRONGTYPE", self.page("").text)
+        for path in ("failure", "failure?id=zz", "failed?since=soon", "queue", "action?id=1"):
+            self.assertEqual(self.fetch(path).status, 404)
+
+
+class FailureTests(WebCase):
+    def left(self):
+        return self.redis.lrange("resque:failed", 0, -1)
+
+    def test_groups_and_filters(self):
+        orders = [entry(error=f"order {n} declined", args=[n], ago=7200 - n) for n in range(7)]
+        mails = [entry("Mail", f"no user{n}@example.com", queue="mail") for n in range(2)]
+        self.redis.rpush("resque:failed", *orders, *mails)
+        self.serve()
+        text = self.page("failed").text
+        self.assertRegex(
+            text, "CardError in Pay order # declined 7 2 hours ago 2 hours ago .* no # 2 "
+        )
+        for query, count in {
+            "search=ORDER+3": 1,
+            "search=user": 2,
+            "queue=q": 7,
+            "since=1h": 2,
+        }.items():
+            self.assertIn(f"Retry these {count} ", self.page(f"failed?{query}").text)
+        self.assertIn("No failure matches", self.page("failed?queue=q&since=1h").text)
+
+        groups = json.loads(self.cli("failed", "groups", "--json").stdout)
+        self.assertEqual(
+            [(g["count"], g["message"]) for g in groups], [(7, "order # declined"), (2, "no #")]
+        )
+        self.assertEqual(
+            self.page("failed").links(r"failed\?group"),
+            [f"failed?group={g['id']}" for g in groups],
+        )
+        for filter, count in [
+            (["--since", "1h"], 2),
+            (["--group", groups[0]["id"]], 7),
+            (["--search", "ORDER 3"], 1),
+            (["--since", "2001-01-01"], 9),
+        ]:
+            self.assertEqual(len(json.loads(self.cli("failed", "--json", *filter).stdout)), count)
+        self.assertRefused(self.cli("failed", "--since", "soon"), "--since")
+
+    def test_one_failure_by_its_content(self):
+        wrapped = {"job_class": "ReportJob", "arguments": ["March"]}
+        active_job = entry("ActiveJob::QueueAdapters::ResqueAdapter::JobWrapper", args=[wrapped])
+        self.redis.rpush("resque:failed", NODE, RUBY, active_job)
+        self.serve()
+        self.assertIn('ReportJob ["March"]', self.page("failed").text)
+        shown = self.page(self.page("failed?search=timeout").links(r"failure\?")[0])
+        self.assertRegex(shown.text, "18446744073709551617.*a.rb:1")
+        question = self.page(shown.links("retry-failed")[0])
+        self.redis.lpop("resque:failed")
+        self.assertIn("Retried 1 job.", self.submit(question).text)
+        self.submit(question)
+        self.assertEqual(
+            (self.redis.lrange("resque:queue:q", 0, -1), self.left()), ([PAYLOAD], [active_job])
+        )
+
+    def test_later_arrivals_are_left_alone(self):
+        same, other = entry(), entry("Mail")
+        self.redis.rpush("resque:failed", same, other, same)
+        self.serve()
+        question = self.page(self.page("failed").links(r"remove-failed\?group")[0])
+        self.assertIn("Remove 2 jobs?", question.text)
+        self.redis.rpush("resque:failed", same, later := entry(args=[1]))
+        self.assertIn("Removed 2 jobs.", self.submit(question).text)
+        self.assertEqual(self.left(), [other, same, later])
+
+    def test_what_a_retry_skips(self):
+        self.redis.rpush("resque:failed", RETRIED, b"junk")
+        self.redis.sadd("resque:failed_queues", "q_failed")
+        self.redis.rpush("resque:q_failed", RUBY)
+        self.serve()
+        said = self.submit(self.page("retry-failed")).text
+        self.assertIn("Retried 1 job. Skipped 1 already retried. Skipped 1 without a queue", said)
+
+    def test_a_long_retry_beside_another_operator_and_a_worker(self):
+        entries = [entry("AB"[n % 2], args=[n]) for n in range(12_000)]
+        self.redis.rpush("resque:failed", *entries)
+        self.serve()
+        self.page("failed")
+        questions = [self.page("retry-failed?search=" + text) for text in ("a+q", "b+q")]
+        other = self.start("failed", "retry", "--class", "A")
+        self.redis.rpush("resque:failed", later := entry("B"))
+        for question in questions:
+            self.submit(question)
+        other.wait_exit()
+        queued = [json.loads(p)["args"][0] for p in self.redis.lrange("resque:queue:q", 0, -1)]
+        self.assertEqual((sorted(queued), self.left()), (list(range(12_000)), [later]))
+        self.assertIn("1 failure with 1 cause", self.page("failed").text)
+
+
+class IndexTests(PoolCase):
+    def test_it_follows_any_change(self):
+        self.patch(index, "_CHUNK", 7)
+        store = Store(endpoint.RedisTarget(endpoint.parse(self.server.url), "resque"))
+        self.addCleanup(store.redis.close)
+        rng, found, key = random.Random(1), index.FailureIndex(), "resque:failed"
+        for step in range(200):
+            present = self.redis.lrange(key, 0, -1)
+            for raw in rng.sample(present, min(len(present), rng.choice([0, 0, 1, 3, 12]))):
+                self.redis.lrem(key, 1, raw)
+            if step % 50 == 49:
+                self.redis.ltrim(key, rng.randrange(40), rng.randrange(-9, 0))
+            for n in range(rng.randrange(12)):
+                fields = {"queue": rng.choice("qr"), "ago": rng.randrange(100)}
+                self.redis.rpush(key, entry(rng.choice("ABC"), args=[step, n], **fields))
+            found.update(store)
+            since = rng.choice([None, time.time() - 50])
+            query = causes.Query(
+                (), None, rng.choice([None, "q"]), None, since, rng.choice([None, "1]"])
+            )
+            expected = causes.group(filter(query.matches, self.failures()))
+            self.assertEqual(sorted(found.groups(found.select(query))), sorted(expected))
+
+
+class OtherPageTests(WebCase):
+    def test_the_overview(self):
+        self.run_pool()
+        self.serve()
+        self.run_one()
+        self.assertIn("All is well", self.page("").text)
+        self.client.enqueue("q", "Work", "oh", 0, True)
+        self.client.enqueue("forgotten", "Note", 1)
+        self.redis.sadd("resque:workers", "lost:1:x")
+        self.redis.hset("resque:workers:heartbeat", "lost:1:x", iso_time(time.time() - 999))
+        self.failures(1)
+        text = self.page("").text
+        for words in (
+            "3 things",
+            "with ValueError in Work",
+            "in forgotten, and no worker",
+            "on lost have gone",
+        ):
+            self.assertIn(words, text)
+
+    def test_history_is_bounded(self):
+        self.redis.rpush("resque:pool:history", *[f"{int(time.time()) - 600} 0 0"] * 3000)
+        self.redis.mset({"resque:stat:processed": 12, "resque:stat:failed": 2})
+        self.serve()
+        wait_for(lambda: self.redis.llen("resque:pool:history") == 1500)
+        self.assertIn("Last hour 10 done 2 failed", self.page("").text)
+
+    def test_a_queue(self):
+        self.client.enqueue_many("q", "Note", [[2**70 + n] for n in range(700)])
+        self.serve()
+        second = self.page(self.page("queue?name=q").links(r"queue\?.*start=50")[0])
+        self.assertIn(f"51 Note [{2**70 + 50}]", second.text)
+        question = self.page(self.page("queue?name=q&start=650").links("remove-waiting")[0])
+        self.redis.lpop("resque:queue:q", 600)
+        self.assertIn("Removed 1 job.", self.submit(question).text)
+        left = [
+            json.loads(p)["args"][0] - 2**70 for p in self.redis.lrange("resque:queue:q", 0, -1)
+        ]
+        self.assertEqual(left, [n for n in range(600, 700) if n != 650])
+        self.assertEqual(self.fetch(second.links("remove-waiting")[0]).status, 404)
+
+        paused = self.submit(second, "pause")
+        self.assertEqual(self.redis.smembers("resque:pool:paused"), {b"q"})
+        self.assertNotIn("paused", self.submit(paused, "resume").text)
+
+    def test_workers(self):
+        self.run_pool("workers: {hooks: {queues: q, concurrency: 3}}")
+        self.hold("a"), self.hold("b")
+        self.redis.sadd("resque:workers", "far:7:sms")
+        record = {
+            "queue": "sms",
+            "run_at": iso_time(time.time() - 7200),
+            "payload": {"class": "Sms"},
+        }
+        self.redis.set("resque:worker:far:7:sms", json.dumps(record))
+        self.serve()
+        text = self.page("workers").text
+        self.assertRegex(text, r"hooks q \d+ 2 of 3 slots( Hold from q \w+){2}")
+        self.assertIn("sms 7 not in a pool Sms from sms 2h00m", text)
+
+    def test_delayed_jobs(self):
+        self.client.enqueue_in("1h", "q", "Note", 2**70)
+        item = b'{"class":"Theirs","args":[[]],"queue":"r"}'
+        self.redis.rpush("resque:delayed:4000000000", item)
+        self.redis.zadd("resque:delayed_queue_schedule", {4000000000: 4000000000})
+        self.redis.sadd(b"resque:timestamps:" + item, "delayed:4000000000")
+        self.serve()
+        shown = self.page("scheduled")
+        self.submit(self.page(shown.links("remove-scheduled")[1]))
+        self.assertIn("Queued 1 job.", self.submit(shown, "run-scheduled").text)
+        self.assertEqual(self.submit(shown, "run-scheduled").status, 404)
+        self.assertEqual(
+            self.redis.lpop("resque:queue:q", 9), [b'{"class":"Note","args":[%d]}' % 2**70]
+        )
+        self.assertEqual(self.redis.keys("*delayed*"), [])
+
+    def test_a_retry_that_is_run_early_keeps_its_count(self):
+        self.write(
+            "shop.py", "import jobs\njobs.job(name='Slow', retries=1, retry_delay='1h')(min)"
+        )
+        self.run_pool(app="shop")
+        self.serve()
+        self.client.enqueue("q", "Slow")
+        self.submit(
+            wait_for(lambda: "retry 1" in (got := self.page("scheduled")).text and got),
+            "run-scheduled",
+        )
+        self.assertEqual(self.failures(1)[0]["exception"], "TypeError")
+
+    def test_the_periodic_jobs_of_a_pool_elsewhere(self):
+        often = {"cron": "* * * * * *", "class": "Note", "queue": "q", "args": [1]}
+        self.run_pool(schedule={"often": often})
+        wait_for(self.labels)
+        self.serve("--redis", self.server.url, cwd=self.top)
+        self.assertRegex(self.page("scheduled").text, r"often Note on q [* ]+ UTC (just now|\d)")
+        self.configure("q: 1")
+        self.assertSucceeded(self.cli("reload"))
+        wait_for(lambda: "There is no periodic job" in self.page("scheduled").text)
+
+
+class ReadingTests(SynchronousTestCase):
+    def test_what_is_taken_out_of_a_message(self):
+        for message, expected in {
+            "order 12 for a.b@example.com failed after 1.5s": "order # for # failed after #",
+            "no 3fa85f64-5717-4562-b3fc-2c963f66afa6 or cus_NffrFeUfNVHib": "no # or #",
+            "#<User:0x00007f> at 10.0.0.1:5432\nsecond line": "#<User:#> at #",
+            "KeyError: 'user_name'": "KeyError: 'user_name'",
+        }.items():
+            self.assertEqual(causes.facts({"error": message}).cause.message, expected)
+
+    def test_each_clients_times(self):
+        for text in [
+            "2024-01-02T03:04:05Z",
+            "2024-01-02T04:04:05+01:00",
+            "2024/01/02 04:04:05 CET",
+            "2024/01/02 06:04:05 +03",
+            "2024/01/02 08:34:05 +0530",
+            "Tue Jan 02 03:04:05 UTC 2024",
+            "Mon Jan 01 19:04:05 PST 2024",
+            "Tue Jan 02 2024 04:04:05 GMT+0100 (Central European Standard Time)",
+        ]:
+            self.assertEqual(times.parse_time(text), 1704164645, text)
+        self.assertEqual([times.parse_time(text) for text in ("", "None", "2024")], [None] * 3)
+
+    def test_history_over_a_gap_and_a_reset(self):
+        samples = [Sample(0, 0, 0), Sample(120, 12, 2), Sample(180, 0, 0), Sample(200, 3, 0)]
+        found = [bucket[1:] for bucket in history.buckets(samples, 5, 60)]
+        self.assertEqual(found, [(0, 0), (5, 1), (5, 1), (0, 0), (3, 0)])
