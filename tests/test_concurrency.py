@@ -9,6 +9,7 @@ import socket
 from resque_pool.config import endpoint
 from resque_pool.config.selection import Selection
 from resque_pool.store.concurrent_session import ConcurrentSession
+from resque_pool.store.payload import ACTIVE_JOB
 from resque_pool.store.registry import Owner
 from tests.support import PoolCase, gone, wait_for
 from tests.test_job_children import AppCase
@@ -200,6 +201,89 @@ class AppTests(AppCase):
         wait_for(lambda: self.labels() == ["held", "next"])
         self.assertEqual((gone(beside["pid"]), pool.workers), (True, [beside["worker"]]))
         self.assertEqual((len(self.failures()), self.labels("finally")), (2, [0]))
+
+    def test_a_timed_out_job_has_not_ended_while_what_it_started_runs(self):
+        pool = self.run_app(
+            """
+            @job(timeout=0.3)
+            async def waits(kind):
+                if kind == "process":
+                    process = await asyncio.create_subprocess_exec("sleep", "600")
+                    note("helper", process.pid)
+                long = asyncio.to_thread(time.sleep, 600) if kind == "thread" else process.wait()
+                try:
+                    await long  # stuck
+                finally:
+                    note("finally", kind)
+            """
+        )
+        for count, kind in enumerate(("thread", "process")):
+            beside = self.hold(kind)
+            self.client.enqueue("q", "waits", kind)
+            wait_for(lambda kind=kind: kind in self.labels("finally"))
+            self.assertEqual(len(self.status()["groups"][0]["workers"][0]["jobs"]), 2)
+            self.release(kind)
+            self.assertTimedOut(count + 1)
+            self.assertTrue(gone(beside["pid"], *self.labels("helper")))
+            pool.wait_idle(1)
+
+    def test_no_job_is_taken_for_a_loop_that_is_blocked(self):
+        self.run_app(
+            """
+            import jobs
+
+            @job
+            async def blocks(label):
+                jobs.hold(label)
+            """,
+            limits={"q": {"rate": "1/s"}},
+        )
+        self.hold(job="blocks")
+        self.client.enqueue_many("q", "Async", [[n] for n in range(3)])
+        wait_for(lambda: self.status()["queues"][0]["wait"] > 3)
+        self.assertEqual(self.redis.llen("resque:queue:q"), 2)
+        self.release()
+        wait_for(lambda: self.counter() == 4, timeout=8)
+
+    def test_every_job_that_is_taken_is_settled(self):
+        odd = [{"job_class": "Note", "arguments": [{"_aj_serialized": None}]}]
+        self.client.enqueue("q", "cancels"), self.client.enqueue("q", "Async", "beside")
+        self.client.enqueue("q", ACTIVE_JOB, *odd), self.client.enqueue("q", "raises")
+        self.run_app(
+            """
+            class Odd(Exception):
+                def __getattr__(self, name):
+                    return {}[name]
+
+            @job
+            def raises():
+                raise Odd
+
+            @job
+            async def cancels():
+                for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                    task.cancel()
+            """
+        )
+        wait_for(lambda: self.counter() == 4)
+        failed = sorted(entry["exception"] for entry in self.failures())
+        self.assertEqual((self.labels(), failed), (["beside"], ["Odd", "PayloadError"]))
+
+    def test_a_blocked_write_holds_up_no_other_job(self):
+        self.run_app(
+            """
+            import subprocess
+
+            @job
+            def writes():
+                reader = subprocess.Popen(["sleep", "600"], stdin=subprocess.PIPE)
+                note("start", "write"), reader.stdin.write(bytes(1 << 20))
+            """
+        )
+        self.client.enqueue("q", "writes")
+        self.wait_started("write")
+        self.run_one("a"), self.run_one("b")
+        wait_for(lambda: self.counter() == 2)
 
     def test_a_job_that_blocks_the_whole_process(self):
         self.run_app("", on_interrupt="requeue")

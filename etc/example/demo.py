@@ -37,6 +37,21 @@ def show_tree(process: psutil.Process, indent: str = "") -> None:
         show_tree(child, " " * len(indent) + " \\_ ")
 
 
+def offer_dashboard() -> None:
+    print("\n$ resque-pool web --listen 0 &", flush=True)
+    with subprocess.Popen(
+        [POOL, "web", "--listen", "0"], stdout=subprocess.PIPE, text=True
+    ) as web:
+        try:
+            print(web.stdout.readline() + web.stdout.readline(), end="", flush=True)
+            if sys.stdin.isatty():
+                input("Open that link in a browser. Press Enter here to stop the demo. ")
+            else:
+                print("Run `make demo` in a terminal, and it waits here while you open that link.")
+        finally:
+            web.terminate()
+
+
 def main() -> None:
     os.chdir(Path(__file__).parent)
     print("$ resque-pool &", flush=True)
@@ -52,6 +67,7 @@ def main() -> None:
         wait_for(lambda report: workers(report, "idle") == 3)
         run("status")
         run("failed", "list")
+        offer_dashboard()
         run("failed", "remove", "--all", "--yes")
         run("stop")
     finally:

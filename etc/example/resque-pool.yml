@@ -5,6 +5,8 @@ settings:
   app: shop
   redis: embedded
   job_timeout: 1m
+  limits:
+    mail: {rate: 100/m}
 
 production:
   mail: 2..8

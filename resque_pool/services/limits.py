@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
+
+from twisted.internet.defer import Deferred
 
 from resque_pool.config import limits
+from resque_pool.errors import RedisError
 from resque_pool.policy.state import PoolState
 from resque_pool.store import queues
 from resque_pool.store.threaded import RedisClient
+from resque_pool.system.clock import Clock, poll
 
 INTERVAL = 1
 _LIFETIME = 10  # seconds, after which the limits of a manager that is gone lapse
+_PATIENCE = 0.25
 
 
 class Declaration:
@@ -21,6 +27,10 @@ class Declaration:
         self._redis = redis
         self._holder = f"manager:{os.urandom(8).hex()}"
         self._declared = ""
+
+    @property
+    def standing(self) -> bool:
+        return bool(self._declared)
 
     async def __call__(self) -> None:
         releases = (group.release for group in self._state.groups.values())
@@ -33,3 +43,10 @@ class Declaration:
         if wanted or self._declared:
             await self._redis.ask(queues.declare, self._holder, wanted, _LIFETIME)
             self._declared = wanted
+
+
+async def withdraw(clock: Clock, declarations: Collection[Declaration]) -> None:
+    """Once the pool has stopped. If Redis is slow to hear of it, they lapse instead."""
+    for each in declarations:
+        Deferred.fromCoroutine(each()).addErrback(lambda failure: failure.trap(RedisError))
+    await poll(clock, lambda: not any(each.standing for each in declarations), _PATIENCE)

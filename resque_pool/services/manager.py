@@ -81,6 +81,7 @@ class Manager(MultiService):
         self._title = Title(options.appname)
         self._systemd = Systemd()
         self._embedded: dict[str, EmbeddedRedis] = {}
+        self._declarations: dict[RedisTarget, limits.Declaration] = {}
         self._handoff: Handoff | None = None
         self.failed = False
 
@@ -140,6 +141,7 @@ class Manager(MultiService):
         )
         Deferred.fromCoroutine(self._start()).addErrback(self._give_up)
         await pool.finished
+        await limits.withdraw(self._clock, self._declarations.values())
         for server in self._embedded.values():
             await server.stop(patience=self._time_left())
         if not pool.children and not self._recoverer.pending:
@@ -213,7 +215,8 @@ class Manager(MultiService):
             return Periodic(clock, 0.5, Scheduler(pool.state, redis(target), pool.warn_once))
 
         def declaration(target: RedisTarget) -> Periodic:
-            return Periodic(clock, limits.INTERVAL, limits.Declaration(pool.state, redis(target)))
+            self._declarations[target] = limits.Declaration(pool.state, redis(target))
+            return Periodic(clock, limits.INTERVAL, self._declarations[target])
 
         def queue_watch(target: RedisTarget) -> Periodic:
             return Periodic(

@@ -131,6 +131,7 @@ class Jobs:
         pool = self.run_pool(max_memory="100MB")
         [old] = pool.workers
         self.client.enqueue("q", "Grow", "big", 110)
+        wait_for(self.counter)
         self.assertNotEqual(self.run_one()["worker"], old)
         self.assertEqual((self.labels(), self.failures()), (["big", "one"], []))
         self.assertIn("max_memory", pool.log)

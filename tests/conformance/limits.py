@@ -30,7 +30,8 @@ class Limits:
         self.assertEqual(self.queue()["running"], 0)
         pool.signal("QUIT")
         pool.wait_exit()
-        self.assertEqual(self.redis.keys("resque:pool:[pr]*"), [])
+        left = ("declared", "limits", "holds", "places", "running:q")
+        self.assertEqual(self.redis.exists(*(f"resque:pool:{key}" for key in left)), 0)
 
     def test_a_freed_place_wakes_another_worker(self):
         self.run_pool('"urgent,q": 1\nq: 1', workers=2, limits={"q": {"running": 1}})

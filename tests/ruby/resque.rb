@@ -104,7 +104,7 @@ module Resque
       def list = :failed
 
       def save
-        about = { exception: exception.class.to_s, error: exception.message, backtrace: exception.backtrace.to_a }
+        about = { exception: exception.class.to_s, error: exception.to_s, backtrace: exception.backtrace.to_a }
         entry = { failed_at: Time.now.strftime("%Y/%m/%d %T %Z"), payload: payload, **about, worker: worker.to_s, queue: queue }
         Resque.redis.push_to_failed_queue(JSON.generate(entry), list)
       end

@@ -75,7 +75,7 @@ class ConcurrentChild(BaseChild[ConcurrentSession]):
         self.lent = False
         self._woken = False
         self._wake, self._waker = os.pipe()
-        self._buffering: bool | None = None
+        self._buffering = False
         self._worked = False
 
     def work(self, channel: Channel) -> None:
@@ -85,6 +85,8 @@ class ConcurrentChild(BaseChild[ConcurrentSession]):
         except BaseException as error:
             channel.send(error="\n".join(line[:1000] for line in app.describe(error)[-100:]))
             raise SystemExit from None
+        # Only now: a file that a job opens may be in its use, and would hold up every turn.
+        self._buffering = buffers.find()
         self._shared.words[ASKED] = self._session.turns + 1
         self._shared.words[LAST_TURN] = UNKNOWN_TURNS
         self._session.reconnect()
@@ -131,7 +133,8 @@ class ConcurrentChild(BaseChild[ConcurrentSession]):
     # For the fetcher.
 
     def wants_job(self) -> bool:
-        return self._may_take() and bool(self._free or self._done)
+        room = bool(self._free or self._done)
+        return room and self._may_take() and not self._performer.stalled
 
     def leaving(self) -> bool:
         return self._left == 0 or bool(self._shared.words[LEAVE])
@@ -265,12 +268,12 @@ class ConcurrentChild(BaseChild[ConcurrentSession]):
         if succeeded or others:
             self._after_jobs()
         room = MAX_SLOTS if self._left < 0 else min(self._left, MAX_SLOTS)
-        free = [*succeeded, *others, *self._free[:room]][:room] if self._may_take() else []
+        free = [*succeeded, *others, *self._free[:room]][:room]
+        if not self._may_take() or self._performer.stalled:
+            free = []
         return _Request(succeeded, others, free)
 
     def _after_jobs(self) -> None:
-        if self._buffering is None:
-            self._buffering = buffers.find()
         if self._buffering:
             buffers.flush()
         if self._config.max_memory:

@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -18,7 +19,7 @@ from resque_pool.store.outcome import Result
 from resque_pool.store.record import Job
 from resque_pool.system import processes
 from resque_pool.system.log import Log
-from resque_pool.worker.concurrent.run import CURRENT, SharedLoop, SlotRun
+from resque_pool.worker.concurrent.run import CURRENT, SharedLoop, SlotRun, follow_jobs
 from resque_pool.worker.concurrent.slots import RUNNING, Slots
 from resque_pool.worker.concurrent.threads import JobThreads
 from resque_pool.worker.python import hooks
@@ -29,6 +30,7 @@ from resque_pool.worker.python.perform import Judge, own_scope
 from resque_pool.worker.python.shared_state import PULSE, SharedState
 
 _SHORT = 0.0002  # seconds, for a plain job to be run in turn with others on one thread
+_STALL = 0.05
 
 
 class Child(Protocol):
@@ -56,15 +58,24 @@ class ConcurrentPerformer:
         self._waking = threading.Lock()
         self._runs: list[SlotRun | None] = [None] * slots.count
         self._tasks = 0  # async jobs that have been started and have not ended
+        self._posted: deque[float] = deque()  # when each batch on its way to the loop was sent
         self._flush_due = False
         self._stopped = False
         self.short = True  # whether the last job to end was
+
+    @property
+    def stalled(self) -> bool:
+        """Is something blocking the loop? More jobs would only wait here, and start in a burst."""
+        try:
+            return bool(self._posted) and time.monotonic() > self._posted[0] + _STALL
+        except IndexError:
+            return False
 
     def begin(self) -> None:
         hooks.concurrent = True
         self._judge.begin(self._runner)
         self._context = contextvars.copy_context()
-        self._loop.set_task_factory(SlotRun.make_task)
+        follow_jobs(self._loop)
         signal.signal(signal.SIGURG, self._on_timeout_signal)
 
     def run(self) -> None:
@@ -102,7 +113,8 @@ class ConcurrentPerformer:
         if asynchronous and on_loop:
             self._context.run(self._make_tasks, asynchronous)
         elif asynchronous:
-            self._loop.call_soon_threadsafe(self._make_tasks, asynchronous, context=self._context)
+            self._posted.append(time.monotonic())
+            self._loop.call_soon_threadsafe(self._receive, asynchronous, context=self._context)
 
     def hurry(self) -> None:
         """Let no plain job wait for another."""
@@ -123,13 +135,20 @@ class ConcurrentPerformer:
         if os.getpid() != self._pid:
             os._exit(0)  # a fork of the job's own, which returned instead of exiting
         self._runs[run.slot] = None
-        result = self._judge.verdict(run, error)
-        if run.timed_out and (run.thread or processes.has_children()):
-            # The exception may have broken what jobs share, or the job has left processes.
-            self._child.retire()
-        self._child.finished(run.slot, run.job, result)
+        if run.timed_out and (run.threads or processes.has_children()):
+            return  # it has not ended while those run. The worker records it once they are killed.
+        if run.timed_out and run.thread:
+            self._child.retire()  # the exception may have broken something that jobs share
+        self._child.finished(run.slot, run.job, self._judge.verdict(run, error))
 
     # On the loop.
+
+    def _receive(self, runs: list[SlotRun]) -> None:
+        stalled = self.stalled
+        self._posted.popleft()
+        self._make_tasks(runs)
+        if stalled:
+            self._child.wake()
 
     def _make_tasks(self, runs: list[SlotRun]) -> None:
         loop, perform = self._loop, self._on_loop
@@ -137,7 +156,14 @@ class ConcurrentPerformer:
         for run in runs:
             run.task = asyncio.Task(perform(run), loop=loop)
         self._flush_due = True
-        loop.call_soon(self._flush)
+        loop.call_soon(self._started, runs)
+
+    def _started(self, runs: list[SlotRun]) -> None:
+        # A job that cancels every other task may have got to some before their first step.
+        if unstarted := [run for run in runs if run.task and run.task.cancelled()]:
+            self._tasks -= len(unstarted)
+            self._make_tasks(unstarted)
+        self._flush()
 
     async def _on_loop(self, run: SlotRun) -> None:
         self._begin(run)
@@ -185,9 +211,13 @@ class ConcurrentPerformer:
     def _on_timeout_signal(self, _: int, frame: Any) -> None:
         if os.getpid() != self._pid:
             return
-        here = None
-        for slot in self._slots.overdue(time.monotonic()):
-            if (run := self._runs[slot]) and run.interruptible and not run.timed_out:
+        here, now = None, time.monotonic()
+        overdue = [run for slot in self._slots.overdue(now) if (run := self._runs[slot])]
+        if not any(run.is_running_here() for run in overdue):
+            self._shared.times[PULSE] = now  # whatever may be blocking the loop has time left
+        for run in overdue:
+            if run.interruptible and not run.timed_out:
+                slot = run.slot
                 failure = run.time_out(self._slots.timeouts[slot], run.stack(frame))
                 self._slots.note(slot, Result(failure))
                 if run.is_running_here():

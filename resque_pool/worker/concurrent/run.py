@@ -15,6 +15,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from resque_pool.config.values import MAX_SLOTS
 from resque_pool.worker.python.hooks import RunningJob
 from resque_pool.worker.python.jobs import JobTimeout
 from resque_pool.worker.python.loop import CANCEL_WAIT, Loop, awaiting, within_hooks
@@ -31,17 +32,22 @@ class SlotRun(Run):
     task: asyncio.Task[Any] | None = None
     thread = 0
     interruptible = False
+    threads = 0  # of the loop's executors, that are working for it
     _tasks: set[asyncio.Task[Any]] | None = None  # those that the job has started
 
-    @staticmethod
-    def make_task(loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+    def adopt(self, task: asyncio.Task[Any], maker: FrameType | None) -> None:
         """One that a library starts may serve other jobs too, so it isn't counted as ours."""
-        task = asyncio.Task(coroutine, loop=loop, **options)
-        if (run := CURRENT.get(None)) and run._started_by_the_app(sys._getframe(1)):
-            run._tasks = run._tasks or set()
-            run._tasks.add(task)
-            task.add_done_callback(run._tasks.discard)
-        return task
+        if self._started_by_the_app(maker):
+            self._tasks = self._tasks or set()
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    def count_thread(self, function: Callable[..., Any], *args: Any) -> Any:
+        self.threads += 1
+        try:
+            return function(*args)
+        finally:
+            self.threads -= 1
 
     def call_on_this_thread(self, loop: SharedLoop) -> None:
         self.thread = threading.get_ident()
@@ -92,6 +98,28 @@ class SlotRun(Run):
             return False
         own = _package(frame.f_globals.get("__name__", "")) == _package(self.function.site.module)
         return own or "-packages/" not in frame.f_code.co_filename
+
+
+def follow_jobs(loop: Any) -> None:
+    """Have the loop note the tasks and threads that each job starts."""
+    run_in_executor = loop.run_in_executor
+
+    def make_task(loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        task = asyncio.Task(coroutine, loop=loop, **options)
+        if run := CURRENT.get(None):
+            run.adopt(task, sys._getframe(1))
+        return task
+
+    def run_counted(executor: Any, func: Callable[..., Any], *args: Any) -> Any:
+        run = CURRENT.get(None)
+        on_thread = executor is None or isinstance(executor, concurrent.futures.ThreadPoolExecutor)
+        counted = (run.count_thread, func) if run and on_thread else (func,)
+        return run_in_executor(executor, *counted, *args)
+
+    loop.set_task_factory(make_task)
+    loop.run_in_executor = run_counted
+    # The default has a few threads for each core, which every job's lookups would queue for.
+    loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(MAX_SLOTS))
 
 
 class SharedLoop(Loop):

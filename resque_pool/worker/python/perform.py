@@ -68,8 +68,13 @@ class Judge:
         """A Result is that of a job which can't be run."""
         try:
             name, args, kwargs = read(job.payload)
-        except PayloadError as error:
-            return self._failed("", job, Failure("PayloadError", str(error)), None)
+        except Exception as error:
+            why = (
+                str(error)
+                if isinstance(error, PayloadError)
+                else f"the payload can't be read: {error!r}"
+            )
+            return self._failed("", job, Failure("PayloadError", why), None)
         function = REGISTRY.get(name.lstrip("\\"))
         if function is None:
             failure, retry, *_ = unknown(job, name, self._config.unknown_job_grace)
@@ -81,7 +86,8 @@ class Judge:
 
     def verdict(self, run: Run, error: BaseException | None) -> Result:
         if error is not None and (sentry := sys.modules.get("sentry_sdk")):
-            sentry.capture_exception(error)
+            with contextlib.suppress(Exception):
+                sentry.capture_exception(error)
         if run.timed_out:
             return self._failed(run.name, run.job, run.timed_out, None)
         if error is not None:
@@ -215,7 +221,11 @@ def _failure(error: BaseException) -> Failure:
         message = "(the error's own __str__ failed)"
     if isinstance(error, SystemExit):
         message = f"the job called sys.exit({message})"
-    return Failure(type(error).__name__, message, tuple(app.describe(error)))
+    try:
+        lines = app.describe(error)
+    except Exception:  # as when its __getattr__ raises a KeyError
+        lines = "".join(traceback.format_tb(error.__traceback__)).splitlines()
+    return Failure(type(error).__name__, message, tuple(lines))
 
 
 def _retry(run: Run, error: BaseException | None) -> Retry | None:
