@@ -107,11 +107,20 @@ class StoreTests(PoolCase):
     def test_the_wait_of_identical_jobs_is_a_lower_bound(self):
         self.client.enqueue_many("q", "Note", [[]] * 2)
         wait_for(lambda: self.look().wait >= 0.5)
-        self.assertGreaterEqual(queues.Observer().look(self.store, ["q"])["q"].wait, 0.5)
         began = time.monotonic()
-        self.session().turn((), True)
-        self.client.enqueue("q", "Note")
-        self.assertLessEqual(self.look().wait, time.monotonic() - began + 0.1)
+        for oldest_is_left in (True, False):
+            self.session().turn((), True)
+            self.client.enqueue("q", "Note")
+            wait = queues.Observer().look(self.store, ["q"])["q"].wait
+            self.assertTrue(
+                wait >= 0.5 if oldest_is_left else wait <= time.monotonic() - began + 0.1
+            )
+
+    def test_the_wait_when_a_command_takes_jobs(self):
+        self.client.enqueue("q", "Note", 1)
+        wait_for(lambda: self.look().wait >= 0.3)
+        self.client.enqueue("q", "Note", 2), self.redis.lpop("resque:queue:q")
+        self.assertEqual(self.look().wait, 0)
 
 
 class PoolTests(PoolCase):

@@ -159,6 +159,22 @@ class FailureTests(WebCase):
         self.assertIn("Removed 2 jobs.", self.submit(question).text)
         self.assertEqual(self.left(), [other, same, later])
 
+    def test_identical_entries_in_many_chunks(self):
+        self.redis.rpush("resque:failed", *[entry()] * 2500)
+        self.serve()
+        self.page("failed")
+        self.assertIn("Retried 2,500 jobs.", self.submit(self.page("retry-failed")).text)
+        self.assertEqual((self.left(), self.redis.llen("resque:queue:q")), ([], 2500))
+
+    def test_an_entry_that_ruby_has_retried_in_place(self):
+        self.redis.rpush("resque:failed", RUBY, entry())
+        self.serve()
+        self.page("failed")
+        self.redis.lset("resque:failed", 0, RETRIED)
+        wait_for(lambda: " retried " in self.page("failed").text)
+        said = self.submit(self.page("retry-failed?search=timeout")).text
+        self.assertIn("Retried 0 jobs. Skipped 1 already retried.", said)
+
     def test_what_a_retry_skips(self):
         self.redis.rpush("resque:failed", RETRIED, b"junk")
         self.redis.sadd("resque:failed_queues", "q_failed")
@@ -189,16 +205,22 @@ class IndexTests(PoolCase):
         store = Store(endpoint.RedisTarget(endpoint.parse(self.server.url), "resque"))
         self.addCleanup(store.redis.close)
         rng, found, key = random.Random(1), index.FailureIndex(), "resque:failed"
-        for step in range(200):
+        for step in range(120):
             present = self.redis.lrange(key, 0, -1)
             for raw in rng.sample(present, min(len(present), rng.choice([0, 0, 1, 3, 12]))):
                 self.redis.lrem(key, 1, raw)
+            if (length := self.redis.llen(key)) and step % 3 == 0:
+                self.redis.lset(key, rng.randrange(length), entry("Rewritten", args=[step]))
+            if step % 5 == 0:
+                self.redis.rpush(key, *[entry("Same")] * rng.randrange(1, 16))
             if step % 50 == 49:
                 self.redis.ltrim(key, rng.randrange(40), rng.randrange(-9, 0))
             for n in range(rng.randrange(12)):
                 fields = {"queue": rng.choice("qr"), "ago": rng.randrange(100)}
                 self.redis.rpush(key, entry(rng.choice("ABC"), args=[step, n], **fields))
             found.update(store)
+            for _ in range(2 * len(found.lists.get(key.encode(), ()))):
+                found.verify_next(store), found.update(store)
             since = rng.choice([None, time.time() - 50])
             query = causes.Query(
                 (), None, rng.choice([None, "q"]), None, since, rng.choice([None, "1]"])
@@ -251,6 +273,17 @@ class OtherPageTests(WebCase):
         paused = self.submit(second, "pause")
         self.assertEqual(self.redis.smembers("resque:pool:paused"), {b"q"})
         self.assertNotIn("paused", self.submit(paused, "resume").text)
+
+    def test_the_chosen_copy_of_a_waiting_job_is_removed(self):
+        self.client.enqueue_many("q", "Note", [["same"], ["other"], ["same"], ["same"], ["last"]])
+        self.serve()
+        questions = [
+            self.page(self.page("queue?name=q").links("remove-waiting")[n]) for n in (2, 0)
+        ]
+        self.submit(questions[0])
+        self.assertEqual(json.loads(self.redis.lpop("resque:queue:q"))["args"], ["same"])
+        self.assertIn("Removed 0 jobs.", self.submit(questions[1]).text)
+        self.assertEqual(self.redis.llen("resque:queue:q"), 3)
 
     def test_workers(self):
         self.run_pool("workers: {hooks: {queues: q, concurrency: 3}}")
@@ -311,8 +344,11 @@ class ReadingTests(SynchronousTestCase):
     def test_what_is_taken_out_of_a_message(self):
         for message, expected in {
             "order 12 for a.b@example.com failed after 1.5s": "order # for # failed after #",
-            "no 3fa85f64-5717-4562-b3fc-2c963f66afa6 or cus_NffrFeUfNVHib": "no # or #",
+            "no 3fa85f64-5717-4562-b3fc-2c963f66afa6 or cus_NffrFeUfNVHib": "no # or cus_#",
             "#<User:0x00007f> at 10.0.0.1:5432\nsecond line": "#<User:#> at #",
+            "订单123支付失败": "订单#支付失败",
+            "address1 of req_abc123 at fe80::1ff:fe23": "address# of req_# at #",
+            'invalid #<User id: 1, name: "Ann">': "invalid #<User>",
             "KeyError: 'user_name'": "KeyError: 'user_name'",
         }.items():
             self.assertEqual(causes.facts({"error": message}).cause.message, expected)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import time
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,13 +18,18 @@ SEARCHED = 500  # characters of the error, and as many of the arguments
 _NAME, _PATTERN = 200, 300
 
 _VARYING = re.compile(
-    r"(?<![\w-])(?:"
+    r"(?<![A-Za-z0-9])(?:"
     r"[\w.+-]{1,64}@[\w.-]+\w"  # an address
-    r"|[\w-]*?\d[\w-]*(?:[.,:]\d\w*)*"  # a number, or any word with a digit in it
+    r"|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"  # a UUID
+    r"|(?=[a-f:]*\d)[0-9a-f]*:[0-9a-f:]*:[0-9a-f]+\b"  # IPv6
+    r"|(?P<word>(?![a-f]+\d)[A-Z]?[a-z]+)\d+(?![A-Za-z0-9])"  # as in user12, which keeps its word
+    r"|[A-Za-z]*\d[A-Za-z0-9]*(?:[.,:-]\d[A-Za-z0-9]*)*"  # a number, or an id with a digit in it
     r"|[a-f]{8,}\b"
-    r"|[a-z]{2,6}_(?=[a-z]*[A-Z])[A-Za-z]{10,}\b"  # as in cus_NffrFeUfNVHib
-    r")"
+    r"|(?<=_)(?=[a-z]*[A-Z])[A-Za-z]{10,}\b"  # as in cus_NffrFeUfNVHib
+    r")|(?P<object>#<[\w:]+) [^>]*",  # all that Ruby shows of a record
+    re.ASCII,
 )
+_FUTURE = 600  # seconds ahead, past which a time must have been misread
 _write = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
@@ -82,17 +88,22 @@ def facts(fields: dict[str, Any]) -> Facts:
     name, args = payload.call(fields.get("payload"))
     name, exception = name[:_NAME], str(fields.get("exception") or "")[:_NAME]
     error, queue = str(fields.get("error") or "")[:SEARCHED], str(fields.get("queue") or "")
-    message = _VARYING.sub("#", error.lstrip().partition("\n")[0])[:_PATTERN]
+    message = _VARYING.sub(_without_id, error.lstrip().partition("\n")[0])[:_PATTERN]
     try:
         arguments = _write(args)[:SEARCHED]
     except RecursionError:
         arguments = ""
+    when = parse_time(str(fields.get("failed_at"))[:100]) or 0
     return Facts(
         Cause(name, exception, message),
         queue,
-        parse_time(str(fields.get("failed_at"))[:100]) or 0,
+        when if when < time.time() + _FUTURE else 0,
         fold(f"{name} {queue[:_NAME]} {exception}: {error} {arguments}"),
     )
+
+
+def _without_id(match: re.Match[str]) -> str:
+    return match["object"] or f"{match['word'] or ''}#"
 
 
 def fold(text: str) -> str:

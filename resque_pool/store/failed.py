@@ -121,7 +121,11 @@ def _take(
 
 
 def take_in_place(
-    store: Store, entries: Sequence[Entry], *, retry: bool, progress: Callable[[int], None]
+    store: Store,
+    entries: Sequence[Entry],
+    *,
+    retry: bool,
+    progress: Callable[[int], None] = lambda _: None,
 ) -> int:
     """Take entries of one list in order, up to the first that has moved. Return how many."""
     taken, length = 0, store.redis.call("LLEN", entries[0].key) if entries else 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from resque_pool.config.limits import Rate
 from resque_pool.config.selection import Selection
-from resque_pool.store import keys, registry, scripts
+from resque_pool.store import failed, keys, registry, scripts
 from resque_pool.store.connection import Command, Refusal
 from resque_pool.store.store import Store
 from resque_pool.store.times import parse_time
@@ -35,9 +36,13 @@ class Observer:
 
     def __init__(self) -> None:
         self._empty_at: dict[str, float] = {}
+        self._busy_since: dict[str, float] = {}
         self.troubles: list[str] = []
 
-    def look(self, store: Store, names: Iterable[str]) -> dict[str, QueueState]:
+    def look(
+        self, store: Store, names: Iterable[str], patience: float = 0
+    ) -> dict[str, QueueState]:
+        """With `patience`, a queue is passed over until it has had jobs for that many seconds."""
         states = dict.fromkeys(names, QueueState())
         if not states:
             return states
@@ -51,7 +56,10 @@ class Observer:
                 replies[position] = ()
         held, seen, *depths = replies
         known = set(map(keys.decode, [*held, *seen]))
-        left = [name for name, depth in zip(states, depths, strict=True) if depth or name in known]
+        busy = itertools.compress(states, depths)
+        self._busy_since = {name: self._busy_since.get(name, now) for name in busy}
+        known.update(name for name, at in self._busy_since.items() if not 0 <= now - at < patience)
+        left = [name for name in states if name in known]
         self._empty_at = {
             name: self._empty_at.get(name, 0) if depth else now
             for name, depth in zip(states, depths, strict=True)
@@ -104,6 +112,9 @@ def remove(store: Store, queue: str, id: str, near: int) -> bool:
     key = store.keys.queue(queue)
     if not (found := store.find_in_list(key, id, near)):
         return False
+    if failed.take_in_place(store, [failed.Entry(key, *found)], retry=False):
+        return True
+    # Workers are moving the queue along, so Redis has to look for it.
     from_the_end = 2 * found[0] > store.redis.call("LLEN", key)
     return bool(store.redis.call("LREM", key, -1 if from_the_end else 1, found[1]))
 

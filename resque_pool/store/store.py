@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -54,14 +55,13 @@ class Store:
             yield from page
             position, count, last = position + len(page), min(2 * len(page), _PAGE), page[-1]
 
-    def find_in_list(self, key: bytes, id: str, near: int) -> tuple[int, bytes] | None:
-        """An item by its content. It can only have moved far towards the head."""
-        end = min(near + _PAGE, self.redis.call("LLEN", key))
-        for start in range(end - _PAGE, -_PAGE, -_PAGE):
-            items = itertools.islice(self.read_list(key, max(start, 0)), _PAGE + 16)
-            for position, item in enumerate(items, max(start, 0)):
-                if content_id(item) == id:
-                    return position, item
+    def find_in_list(self, key: bytes, id: str, was_at: int) -> tuple[int, bytes] | None:
+        """An item by its content. It moves towards the head, so one behind it is another."""
+        for end in range(min(was_at + 1, self.redis.call("LLEN", key)), 0, -_PAGE):
+            start = max(end - _PAGE, 0)
+            items = enumerate(itertools.islice(self.read_list(key, start), end - start), start)
+            if found := deque((each for each in items if content_id(each[1]) == id), 1):
+                return found[0]
         return None
 
     def eviction_warning(self) -> str | None:

@@ -54,6 +54,7 @@ def take(
     worker_ids: Sequence[str],
     groups: Mapping[str, Sequence[str]],
     observer: Observer | None = None,
+    patience: float = 0,
 ) -> Survey:
     troubles: list[str] = []
 
@@ -71,7 +72,9 @@ def take(
         known = list(map(decode, ask([("SMEMBERS", keys.queues)], [])[0]))
     served = {name: selection.expand(known) for name, selection in selections.items()}
     observer = observer or Observer()
-    queues = observer.look(store, (queue for names in served.values() for queue in names))
+    queues = observer.look(
+        store, (queue for names in served.values() for queue in names), patience
+    )
     troubles += observer.troubles
     commands: list[Command] = [("MGET", keys.processed_count, keys.failed_count)]
     for key in map(keys.record, worker_ids):

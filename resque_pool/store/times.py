@@ -4,26 +4,40 @@ from __future__ import annotations
 
 import functools
 import re
+import time
 from datetime import datetime
 
 _ZONES = {
     name: offset
     for offset, names in {
-        "-08": "PST",
-        "-07": "PDT MST",
-        "-06": "MDT CST",
-        "-05": "CDT EST",
-        "-04": "EDT",
-        "+00": "UTC GMT WET",
-        "+01": "BST CET WEST",
-        "+02": "CEST EET",
-        "+03": "EEST MSK",
-        "+09": "JST KST",
-        "+10": "AEST",
-        "+11": "AEDT",
+        "-1000": "HST",
+        "-0900": "AKST",
+        "-0800": "PST AKDT",
+        "-0700": "PDT MST",
+        "-0600": "MDT CST",
+        "-0500": "CDT EST",
+        "-0400": "EDT AST",
+        "-0300": "ADT",
+        "+0000": "UTC GMT WET",
+        "+0100": "BST CET WEST WAT",
+        "+0200": "CEST EET SAST CAT",
+        "+0300": "EEST MSK EAT IDT",
+        "+0500": "PKT",
+        "+0530": "IST",
+        "+0700": "WIB",
+        "+0800": "HKT AWST",
+        "+0900": "JST KST",
+        "+0930": "ACST",
+        "+1000": "AEST",
+        "+1030": "ACDT",
+        "+1100": "AEDT",
+        "+1200": "NZST",
+        "+1300": "NZDT",
     }.items()
     for name in names.split()
 }
+# Some names are shared, as CST is by Chicago and China. This machine's own meaning wins.
+_ZONES[time.strftime("%Z")] = time.strftime("%z")
 
 
 @functools.lru_cache(256)

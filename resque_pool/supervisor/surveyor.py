@@ -20,6 +20,9 @@ from resque_pool.store.survey import JobSummary, Survey
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor.pool import Pool
 
+# Following a queue costs each of its jobs a command, which a backlog this brief isn't worth.
+_BURST = 9
+
 
 class Findings(NamedTuple):
     surveys: dict[RedisTarget, Survey]  # of each Redis that answered
@@ -53,13 +56,13 @@ class Surveyor:
         return Findings(surveys, jobs, queues)
 
     async def watch_queues(self, redis: RedisClient) -> None:
-        """So that a job with no time in it is first seen soon after it reaches the front."""
-        await self._take(redis, [])
+        """So that a job with no time in it is seen soon after it joins its queue."""
+        await self._take(redis, [], _BURST)
 
-    async def _take(self, redis: RedisClient, ids: list[str]) -> Survey:
+    async def _take(self, redis: RedisClient, ids: list[str], patience: float = 0) -> Survey:
         configs = (group.release.config for group in self._pool.state.groups.values())
         groups = {c.name: c.queues for c in configs if c.target == redis.target}
-        return await redis.ask(survey.take, ids, groups, self._observers[redis.target])
+        return await redis.ask(survey.take, ids, groups, self._observers[redis.target], patience)
 
     async def _ask(self, redis: RedisClient, surveys: dict[RedisTarget, Survey]) -> None:
         processes = (child.process for child in self._pool.children.values())

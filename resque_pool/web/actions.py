@@ -13,7 +13,7 @@ from resque_pool.store import failed
 from resque_pool.store.failed import Entry
 from resque_pool.store.store import ListShifted, Store
 from resque_pool.system import words
-from resque_pool.web.index import FailureIndex, Match, number, read
+from resque_pool.web.index import Chunk, FailureIndex, Match, number, read
 
 _KEPT = 50
 
@@ -87,31 +87,55 @@ class Actions:
             return [a for a in self._known.values() if a.started and not a.finished.is_set()]
 
 
-def take_failures(
-    index: FailureIndex, matches: Sequence[Match], retry: bool, store: Store, action: Action
-) -> None:
-    def advance(count: int) -> None:
-        action.done += count
+class FailureTaker:
+    """Retries or removes the entries that matched, wherever they are by now."""
 
-    for match in matches:
-        wanted = Counter(match.chunk.ids[offset] for offset in match.offsets)
-        while wanted:
-            index.update(store)
-            start, count = index.locate(match.chunk)
+    def __init__(
+        self, index: FailureIndex, matches: Sequence[Match], *, retry: bool, named: bool
+    ) -> None:
+        self._index = index
+        self._matches = matches
+        self._retry = retry
+        self._named = named
+
+    def __call__(self, store: Store, action: Action) -> None:
+        missing: Counter[int] = Counter()
+        for match in self._matches:
+            wanted = Counter(match.chunk.ids[offset] for offset in match.offsets)
+            self._take(store, action, match.chunk, wanted)
+            missing.update(+wanted)
+        # Among identical entries, the index can't tell which chunk has lost some.
+        for chunk in [each for chunks in self._index.lists.values() for each in chunks][::-1]:
+            if missing and any(map(missing.get, chunk.ids)):
+                self._take(store, action, chunk, missing)
+        self._index.update(store)
+
+    def _take(self, store: Store, action: Action, chunk: Chunk, wanted: Counter[int]) -> None:
+        """What it deals with is subtracted from `wanted`."""
+
+        def advance(count: int) -> None:
+            action.done += count
+
+        while True:
+            chosen = []
+            for entry in self._read(store, chunk):
+                if wanted[id := number(entry.raw)] > 0:
+                    wanted[id] -= 1
+                    if self._retry and (why := entry.why_not_retry(named=self._named)):
+                        action.skipped[why] += 1
+                    else:
+                        chosen.append(entry)
+            taken = failed.take_in_place(store, chosen, retry=self._retry, progress=advance)
+            if taken == len(chosen):
+                return
+            wanted.update(number(entry.raw) for entry in chosen[taken:])
+
+    def _read(self, store: Store, chunk: Chunk) -> list[Entry]:
+        while True:  # until no other operator gets in between
+            self._index.update(store)
+            start, count = self._index.locate(chunk)
             with contextlib.suppress(ListShifted):
-                raws = read(store, match.chunk.key, start, count)
-                index.update(store)
-                if index.locate(match.chunk)[0] != start:
-                    continue  # another operator is at work
-                chosen = []
-                for position, raw in enumerate(raws, start):
-                    if wanted[id := number(raw)] > 0:
-                        wanted[id] -= 1
-                        entry = Entry(match.chunk.key, position, raw)
-                        if retry and (why := entry.why_not_retry(named=action.total == 1)):
-                            action.skipped[why] += 1
-                        else:
-                            chosen.append(entry)
-                taken = failed.take_in_place(store, chosen, retry=retry, progress=advance)
-                wanted = Counter(number(entry.raw) for entry in chosen[taken:])
-    index.update(store)
+                raws = read(store, chunk.key, start, count)
+                self._index.update(store)
+                if self._index.locate(chunk)[0] == start:
+                    return [Entry(chunk.key, *each) for each in enumerate(raws, start)]

@@ -74,6 +74,7 @@ class Dashboard:
                     if now > looked + _QUEUE_INTERVAL:
                         self._look_at_queues()
                         looked = now
+                    self.failures.verify_next(self.store)
                     self.failures.update(self.store, _QUEUE_INTERVAL)
                     if self.failures.counting:
                         continue

@@ -2,8 +2,8 @@
 The failed lists, summed up so that a page never has to read them.
 
 They are kept in chunks, each with a few numbers for every entry. The text that searches look in
-goes to an unnamed temporary file. A list only grows at its end or loses entries, so a chunk is
-still right if its last entry is where we expect it.
+goes to an unnamed temporary file. A list grows at its end or loses entries, so a chunk is almost
+surely right if its last entry is where we expect it.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ import threading
 import time
 import weakref
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from resque_pool.store import causes, failed
@@ -124,6 +124,8 @@ class FailureIndex:
         self._causes: dict[Cause, int] = {}
         self._queues: dict[str, int] = {}
         self._groups: dict[str, int] = {}
+        self._changed: weakref.WeakSet[Chunk] = weakref.WeakSet()  # known to be out of date
+        self._verified = 0
         self._names = itertools.count()
         self._lock = threading.Lock()
 
@@ -162,6 +164,18 @@ class FailureIndex:
                 self._lock.release()
             time.sleep(0)
 
+    def verify_next(self, store: Store) -> None:
+        """Ruby's retry rewrites an entry in place, which only reading its chunk shows."""
+        if chunks := [chunk for each in self.lists.values() for chunk in each]:
+            self._verified += 1
+            chunk = chunks[self._verified % len(chunks)]
+            with contextlib.suppress(ListShifted):
+                if (
+                    array("Q", map(number, read(store, chunk.key, *self.locate(chunk))))
+                    != chunk.ids
+                ):
+                    self._changed.add(chunk)
+
     def select(self, query: Query) -> list[Match]:
         """By its `ids`, or by its `queue`, `since`, `search` and `group`."""
         chunks = [chunk for each in self.lists.values() for chunk in each]
@@ -196,6 +210,8 @@ class FailureIndex:
             raw = store.redis.call("LINDEX", chunk.key, position)
             if raw is not None and number(raw) == chunk.ids[offset]:
                 found.append(Entry(chunk.key, position, raw))
+            else:
+                self._changed.add(chunk)
         return found
 
     def locate(self, chunk: Chunk) -> tuple[int, int]:
@@ -227,22 +243,41 @@ class FailureIndex:
             raw = store.redis.call("LINDEX", key, starts[which + 1] - 1)
             return raw is None or number(raw) != chunks[which].ids[-1]
 
-        if chunks and moved(len(chunks) - 1):
-            which = bisect.bisect_left(range(len(chunks) - 1), True, key=moved)
-            old = chunks[which]
-            raws, known = read(store, key, starts[which], len(old.ids)), set(old.ids)
-            while raws and number(raws[-1]) not in known:  # they are the next chunk's
-                raws.pop()
-        elif starts[-1] < length:
-            which = len(chunks) - bool(chunks and not chunks[-1].full)
-            raws = read(store, key, starts[which], _CHUNK)
-        else:
-            return None
-        name = chunks[which].name if which < len(chunks) else next(self._names)
+        which = next((n for n, each in enumerate(chunks) if each in self._changed), len(chunks))
         if which and moved(which - 1):
-            raise ListShifted  # while we read, so an entry may have been missed
+            which = bisect.bisect_left(range(which - 1), True, key=moved)
+        elif which == len(chunks):
+            if starts[-1] >= length:
+                return None
+            which -= bool(chunks and not chunks[-1].full)
+            return self._replace(key, which, read(store, key, starts[which], _CHUNK), moved)
+        raws = read(store, key, starts[which], len(chunks[which].ids))
+        if which + 1 == len(chunks) or moved(
+            which + 1
+        ):  # so entries have gone, and not only changed
+            del raws[_survivors(chunks[which], raws) :]
+        return self._replace(key, which, raws, moved)
+
+    def _replace(
+        self, key: bytes, which: int, raws: list[bytes], moved: Callable[[int], bool]
+    ) -> list[Chunk]:
+        chunks = self.lists[key]
+        if which and moved(which - 1):  # while we read, so an entry may have been missed
+            self._changed.add(chunks[which - 1])
+            return chunks
+        name = chunks[which].name if which < len(chunks) else next(self._names)
         new = [Chunk(key, name, raws, self)] if raws else []
         return [*chunks[:which], *new, *chunks[which + 1 :]]
+
+
+def _survivors(chunk: Chunk, raws: Sequence[bytes]) -> int:
+    """How many of these are the chunk's own. The rest have moved up from the next."""
+    known, after, count = set(chunk.ids), 0, 0
+    for position, id in enumerate(map(number, raws), 1):
+        if id in known:
+            with contextlib.suppress(ValueError):
+                after, count = chunk.ids.index(id, after) + 1, position
+    return count
 
 
 def read(store: Store, key: bytes, start: int, count: int) -> list[bytes]:

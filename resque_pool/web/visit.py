@@ -63,7 +63,7 @@ class Visit:
 
     def number(self, name: str) -> int:
         digits = self.text(name)
-        return int(digits) if digits.isdecimal() and len(digits) < 13 else 0
+        return int(digits) if digits.isdecimal() and len(digits) < 19 else 0
 
     def here(self, **changes: object) -> str:
         return link(self.page, **{**self.parameters, **changes})

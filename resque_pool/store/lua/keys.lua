@@ -38,8 +38,9 @@
 --   pool:places             hash: id -> the queue whose `running` limit its job counts against
 --   pool:running:NAME       set of those ids
 --   pool:starts:NAME        list: when the queue's last jobs were taken, the newest first
---   pool:seen               hash: queue -> its first job's digest, its depth, and since when
+--   pool:seen               hash: queue -> how long it was at various times, while it has jobs
 --   pool:seen:any           set while that hash exists
+--   pool:taken              hash: queue -> how many jobs have been taken from it meanwhile
 --   pool:history            list: for each minute of the last day, a time and the two counters
 --   pool:schedules          hash: schedule name -> its cron expression and job, for the dashboard
 --   pool:expiring           sorted set: keys of ours, by when each may be deleted

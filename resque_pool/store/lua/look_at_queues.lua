@@ -1,7 +1,32 @@
 -- ARGV: queues. For as many as it can do quickly, it returns the depth, how many may start, why
--- no more, the hold, the places taken, since when the first job has been seen, and that job's end.
--- A turn forgets what was seen of a queue that it takes from, since the next job may be identical.
-local seen_key, time, reply, bytes = P .. 'pool:seen', now(), {}, 0
+-- no more, the hold, the places taken, since when the first job has waited, and that job's end.
+local seen_key, taken_key, time, reply, bytes = P .. 'pool:seen', P .. 'pool:taken', now(), {}, 0
+local MARKS = 32
+
+-- When the job that is now first was certainly in the queue already. While any queue is being
+-- followed, turns count what they take, so each job has a number. A mark is the number of a
+-- queue's last job, with the time at which it was there.
+local function first_seen(queue, depth, digest)
+  local taken = tonumber(try('HGET', taken_key, queue)) or 0
+  local ok, old = pcall(cjson.decode, try('HGET', seen_key, queue))
+  -- A new first job with nothing counted is the work of a command, whose takes can't be followed.
+  local before = ok and type(old) == 'table' and (old.first == digest or old.taken ~= taken)
+    and old.marks or {}
+  local uncounted = before[1] and before[#before][1] - taken - depth or 0
+  if uncounted > 0 then taken = tonumber(try('HINCRBY', taken_key, queue, uncounted)) or math.huge end
+  local marks = {}
+  for i, mark in ipairs(before) do
+    if mark[1] > taken and (#before < MARKS or i % 2 == 1) then marks[#marks + 1] = mark end
+  end
+  if not marks[1] or (marks[#marks][1] < taken + depth and marks[#marks][2] < time - 1) then
+    marks[#marks + 1] = {taken + depth, time}
+  end
+  if taken < math.huge then
+    try('HSET', seen_key, queue, cjson.encode({first = digest, taken = taken, marks = marks}))
+  end
+  return marks[1][2]
+end
+
 for i = 2, #ARGV do
   local queue = ARGV[i]
   local key, hold = P .. 'queue:' .. queue, hold_on(queue)
@@ -11,11 +36,7 @@ for i = 2, #ARGV do
   if depth == 0 then
     try('HDEL', seen_key, queue)
   else
-    local mark = redis.sha1hex(#first .. string.sub(first, 1, 600) .. ending)
-    local old = try('HGET', seen_key, queue)
-    local was, deep, at = string.match(type(old) == 'string' and old or '', '^(%x+) (%d+) (.+)$')
-    since = was == mark and depth >= tonumber(deep) and tonumber(at) or time
-    try('HSET', seen_key, queue, string.format('%s %d %.3f', mark, depth, since))
+    since = first_seen(queue, depth, redis.sha1hex(#first .. string.sub(first, 1, 600) .. ending))
   end
   local room, why, taken = depth, nil, 0
   if hold then
@@ -27,5 +48,9 @@ for i = 2, #ARGV do
   bytes = bytes + #first
   if bytes > 1024 * 1024 then break end
 end
-try(call('EXISTS', seen_key) == 1 and 'INCR' or 'DEL', seen_key .. ':any')
+if call('EXISTS', seen_key) == 1 then
+  try('SET', seen_key .. ':any', 1)
+else
+  try('DEL', seen_key .. ':any', taken_key)
+end
 return {string.format('%.3f', time), reply}

@@ -34,10 +34,7 @@ local function pop(i, count)
       if payloads and payloads[1] then
         local queue = string.sub(KEYS[i], #P + #'queue:' + 1)
         -- See look_at_queues.lua.
-        if any_seen and try('HDEL', P .. 'pool:seen', queue) == 1
-            and call('EXISTS', P .. 'pool:seen') == 0 then
-          call('DEL', P .. 'pool:seen:any')
-        end
+        if any_seen then try('HINCRBY', P .. 'pool:taken', queue, payloads[2] and #payloads or '1') end
         return i, queue, payloads
       elseif payloads and payloads.err then
         -- A key of the wrong type must not starve the queues behind it.

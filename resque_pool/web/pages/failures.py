@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from resque_pool.config import values
 from resque_pool.store import causes
 from resque_pool.store.causes import Query
 from resque_pool.store.failed import Entry
-from resque_pool.web.actions import Action, take_failures
+from resque_pool.web.actions import Action, FailureTaker
 from resque_pool.web.index import Match
 from resque_pool.web.pages import actions
 from resque_pool.web.visit import PAGE, NotFound, Page, Visit, link
@@ -56,11 +55,12 @@ def confirm(visit: Visit) -> Page:
         *(("Retry", "Retried") if retry else ("Remove", "Removed")),
         sum(group.total for group in groups),
         link("failed", **filters),
-        functools.partial(take_failures, index, matches, retry),
+        FailureTaker(index, matches, retry=retry, named=bool(entry)),
     )
     job = entry and entry["fields"].get("payload")
+    again = retry and entry and entry["fields"].get("retried_at")
     partial = not entry and index.counting and index.total < index.expected
-    return actions.confirm(visit, action, groups=groups, job=job, partial=partial)
+    return actions.confirm(visit, action, groups=groups, job=job, partial=partial, again=again)
 
 
 def _filters(visit: Visit) -> dict[str, str]:

@@ -45,7 +45,9 @@ def confirm(visit: Visit) -> Page:
     name, id = _name(visit), visit.text("id")
     found = visit.store.find_in_list(visit.store.keys.queue(name), id, visit.number("near"))
     if not found:
-        raise NotFound("That job is no longer waiting", "A worker may have taken it.")
+        raise NotFound(
+            "That job is no longer there", "A worker may have taken it. Look at the queue again."
+        )
     position, raw = found
 
     def remove(store: Store, action: Action) -> None:

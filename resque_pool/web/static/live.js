@@ -10,9 +10,14 @@ history.replaceState(null, "", address);
 const controls = (main) => [...main.querySelectorAll("a, button")];
 const purpose = (control) => control.getAttribute("href") ?? control.form?.getAttribute("action");
 
+// A button must not move away from under a pointer that is heading for it.
+let pointed = 0;
+addEventListener("pointermove", () => (pointed = Date.now()));
+
 function inUse(main) {
+  if (Date.now() - pointed < 1500 && main.querySelector("table:hover")) return true;
   const typed = [...main.querySelectorAll("input")].some((each) => each.value !== each.defaultValue);
-  return typed || main.querySelector("input:focus, select:focus, button:hover") || !getSelection().isCollapsed;
+  return typed || main.querySelector("input:focus, select:focus") || !getSelection().isCollapsed;
 }
 
 async function refresh(main) {
@@ -21,10 +26,12 @@ async function refresh(main) {
   if (!page.querySelector("nav")) throw new Error(response.statusText);
   if (inUse(main)) return;
   const fresh = page.querySelector("main");
-  const focused = controls(main).includes(document.activeElement) && purpose(document.activeElement);
+  const focused = document.activeElement;
+  const alike = (within) => controls(within).filter((each) => purpose(each) === purpose(focused));
+  const fromEnd = alike(main).reverse().indexOf(focused);
   main.replaceWith(fresh);
   document.title = page.title;
-  controls(fresh).find((each) => purpose(each) === focused)?.focus({ preventScroll: true });
+  alike(fresh).reverse()[fromEnd]?.focus({ preventScroll: true });
 }
 
 async function keepUp() {
