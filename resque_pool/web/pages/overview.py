@@ -83,7 +83,8 @@ def _about_queues(states: Mapping[str, QueueState], unserved: set[str]) -> Itera
         longest = words.duration(max(states[name].wait for name in slow))
         yield Finding(True, f"Jobs in {_some(slow)} have waited for up to {longest}.", _to(slow))
     if paused:
-        yield Finding(False, f"Paused: {_some(paused)}.", _to(paused))
+        text = "The queue {} is paused." if len(paused) == 1 else "The queues {} are paused."
+        yield Finding(False, text.format(_some(paused)), _to(paused))
 
 
 def _about_the_rest(
