@@ -11,7 +11,7 @@ from resque_pool.store import scripts
 from resque_pool.store.connection import Refusal
 from resque_pool.store.store import Store
 
-INTERVAL = 10  # seconds between tries, so that each minute's sample is near its start
+INTERVAL = 20  # seconds between tries, so that no minute goes without a sample
 _KEPT = 25 * 60
 
 

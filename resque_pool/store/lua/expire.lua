@@ -1,11 +1,12 @@
 -- Deletes the counts of jobs that someone has taken away (see keep_until in settle.lua), and
 -- the limits of managers that are gone.
 write_even_if_full()
-for _, key in ipairs(try('ZRANGEBYSCORE', P .. 'pool:expiring', '-inf', now(), 'LIMIT', 0, 500)) do
+local time = now()
+for _, key in ipairs(try('ZRANGEBYSCORE', P .. 'pool:expiring', '-inf', time, 'LIMIT', 0, 500)) do
   call('DEL', key)
   call('ZREM', P .. 'pool:expiring', key)
 end
-for _, holder in ipairs(try('ZRANGEBYSCORE', P .. 'pool:declared:until', '-inf', now())) do
+for _, holder in ipairs(try('ZRANGEBYSCORE', P .. 'pool:declared:until', '-inf', time)) do
   declare(holder, '')
   call('ZREM', P .. 'pool:declared:until', holder)
 end

@@ -25,7 +25,7 @@ from resque_pool.worker.slot import Slot, dirty_exit
 
 _RECORDING = 2  # seconds of an immediate stop that hooks must leave for recording the job
 _SHORT = 0.005  # seconds, for a job to be worth batching
-_LATE_STATUS = 0.01  # php-resque queues a job before it creates its status
+_LATE_STATUS = 0.25  # seconds. php-resque queues a job before it creates its status.
 _PLAIN = {"done", "result", "peak"}
 _ENDED = {"exited", "pid"}  # what a worker says of its child
 _FORK_WAIT = 0.5  # seconds in which a worker with no slow hook has forked
