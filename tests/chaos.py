@@ -10,6 +10,7 @@ import contextlib
 import itertools
 import json
 import random
+import re
 import signal
 import sys
 import time
@@ -46,7 +47,8 @@ RUNNING, RATE = 2, 20
 LIMITS = {"capped": {"running": RUNNING}, "rated": {"rate": f"{RATE}/s"}}
 KINDS = {"plain": 80, "slow": 6, "spawns": 2, "fails": 4, "retries": 4, "delayed": 4}
 FAULTS = {
-    "kill_child": 18,
+    "kill_child": 14,
+    "kill_job": 4,
     "kill_worker": 18,
     "kill_preloader": 2,
     "kill_fetcher": 2,
@@ -103,7 +105,7 @@ class Chaos(Workbench):
             # Every kind at least once, however short the run.
             names = [*FAULTS, *self.random.choices(list(FAULTS), FAULTS.values(), k=faults)]
             for number, name in enumerate(self.random.sample(names[:faults], faults), 1):
-                self.add_jobs(jobs * number // faults - len(self.jobs))
+                self.add_jobs(max(jobs * number // faults - len(self.jobs), 1))
                 getattr(self, name)()
             return self.account()
         finally:
@@ -153,6 +155,25 @@ class Chaos(Workbench):
 
     def kill_child(self):
         self.kill_one([child for worker in self.pool.workers for child in children(worker)])
+
+    def kill_job(self):
+        """Other kills may all land between jobs. This one waits for a job of its own to start."""
+        queue, number = (
+            self.random.choice([q for q in self.queues if "_fail" in q]),
+            len(self.jobs),
+        )
+        self.jobs.append((queue, "hangs"))
+        self.client.enqueue(queue, "Once", *self.arguments(number, "hangs"))
+
+        def pid():
+            found = re.search(rf"start {number} (\d+) ", self.ledger.read_text())
+            return found and int(found[1])
+
+        def failed():  # by an earlier fault, before it could start
+            return number in map(self.number, self.failures())
+
+        wait_for(lambda: pid() or failed(), timeout=120)
+        self.kill_one([each.pid for each in descendants() if each.pid == pid()])
 
     def kill_worker(self):
         self.kill_one([pid for pid in self.pool.workers if "Forked" in title(pid)])
@@ -204,9 +225,12 @@ class Chaos(Workbench):
         listing = self.cli(
             "failed", "list", "--json", "--redis", self.server.url, "--namespace", "resque"
         )
-        for entry in [e for e in json.loads(listing.stdout) if "DirtyExit" in e["exception"]][:1]:
+        for entry in [e for e in json.loads(listing.stdout) if self.may_retry(e)][:1]:
             self.cli("failed", "retry", entry["id"], "--redis", self.server.url).check_returncode()
             self.retried[self.number(entry)] += 1
+
+    def may_retry(self, entry):
+        return "DirtyExit" in entry["exception"] and self.jobs[self.number(entry)][1] != "hangs"
 
     def spoil_keys(self):
         """Bookkeeping keys have the wrong type while a job is cut off and others end."""

@@ -95,7 +95,7 @@ class RedisTrouble:
         self.assertIn("OOM", str(caught.exception))
         self.run_pool()
         wait_for(lambda: self.counter() == 5)
-        self.assertEqual((self.labels(), len(self.failures())), (list(range(5)), 1))
+        self.assertEqual((sorted(self.labels()), len(self.failures())), (list(range(5)), 1))
 
     def test_lost_requests_and_replies(self):
         self.proxied()
