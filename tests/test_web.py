@@ -219,8 +219,10 @@ class IndexTests(PoolCase):
                 fields = {"queue": rng.choice("qr"), "ago": rng.randrange(100)}
                 self.redis.rpush(key, entry(rng.choice("ABC"), args=[step, n], **fields))
             found.update(store)
-            for _ in range(2 * len(found.lists.get(key.encode(), ()))):
-                found.verify_next(store), found.update(store)
+            before = None
+            while before != (before := found.lists):  # until a round of checks changes nothing
+                for _ in before.get(key.encode(), ()):
+                    found.verify_next(store), found.update(store)
             since = rng.choice([None, time.time() - 50])
             query = causes.Query(
                 (), None, rng.choice([None, "q"]), None, since, rng.choice([None, "1]"])
