@@ -188,7 +188,7 @@ def _check_served(config: PoolConfig) -> None:
                 ids = registry.worker_ids(
                     Store(config.target_for(each.queue) or config.settings.target)
                 )
-            lists = (Selection(id.split(":", 2)[-1].split(",")) for id in ids)
+            lists = (Selection(registry.queues_of(id)) for id in ids)
             if not any(each.queue in queues.expand([each.queue]) for queues in lists):
                 raise PoolError(f"schedule {each.name}: no worker serves the queue {each.queue!r}")
 

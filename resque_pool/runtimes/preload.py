@@ -19,6 +19,7 @@ from resque_pool.protocol.messages import Message
 from resque_pool.recovery.audit import Dead
 from resque_pool.runtimes.channels import ChannelReader
 from resque_pool.runtimes.launcher import Launcher
+from resque_pool.store import registry
 from resque_pool.system import processes
 
 _IN_FLIGHT = 100  # requests, each of which holds a descriptor until the preloader has read it
@@ -175,7 +176,7 @@ class Preloaders:
 
     def with_hooks_for(self, dead: Dead, target: RedisTarget) -> Preloader | None:
         """One whose app serves the queues of a dead worker, which may be another pool's."""
-        queues = dead.worker_id.split(":", 2)[-1].split(",")
+        queues = registry.queues_of(dead.worker_id)
         for release in reversed(self._state.releases):  # a fallback has been seen to run
             config = release.config
             ours = [name for name in config.queues if not name.startswith("!")]

@@ -129,7 +129,7 @@ def workers_beyond_holds(store: Store, queue: str) -> list[str]:
     return [
         id
         for id in sorted(registry.worker_ids(store) - ours)
-        if queue in Selection(id.split(":", 2)[-1].split(",")).expand([queue])
+        if queue in Selection(registry.queues_of(id)).expand([queue])
     ]
 
 

@@ -48,6 +48,11 @@ def worker_ids(store: Store) -> set[str]:
     return set(map(keys.decode, store.redis.call("SMEMBERS", store.keys.workers)))
 
 
+def queues_of(worker_id: str) -> list[str]:
+    """The queue list that ends an id of the form ``host:pid:queues``."""
+    return worker_id.split(":", 2)[-1].split(",")
+
+
 def listings(store: Store) -> tuple[list[Listing], list[str]]:
     """The workers that any pool has started on this Redis, and the ids that can't be read."""
     owners, beats = store.redis.pipeline(

@@ -90,8 +90,7 @@ def _starting(channel: Channel) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        lines = [line[:1000] for line in app.describe(error)[-100:]]
-        channel.send(error="\n".join(lines))
+        channel.send(error=app.summarize(error))
         _exit(1)
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     for number in noted:

@@ -66,8 +66,8 @@ def ranked(states: Mapping[str, QueueState]) -> list[tuple[str, QueueState]]:
 
 def without_workers(store: Store, names: Iterable[str]) -> set[str]:
     left = set(names)
-    for items in {id.split(":", 2)[-1] for id in registry.worker_ids(store)}:
-        selection = Selection(items.split(","))
+    for items in {tuple(registry.queues_of(id)) for id in registry.worker_ids(store)}:
+        selection = Selection(list(items))
         left.difference_update(selection.expand(left if selection.follows_redis else ()))
     return left
 

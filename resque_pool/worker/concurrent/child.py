@@ -83,7 +83,7 @@ class ConcurrentChild(BaseChild[ConcurrentSession]):
         try:
             self._performer.begin()
         except BaseException as error:
-            channel.send(error="\n".join(line[:1000] for line in app.describe(error)[-100:]))
+            channel.send(error=app.summarize(error))
             raise SystemExit from None
         # Only now: a file that a job opens may be in its use, and would hold up every turn.
         self._buffering = buffers.find()

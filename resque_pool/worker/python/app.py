@@ -43,3 +43,8 @@ def describe(error: BaseException) -> list[str]:
     ):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames)).splitlines()
+
+
+def summarize(error: BaseException) -> str:
+    """The end of a traceback, cut to a size that suits a message to the manager."""
+    return "\n".join(line[:1000] for line in describe(error)[-100:])

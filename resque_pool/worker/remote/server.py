@@ -152,7 +152,7 @@ class _Server:
         def judge(job: Job) -> Result:
             if outcome.will_requeue(job, cause, owner.requeue):
                 return Result(cause)
-            with self._app.spare_worker(id.split(":", 2)[-1].split(",")) as worker:
+            with self._app.spare_worker(registry.queues_of(id)) as worker:
                 if not registry.claim_hooks(store, owner.tag):
                     return Result(cause)
                 deadline = time.monotonic() + HOOK_LIMIT
