@@ -8,8 +8,8 @@ namespace ResquePool;
 final class Worker
 {
     public const ORDERS = [SIGQUIT, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGCONT, SIGHUP];
-    /** PHP can't wait for signals and a socket together, so URG says that there is a message. */
-    private const ALL = [SIGURG, SIGCHLD, SIGQUIT, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGCONT, SIGHUP];
+    /** PHP can't wait for signals and a socket together, so WINCH says that there is a message. */
+    private const ALL = [SIGWINCH, SIGCHLD, SIGQUIT, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGCONT, SIGHUP];
 
     /** @var string */
     private $address;

@@ -53,7 +53,7 @@ class Peer:
         try:
             sent = self.socket.send(data, socket.MSG_DONTWAIT if wake else 0)
             if wake:
-                processes.send(self.pid, signal.SIGURG)
+                processes.send(self.pid, signal.SIGWINCH)
             if sent < len(data):
                 self.socket.sendall(memoryview(data)[sent:])
         except BlockingIOError:
