@@ -3,7 +3,7 @@ PYTHON ?= python3
 JOBS ?= 6
 BIN := .venv/bin
 
-.PHONY: setup demo test lint chaos bench
+.PHONY: setup demo test test-all lint chaos bench
 
 setup: .venv/.installed
 	@etc/need redis-server
@@ -19,6 +19,9 @@ demo: setup
 
 test: setup
 	$(BIN)/python -m twisted.trial --jobs $(JOBS) $(or $(TESTS),tests)
+
+test-all:
+	TEST_ALL=1 $(MAKE) test
 
 lint: setup
 	$(BIN)/ruff check .

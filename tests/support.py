@@ -45,6 +45,13 @@ def need(*programs):
             raise (RuntimeError if os.environ.get("CI") else SkipTest)(f"needs {program}")
 
 
+def slow(test):
+    """`make test` leaves this test or class out, and `make test-all` runs it."""
+    if not os.environ.get("TEST_ALL"):
+        test.skip = "only `make test-all` runs it"
+    return test
+
+
 def wait_for(condition, timeout=20):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
