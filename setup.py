@@ -7,7 +7,13 @@ setup(
     packages=[*find_packages(include=["resque_pool*"]), "twisted.plugins"],
     package_dir={"": "."},
     package_data={
-        "resque_pool": ["py.typed", "store/lua/*.lua", "config/*.rb", "runners/**/*", "web/*/*.*"]
+        "resque_pool": [
+            "py.typed",
+            "store/lua/**/*.lua",
+            "config/*.rb",
+            "runners/**/*",
+            "web/*/*.*",
+        ]
     },
     install_requires=[
         "twisted>=24.7",

@@ -7,14 +7,13 @@ import os
 import signal
 
 from resque_pool.config import endpoint
-from resque_pool.config.selection import Selection
 from resque_pool.errors import RedisError
 from resque_pool.store import outcome, registry
 from resque_pool.store.outcome import Failure, Result, Retry
 from resque_pool.store.registry import Owner
-from resque_pool.store.session import WorkerSession
 from resque_pool.store.store import Store
 from tests.support import PoolCase, kill_all_but, wait_for
+from tests.turns import Turns
 
 JOB, NEXT = b'{"class":"A","args":[1]}', b'{"class":"B","args":[2]}'
 RESULTS = {
@@ -32,19 +31,19 @@ class ScriptTests(PoolCase):
         self.redis.flushall()
         self.target = endpoint.RedisTarget(endpoint.parse(self.server.url), "resque")
         self.owner = Owner(1 << 40, 1, "machine", "", True, "line", per_queue=True)
-        self.session = WorkerSession(self.target, Selection(["q", "r"]), self.owner, len)
+        self.session = Turns(self.target, ["q", "r"], self.owner)
         self.addCleanup(self.session.redis.close)
         self.redis.rpush("resque:queue:q", JOB)
         self.redis.rpush("resque:queue:r", NEXT)
-        return self.session.turn((), True)
+        return self.session.take()[0]
 
     def by_its_worker(self, job, result):
-        self.session.turn(outcome.settle(job, result, self.session.id, True), True)
+        self.session.take({0: outcome.settle(job, result, self.session.ids[0], True)})
 
     def by_another(self, job, result):
         store = Store(self.target)
         self.addCleanup(store.redis.close)
-        registry.unregister(store, self.session.id, self.owner, lambda _: result)
+        registry.unregister(store, self.session.ids[0], self.owner, lambda _: result)
 
     def keys_touched(self, settle, result):
         job = self.begin()

@@ -12,11 +12,11 @@ from twisted.internet.task import Clock
 from resque_pool.config import endpoint, poolfile
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.source import Source
+from resque_pool.launch.app_process import AppProcesses
+from resque_pool.launch.launcher import Launcher, SpawnOptions
+from resque_pool.launch.reaper import Reaper
 from resque_pool.policy.events import Open
 from resque_pool.policy.state import PoolState
-from resque_pool.runtimes.launcher import Launcher, SpawnOptions
-from resque_pool.runtimes.preload import Preloaders
-from resque_pool.runtimes.reaper import Reaper
 from resque_pool.services import commands
 from resque_pool.store import registry
 from resque_pool.store.store import Store
@@ -236,7 +236,7 @@ class OtherTests(CommandCase):
         clock, source = Clock(), Source(str(self.dir), inherited=self.environ)
         launcher = Launcher(reactor, SpawnOptions(source, "app"))
         state = PoolState(poolfile.load(source))
-        preloaders = Preloaders(launcher, state, None)
+        preloaders = AppProcesses(launcher, state, None)
         recoverer = Recoverer(clock, None, None, launcher.pool_lock, preloaders)
         pool = Pool(clock, state, launcher, preloaders, Reaper(), recoverer)
         pool.apply(Open())

@@ -6,11 +6,7 @@ import os
 import signal
 import socket
 
-from resque_pool.config import endpoint
-from resque_pool.config.selection import Selection
-from resque_pool.store.concurrent_session import ConcurrentSession
 from resque_pool.store.payload import ACTIVE_JOB
-from resque_pool.store.registry import Owner
 from tests.support import PoolCase, gone, wait_for
 from tests.test_job_children import AppCase
 
@@ -84,17 +80,6 @@ class SlotTests(PoolCase):
         self.redis.execute_command("CLIENT", "UNPAUSE")
         wait_for(lambda: self.counter() == 4)
         self.assertEqual(sorted(e["payload"]["args"][0] for e in self.failures()), ["h2", "h3"])
-
-    def test_a_turn_that_arrives_after_its_childs_death_takes_nothing(self):
-        target = endpoint.RedisTarget(endpoint.parse(self.server.url), "resque")
-        owner = Owner(1 << 40, 1, "machine", "", False, "line")
-        child, worker = (ConcurrentSession(target, Selection(["q"]), owner, len, 2) for _ in "ab")
-        self.addCleanup(child.redis.close), self.addCleanup(worker.redis.close)
-        child.register()
-        self.client.enqueue("q", "Note", "left")
-        for _ in range(2):
-            self.assertEqual(worker.take_over_from_dead(1), (0, {}))
-        self.assertEqual((child.turn([], {}, [0]), self.redis.llen("resque:queue:q")), ([], 1))
 
     def test_resume_does_not_wait_for_running_jobs(self):
         self.run_pool()

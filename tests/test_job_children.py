@@ -281,8 +281,8 @@ class OtherTests(AppCase):
     def test_a_child_that_hangs_as_it_exits(self):
         self.run_app("on_child_exit(lambda: time.sleep(600))")
         job = self.run_one()
-        wait_for(self.counter)
-        self.assertEqual((gone(job["pid"]), self.failures()), (True, []))
+        wait_for(lambda: gone(job["pid"]))
+        self.assertEqual((self.counter(), self.failures()), (1, []))
 
     def test_libraries_log_from_warning_up(self):
         library = "import logging\ndef get(name):\n    logging.getLogger(name).%s"

@@ -5,15 +5,13 @@ import random
 import time
 
 from resque_pool.config import endpoint, limits
-from resque_pool.config.selection import Selection
 from resque_pool.store import php, queues, registry
-from resque_pool.store.concurrent_session import ConcurrentSession
 from resque_pool.store.dialect import Dialect
 from resque_pool.store.outcome import SUCCESS, Failure, Result, settle
 from resque_pool.store.registry import Owner
-from resque_pool.store.session import WorkerSession
 from resque_pool.store.store import Store
 from tests.support import PoolCase, free_port, wait_for
+from tests.turns import Turns
 
 
 class StoreTests(PoolCase):
@@ -23,14 +21,11 @@ class StoreTests(PoolCase):
         self.store, self.observer, self.count = Store(self.target), queues.Observer(), 0
         self.addCleanup(self.store.redis.close)
 
-    def session(self, names="q", slots=None, **declared):
+    def session(self, names="q", slots=1, **declared):
         self.count += 1
         owner = Owner(self.count << 40, self.count, "machine", "", False, "line")
-        given = (self.target, Selection(names), owner, len)
-        text = limits.encode(limits.parse(declared))
-        session = ConcurrentSession(*given, slots, text) if slots else WorkerSession(*given, text)
+        session = Turns(self.target, names, owner, slots, limits.encode(limits.parse(declared)))
         self.addCleanup(session.redis.close)
-        session.register()
         return session
 
     def look(self):
@@ -40,17 +35,13 @@ class StoreTests(PoolCase):
         rng, most = random.Random(1), {"a": 2, "b": 3, "c": 99}
         declared = {queue: {"running": str(most[queue])} for queue in "ab"}
         sessions = [self.session(rng.sample("abc", 3), 4, **declared) for _ in range(3)]
-        held = [{} for _ in sessions]
         for _ in range(500):
             self.client.enqueue_many(rng.choice("abc"), "Note", [[]] * rng.randrange(3))
-            session, jobs = rng.choice([*zip(sessions, held, strict=True)])
-            ended = rng.sample(sorted(jobs), rng.randint(0, len(jobs)))
-            succeeded, failed = ended[::2], ended[1::2]
-            others = {n: settle(jobs[n], Result(Failure("E", "")), "id", False) for n in failed}
-            free = [*succeeded, *failed, *(n for n in range(4) if n not in jobs)]
-            for slot in ended:
-                del jobs[slot]
-            jobs.update(zip(free, session.turn(succeeded, others, free), strict=False))
+            session = rng.choice(sessions)
+            ended = rng.sample(sorted(session.jobs), rng.randint(0, len(session.jobs)))
+            results = {n: rng.choice([SUCCESS, Result(Failure("E", ""))]) for n in ended}
+            session.take({n: settle(session.jobs[n], results[n], "id", False) for n in ended})
+            jobs, held = session.jobs, [each.jobs for each in sessions]
             for queue, limit in most.items():
                 running = sum(job.queue == queue for own in held for job in own.values())
                 self.assertLessEqual(running, limit)
@@ -60,25 +51,26 @@ class StoreTests(PoolCase):
     def test_the_stricter_holds_and_earlier_jobs_count(self):
         self.client.enqueue_many("q", "Note", [[]] * 9)
         plain = [self.session() for _ in range(3)]
-        job = plain[0].turn((), True)
+        [job] = plain[0].take()
         self.session(q={"running": "3"})
         strict = self.session(q={"running": "2"})
-        self.assertEqual([bool(each.turn((), True)) for each in plain[1:]], [True, False])
-        self.assertTrue(plain[0].turn(settle(job, SUCCESS, "id", False), True))
-        self.assertFalse(plain[2].look())
+        self.assertEqual([bool(each.take()) for each in plain[1:]], [True, False])
+        self.assertTrue(plain[0].take({0: settle(job, SUCCESS, "id", False)}))
+        self.assertFalse(plain[2].turn_is_due())
         strict.leave()
-        self.assertTrue(plain[2].look() and plain[2].turn((), True))
+        self.assertTrue(plain[2].turn_is_due() and plain[2].take())
         self.assertEqual(self.look()[4:7], ("running", 3, 3))
 
     def test_a_rate_outlasts_a_restart_and_every_rate_holds(self):
         self.client.enqueue_many("q", "Note", [[]] * 9)
         first = self.session(slots=2, q={"rate": "3/h"})
-        self.assertEqual(len(first.turn([], {}, [0, 1])), 2)
+        self.assertEqual(len(first.take()), 2)
+        self.redis.delete(*(f"resque:worker:{id}" for id in first.ids))
         first.leave()
         self.session(q={"rate": "1000/s"})
         second = self.session(slots=5, q={"rate": "3/h"})
-        self.assertEqual(len(second.turn([], {}, [0, 1, 2, 3, 4])), 1)
-        self.assertApproximates(second.turn_due - time.monotonic(), 3600, 60)
+        self.assertEqual(len(second.take()), 1)
+        self.assertApproximates(second.session.turn_due - time.monotonic(), 3600, 60)
         self.assertEqual((self.look().held, self.look().rates), ("rate", ["1000/s", "3/h"]))
 
     def test_a_managers_limits_lapse(self):
@@ -109,7 +101,7 @@ class StoreTests(PoolCase):
         wait_for(lambda: self.look().wait >= 0.5)
         began = time.monotonic()
         for oldest_is_left in (True, False):
-            self.session().turn((), True)
+            self.session().take()
             self.client.enqueue("q", "Note")
             wait = queues.Observer().look(self.store, ["q"])["q"].wait
             self.assertTrue(

@@ -10,7 +10,7 @@ import trustme
 from twisted.trial.unittest import SkipTest
 
 from resque_pool import Client
-from resque_pool.worker.remote.runner import HOOK_LIMIT
+from resque_pool.worker.slot import HOOK_LIMIT
 from tests.languages import PHP
 from tests.support import (
     PoolCase,
@@ -113,7 +113,7 @@ class JobTests(PhpCase):
         self.release("php")
         wait_for(lambda: self.job_status(id)["status"] == 4)
         self.assertEqual(self.job_status(id)["result"], {"a": 1})
-        self.assertEqual(self.redis.keys("resque:job:*:pid"), [])
+        wait_for(lambda: not self.redis.keys("resque:job:*:pid"))
 
     def test_the_keys_of_a_run_of_short_jobs(self):
         """In each version's spelling, and in others."""

@@ -12,7 +12,7 @@ from twisted.trial.unittest import SkipTest
 from resque_pool.config.endpoint import RedisTarget, parse
 from resque_pool.recovery import audit
 from resque_pool.recovery.audit import Auditor
-from resque_pool.recovery.process import recover
+from resque_pool.recovery.recover import recover
 from resque_pool.store.store import Store
 from tests.support import PoolCase, children, gone, title, wait_for
 
@@ -64,7 +64,7 @@ class HostTests(PoolCase):
         for now in range(0, audit.GRACE + 1, 5):
             self.assertEqual(self.failures(), [])
             for dead in [each for pool in pools for each in pool.audit(store, (), 100 + now)]:
-                recover(store, *dead)
+                recover(store, dead)
             # As after an outage: it is stale when first seen, and then it beats again.
             self.redis.hset("resque:workers:heartbeat", recovers, "2999-01-01T00:00:00Z")
             self.prune_as_php_does(rebooted)

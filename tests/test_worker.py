@@ -29,7 +29,6 @@ class ForkingTests(PoolCase):
             "os._exit(0)": ("Resque::DirtyExit", "exited with status 0"),
             "ctypes.string_at(0)": ("Resque::DirtyExit", "SIGSEGV"),
             "os.closerange(0, 4096)": ("DescriptorsClosed", "closed"),
-            "os.closerange(0, 4096); 1 / 0": ("ZeroDivisionError", "division"),
             "raise OSError(os.fsdecode(b'\\xff'))": ("OSError", "\\udcff"),
             "raise OSError('\\U0001f600' * 5_000_000)": ("OSError", "more characters"),
             "raise type('E', (Exception,), {'__str__': None})": ("E", "__str__"),

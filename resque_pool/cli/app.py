@@ -10,9 +10,9 @@ from typing import Any
 from resque_pool.config.group import GroupConfig
 from resque_pool.config.source import Source
 from resque_pool.errors import PoolError
+from resque_pool.launch.environment import Python, app_config, worker_environ
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import WORKER_ENTRY, Message
-from resque_pool.runtimes.environment import Python, app_config, worker_environ
 from resque_pool.system import processes
 
 
@@ -35,8 +35,10 @@ def load_app(group: GroupConfig, source: Source, **questions: Any) -> Message:
     except subprocess.TimeoutExpired:
         raise PoolError(f"the app had not loaded after {settings.start_timeout:g} s") from None
     finally:
-        processes.kill_tree(tag)
-    channel.receive()
+        processes.kill_trees({tag: ()})
+    channel.socket.setblocking(False)
+    while channel.receive():
+        pass
     said = channel.messages.pop() if channel.messages else {"error": f"exit status {status}"}
     if "error" in said:
         raise PoolError(f"could not load the app:\n{said['error']}")

@@ -17,7 +17,7 @@ from resque_pool.config import places, poolfile
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.config.source import Source
 from resque_pool.errors import PoolError
-from resque_pool.runtimes.launcher import SpawnOptions
+from resque_pool.launch.launcher import SpawnOptions
 from resque_pool.services import embedded, listeners
 from resque_pool.services.manager import DaemonOptions, Manager
 from resque_pool.supervisor import other_pools

@@ -1,15 +1,16 @@
 """
 The policy: the pool's state and the time go in, and what to do about them comes out.
 
-A group never has more active workers than its count, and only an active worker runs jobs. A
-replacement that can report ready loads the app on standby, and is activated when an old worker
-has left. A command can't wait like that, so its predecessor goes first.
+A group never has more slots in use than its count of workers has, and only an active worker runs
+jobs. A replacement that can report ready loads the app on standby, and is given each slot that an
+old worker frees. A command can't wait like that, so its predecessor goes first.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import NamedTuple
 
 from resque_pool.policy.events import Accept, Activate, Drop, Ready, Reject, Spawn, Stop
@@ -219,8 +220,10 @@ class _View:
         self.fresh = fresh[surplus:]
 
         self.waiting = [w for w in reversed(self.fresh) if not w.active]  # ready ones first
-        self.leaving = [w for w in workers if w.active and not w.staying]
-        active = sum(w.active for w in workers)
+        # One that has begun to give up its slots has made way for its replacement.
+        self.leaving = [w for w in workers if w.active and not w.staying and not w.unused]
+        active = len(self.leaving) + sum(w.active for w in staying)
+        self.short = [w for w in (*self.fresh, *self.old) if w.active and w.unused]
         self.free = max(0, self.limit - active)
         dead = sum(w.died_at is not None for w in self.leaving)
         self.vacancies = max(0, self.limit - active + (dead if standby else 0))
@@ -252,11 +255,22 @@ class _View:
 
     def _replace(self) -> Iterator[Action]:
         ready = [worker for worker in self.waiting if worker.ready]
-        yield from (Activate(worker.id) for worker in ready[: self.free])
+        grants = list(self._grant_slots([*self.short, *ready[: self.free]]))
+        yield from grants
+        activated = sum(not self.group.workers[each.worker].active for each in grants)
         excess = len(self.old) + len(self.fresh) - len(self.waiting) - self.limit
-        relieved = len(ready) - self.free - len(self.just_asked)
+        relieved = len(ready) - activated - len(self.just_asked)
         count = len(self.old) if self.in_place else max(0, excess, relieved)
         yield from map(_retire, self.old[:count])
+
+    def _grant_slots(self, workers: list[Worker]) -> Iterator[Activate]:
+        room = self.limit - sum(w.share for w in self.group.workers.values() if workers)
+        for worker in workers:
+            slots = worker.release.config.settings.concurrency
+            unused = worker.unused if worker.active else slots
+            if (more := min(unused, math.floor(room * slots))) > 0:
+                room -= Fraction(more, slots)
+                yield Activate(worker.id, unused - more)
 
     def _make_way_for_a_canary(self) -> Iterator[Action]:
         """Stop one old worker; and one more, if that one is slow and the next is idle."""

@@ -100,6 +100,13 @@ class Worked(NamedTuple):
     worker: int
 
 
+class Draining(NamedTuple):
+    """It is leaving, and has jobs in no more than this many of its slots."""
+
+    worker: int
+    busy: int
+
+
 class OverMemory(NamedTuple):
     worker: int
 
@@ -132,6 +139,7 @@ class Spawn(NamedTuple):
 
 class Activate(NamedTuple):
     worker: int
+    unused: int = 0  # slots that it has to do without, until an old worker's jobs have ended
 
 
 class Stop(NamedTuple):
@@ -158,7 +166,7 @@ class Drop(NamedTuple):
 
 Request = Open | Reload | Reloaded | Winch | Scale | Pause | ShutDown
 Findings = Surveyed | Unrecovered | Loaded | PreloaderCrashed
-News = Ready | Registered | Worked | OverMemory | Trouble | Died | Recovered
+News = Ready | Registered | Worked | Draining | OverMemory | Trouble | Died | Recovered
 Event = Request | Findings | News | Spawn | Activate | Stop | Accept | Reject | Drop
 
 
@@ -209,8 +217,10 @@ def apply(state: PoolState, event: Event, now: float) -> None:
             worker.phase = Phase.ACTIVE if worker.active else Phase.STANDBY
             worker.healthy_at = min(worker.healthy_at, since + HEALTHY_LIFE)
             worker.has_jobs, worker.grace = has_jobs, grace
-        case Activate() if worker:
-            worker.phase = Phase.ACTIVE
+        case Activate(_, unused) if worker:
+            worker.phase, worker.unused = Phase.ACTIVE, unused
+        case Draining(_, busy) if worker and not worker.staying:
+            worker.unused = max(worker.unused, worker.release.config.settings.concurrency - busy)
         case Registered() if worker:
             worker.registered = state.group_of(worker).registers = True
         case Worked() if worker:

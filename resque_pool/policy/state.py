@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
+from fractions import Fraction
 from typing import NamedTuple
 
 from resque_pool.config.endpoint import RedisTarget
@@ -68,6 +69,7 @@ class Worker:
     over_memory: bool = False
     trouble: str = ""  # why Redis is of no use to it
     trouble_at: float = 0.0
+    unused: int = 0  # of its slots: not yet granted to it, or given up as it leaves
     job_since: float | None = None
     force: Force = Force.NONE
     forced_at: float = 0.0
@@ -81,6 +83,11 @@ class Worker:
     def active(self) -> bool:
         """Whether it counts against its group's count, since it may hold a job."""
         return self.phase in (Phase.UNPROVEN, Phase.ACTIVE)
+
+    @property
+    def share(self) -> Fraction:
+        """How much of the group's count its slots take up."""
+        return self.active * (1 - Fraction(self.unused, self.release.config.settings.concurrency))
 
     @property
     def staying(self) -> bool:

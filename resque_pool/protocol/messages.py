@@ -60,4 +60,6 @@ class WorkerConfig(NamedTuple):
                 f"the manager speaks version {version} of the protocol, and this release speaks "
                 f"{VERSION}. Replace the manager with --hot-swap."
             )
-        return cls(**{**message, "target": RedisTarget.from_json(message["target"])})
+        # A later manager may send more, and a rollback to this release must still work.
+        known = {name: message[name] for name in cls._fields if name in message}
+        return cls(**{**known, "target": RedisTarget.from_json(message["target"])})

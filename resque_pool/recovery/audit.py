@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Container
-from typing import NamedTuple
 
-from resque_pool.recovery.process import end_processes
+from resque_pool.recovery.recover import Dead, end_processes
 from resque_pool.store import registry
 from resque_pool.store.outcome import DIRTY_EXIT, PRUNED, Failure
 from resque_pool.store.registry import Listing, Owner
@@ -20,15 +19,6 @@ STALE = 300
 # An outage ages every heartbeat. So a stale one must also stand still for this long, while
 # Redis takes our writes. A living worker beats again well within it.
 GRACE = 15
-
-
-class Dead(NamedTuple):
-    """The arguments of `process.recover`."""
-
-    worker_id: str
-    owner: Owner
-    cause: Failure
-    heartbeat: bytes = b""  # if it is dead only for as long as this stands
 
 
 class Auditor:
@@ -49,11 +39,10 @@ class Auditor:
         for listing in listings:
             id, owner, heartbeat = listing
             alive = owner.tag in own_tags or is_alive(owner)
-            if alive is None and not owner.line and id.startswith(self._host):
+            if alive is None and owner.is_command and id.startswith(self._host):
                 # We may have rebooted, and our first PHP worker will prune all with our name.
                 registry.backup_record(store, listing)
             if alive is False:
-                end_processes(owner.tag)
                 error = f"its worker {id} died while no manager was watching"
                 dead.append(Dead(id, owner, Failure(DIRTY_EXIT, error, interrupted=True)))
             elif alive is None and _stale(listing, redis_time):
@@ -63,6 +52,7 @@ class Auditor:
                     cause = Failure(PRUNED, error, interrupted=True)
                     dead.append(Dead(id, owner, cause, heartbeat))
         self._suspects = still_suspect
+        end_processes(each.owner.tag for each in dead if each.cause.exception != PRUNED)
         return dead
 
 

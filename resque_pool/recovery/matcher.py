@@ -8,7 +8,8 @@ from collections.abc import Iterable
 
 import psutil
 
-from resque_pool.recovery.process import WENT, CommandProcess, WorkerProcess, recover
+from resque_pool.recovery.process import CommandProcess, WorkerProcess
+from resque_pool.recovery.recover import WENT, Dead, recover
 from resque_pool.store import registry
 from resque_pool.store.outcome import Failure
 from resque_pool.store.store import Store
@@ -44,7 +45,7 @@ class RegistrationMatcher:
             dead.ids = dead.ids or self._left_behind(store, dead)
             if dead.ids:
                 registry.adopt(store, dict.fromkeys(dead.ids, dead.owner))
-        went = [recover(store, id, dead.owner, dead.cause or cause) for id in dead.ids]
+        went = [recover(store, Dead(id, dead.owner, dead.cause or cause)) for id in dead.ids]
         return [WENT[where] for where in went if where in WENT]
 
     def _left_behind(self, store: Store, dead: CommandProcess) -> dict[str, int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 import signal
 import time
@@ -10,35 +9,12 @@ from dataclasses import dataclass, field
 
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.policy.state import Force
-from resque_pool.store import registry
-from resque_pool.store.outcome import Failure, Result
-from resque_pool.store.record import Job
+from resque_pool.store.outcome import Failure
 from resque_pool.store.registry import Owner
-from resque_pool.store.store import Store
 from resque_pool.system import processes
 from resque_pool.system.processes import ProcessTable
 
-WENT = {"failed": "is on the failed list", "requeued": "was requeued"}
 WRAPPER_GRACE = 2  # seconds that a wrapper script may outlive the worker that it ran
-
-
-@functools.lru_cache(16)
-def end_processes(tag: int) -> None:
-    """Those of a dead worker. Once is enough, however many slots it had."""
-    processes.kill_tree(tag)
-
-
-def recover(
-    store: Store, worker_id: str, owner: Owner, cause: Failure, heartbeat: bytes = b""
-) -> str:
-    """End what is left of a dead worker's job, then settle it. Say where the job went."""
-
-    def settle(job: Job) -> Result:
-        if owner.machine == processes.machine():
-            end_processes(owner.tag)
-        return Result(cause)
-
-    return registry.unregister(store, worker_id, owner, settle, heartbeat)
 
 
 @dataclass

@@ -17,7 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from setproctitle import setproctitle
@@ -29,6 +29,7 @@ from resque_pool.policy.state import Force, Shutdown
 from resque_pool.protocol.messages import VERSION
 from resque_pool.recovery.matcher import RegistrationMatcher
 from resque_pool.recovery.process import CommandProcess, WorkerProcess
+from resque_pool.recovery.recover import end_processes
 from resque_pool.store import registry
 from resque_pool.store.outcome import DIRTY_EXIT, Failure
 from resque_pool.store.session import HEARTBEAT_INTERVAL
@@ -112,15 +113,17 @@ class Watchdog:
         next_beat = 0.0
         while self._workers:
             table, now = ProcessTable(), time.monotonic()
-            self._workers = [each for each in self._workers if not self._tend(each, table, now)]
+            ended = [each for each in self._workers if self._tend(each, table, now)]
+            done = {each.tag for each in self._recover(ended, now)}
+            self._workers = [each for each in self._workers if each.tag not in done]
             if now >= next_beat:
                 next_beat = now + (HEARTBEAT_INTERVAL if self._beat() else 1)
             time.sleep(_TICK if self._workers else 0)
 
     def _tend(self, worker: WorkerProcess, table: ProcessTable, now: float) -> bool:
-        """Return whether there is no more to do for it."""
+        """Return whether it has ended."""
         if not processes.running(worker.pid):
-            return not worker.still_draining() and self._recover(worker, now)
+            return not worker.still_draining()
         forced = (worker.force, self._forced_at.setdefault(worker.tag, now), worker.grace)
         force, _ = escalate(self._shutdown, *forced, worker.stop_timeout, now)
         if force > worker.force:
@@ -130,23 +133,36 @@ class Watchdog:
             worker.keep_stopping(table)
         return False
 
-    def _recover(self, worker: WorkerProcess, now: float) -> bool:
-        store, matcher = self._stores[worker.target], self._matchers[worker.target]
+    def _recover(self, ended: list[WorkerProcess], now: float) -> Iterator[WorkerProcess]:
+        """Yield those for which there is no more to do."""
+        for target in {each.target for each in ended}:
+            store, here = self._stores[target], [each for each in ended if each.target == target]
+            try:
+                # What jobs left running on purpose is spared only by an orderly exit.
+                listed = registry.worker_ids(store)
+                end_processes(
+                    w.tag for w in here if isinstance(w, CommandProcess) or listed & w.ids.keys()
+                )
+                for worker in here:
+                    self._settle(store, worker)
+                    yield worker
+            except RedisError as error:
+                end_processes(each.tag for each in here if isinstance(each, CommandProcess))
+                for worker in here:
+                    if not worker.ids:
+                        yield worker
+                    elif now > self._died_at.setdefault(worker.tag, now) + _REDIS_PATIENCE:
+                        self._log.event("warning", f"{error}; worker {worker.pid} is left listed")
+                        yield worker
+
+    def _settle(self, store: Store, worker: WorkerProcess) -> None:
         error = f"its worker {worker.pid} died after the pool's manager had gone"
-        cause = Failure(DIRTY_EXIT, error, interrupted=True)
-        try:
-            # What jobs left running on purpose is spared only by an orderly exit.
-            if isinstance(worker, CommandProcess) or worker.ids.keys() & registry.worker_ids(
-                store
-            ):
-                processes.kill_tree(worker.tag)
-            for went in matcher.recover(store, worker, cause) if worker.queues else ():
-                text = f"worker {worker.pid} died; its job {went}"
-                self._log.event("warning", text, worker.group)
-        except RedisError:
-            since = self._died_at.setdefault(worker.tag, now)
-            return not worker.ids or now > since + _REDIS_PATIENCE
-        return True
+        cause, matcher = (
+            Failure(DIRTY_EXIT, error, interrupted=True),
+            self._matchers[worker.target],
+        )
+        for went in matcher.recover(store, worker, cause) if worker.queues else ():
+            self._log.event("warning", f"worker {worker.pid} died; its job {went}", worker.group)
 
     def _beat(self) -> bool:
         commands = [w for w in self._workers if isinstance(w, CommandProcess) and w.queues]

@@ -7,8 +7,8 @@ import contextlib
 from twisted.logger import Logger
 
 from resque_pool.errors import RedisError
-from resque_pool.recovery.audit import Auditor, Dead
-from resque_pool.recovery.process import WENT, recover
+from resque_pool.recovery.audit import Auditor
+from resque_pool.recovery.recover import WENT, Dead, recover
 from resque_pool.store.connection import Refusal
 from resque_pool.store.store import Store
 from resque_pool.store.threaded import RedisClient
@@ -62,8 +62,9 @@ class Audit:
         return None
 
     async def _recover(self, dead: Dead) -> None:
-        # A command has no wait list, and no runner that could tell its app.
-        went = dead.owner.line and await self._recoverer.through_hooks(dead, self._redis.target)
-        if (went := went or await self._redis.ask(recover, *dead)) != "gone":
+        went = ""
+        if not dead.owner.is_command:  # which has no runner that could tell its app
+            went = await self._recoverer.through_hooks(dead, self._redis.target)
+        if (went := went or await self._redis.ask(recover, dead)) != "gone":
             job = f"; its job {WENT[went]}" if went in WENT else ""
             self._log.warn("cleared the dead worker {id}{job}", id=dead.worker_id, job=job)

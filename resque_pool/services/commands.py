@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from resque_pool.launch.base import ManagedWorker
+from resque_pool.launch.command import CommandWorker
 from resque_pool.policy.events import Registered
 from resque_pool.policy.state import Force
 from resque_pool.recovery.matcher import RegistrationMatcher
-from resque_pool.recovery.process import recover
-from resque_pool.runtimes.base import Child
-from resque_pool.runtimes.command import CommandChild
+from resque_pool.recovery.recover import Dead, recover
 from resque_pool.store import registry, survey
 from resque_pool.store.outcome import DIRTY_EXIT, Failure, timed_out
 from resque_pool.store.session import HEARTBEAT_INTERVAL
@@ -23,8 +23,8 @@ INTERVAL = 0.25
 NEVER_REGISTERED = 15
 
 
-def _commands(pool: Pool) -> list[Child]:
-    return [c for c in pool.children.values() if isinstance(c, CommandChild) and c.alive]
+def _commands(pool: Pool) -> list[ManagedWorker]:
+    return [c for c in pool.children.values() if isinstance(c, CommandWorker) and c.alive]
 
 
 async def tend(clock: Clock, pool: Pool) -> None:
@@ -86,7 +86,7 @@ class CommandMonitor:
         unseen = (child.worker for child in children if not child.process.ids)
         return None if any(now - w.born < NEVER_REGISTERED for w in unseen) else 2 * INTERVAL
 
-    async def _notice_deaths_behind_a_wrapper(self, child: Child) -> None:
+    async def _notice_deaths_behind_a_wrapper(self, child: ManagedWorker) -> None:
         process = child.process
         for worker_id, pid in process.ids.items():
             if pid == process.pid or processes.running(pid) or not child.worker.staying:
@@ -95,10 +95,10 @@ class CommandMonitor:
             if worker_id in await self._redis.ask(registry.worker_ids):
                 child.kill(cause)
             else:  # it left in good order, and its wrapper may start another
-                await self._redis.ask(recover, worker_id, process.owner, cause)
+                await self._redis.ask(recover, Dead(worker_id, process.owner, cause))
                 process.ids = {id: own for id, own in process.ids.items() if id != worker_id}
 
-    async def _enforce_timeouts(self, children: list[Child]) -> None:
+    async def _enforce_timeouts(self, children: list[ManagedWorker]) -> None:
         """By our own clock, which errs on the late side. A record's time is in whole seconds."""
         by_id = {worker_id: child for child in children for worker_id in child.process.ids}
         if not by_id:

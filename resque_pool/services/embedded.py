@@ -18,7 +18,7 @@ from twisted.python.failure import Failure
 from resque_pool.config import places
 from resque_pool.config.poolfile import embedded_endpoint
 from resque_pool.errors import ConfigError, RedisError
-from resque_pool.runtimes.launcher import Launcher
+from resque_pool.launch.launcher import Launcher
 from resque_pool.services.periodic import Periodic
 from resque_pool.store.connection import Connection
 from resque_pool.system import processes

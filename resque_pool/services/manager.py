@@ -17,14 +17,14 @@ from resque_pool.config import places, poolfile
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.errors import PoolError
+from resque_pool.launch.app_process import AppProcesses
+from resque_pool.launch.launcher import Launcher, SpawnOptions
+from resque_pool.launch.reaper import Reaper
 from resque_pool.policy import decide, events, health
 from resque_pool.policy.state import Force, PoolState
 from resque_pool.protocol.control import Snapshot
 from resque_pool.protocol.messages import WATCHDOG_ENTRY
 from resque_pool.recovery.watchdog import Handoff
-from resque_pool.runtimes.launcher import Launcher, SpawnOptions
-from resque_pool.runtimes.preload import Preloaders
-from resque_pool.runtimes.reaper import Reaper
 from resque_pool.services import audit, autoscaler, commands, limits, memory, status
 from resque_pool.services.control import Controls
 from resque_pool.services.embedded import EmbeddedRedis
@@ -100,13 +100,13 @@ class Manager(MultiService):
         self._threads = Threads(reactor, 8)
         self._redis = functools.cache(lambda to: RedisClient(Threads(reactor, 1), clock, to))
         self._launcher = launcher = Launcher(reactor, self._spawning)
-        self._preloaders = Preloaders(launcher, self._state, lambda event: self._pool.apply(event))
+        self._apps = AppProcesses(launcher, self._state, lambda event: self._pool.apply(event))
         self._reaper = Reaper()
         self._recoverer = Recoverer(
-            clock, self._threads, self._redis, launcher.pool_lock, self._preloaders
+            clock, self._threads, self._redis, launcher.pool_lock, self._apps
         )
         self._pool: Pool = Pool(
-            clock, self._state, launcher, self._preloaders, self._reaper, self._recoverer
+            clock, self._state, launcher, self._apps, self._reaper, self._recoverer
         )
         self._surveyor = Surveyor(clock, self._pool, self._redis)
         self._reloader = reload.Reloader(clock, self._pool, self._reread)
@@ -169,9 +169,9 @@ class Manager(MultiService):
         if options.kill_others:
             where = (self._spawning.source.directory, options.appname, self._control_socket)
             found = await self._threads.run(hot_swap.find_older, *where)
-        self._preloaders.replacing_a_pool = bool(found[0])
+        self._apps.replacing_a_pool = bool(found[0])
         await self._start_embedded(config)  # first, since an app may use it as it loads
-        self._preloaders.start()
+        self._apps.start()
         await self._audit_and_open()
         self._start_services()
         if options.kill_others:
@@ -185,7 +185,7 @@ class Manager(MultiService):
             await hot_swap.replace(self._clock, pool, self._redis, found)
             for listener in listeners:
                 await listener.claim()
-            self._preloaders.replacing_a_pool = False
+            self._apps.replacing_a_pool = False
             Periodic(self._clock, _PIDFILE_CHECK, keep_pidfile).setServiceParent(self)
         if options.announce:
             options.announce(*await summarize(self._clock, pool, self._redis))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from resque_pool.launch.base import ManagedWorker
 from resque_pool.policy.events import OverMemory
-from resque_pool.runtimes.base import Child
 from resque_pool.store.outcome import MEMORY_LIMIT, Failure
 from resque_pool.supervisor.pool import Pool
 from resque_pool.system import processes
@@ -15,7 +15,7 @@ INTERVAL = 0.25
 FAR_OVER = 2  # times the limit
 
 
-def measure(children: Sequence[Child]) -> list[int]:
+def measure(children: Sequence[ManagedWorker]) -> list[int]:
     """Bytes used by each worker and all that it has started."""
     table = processes.ProcessTable()
     return [

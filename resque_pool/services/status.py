@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 
+from resque_pool.launch.base import ManagedWorker
 from resque_pool.policy import health
 from resque_pool.policy.decide import wanted
 from resque_pool.policy.state import Force, Group
@@ -16,7 +17,6 @@ from resque_pool.protocol.control import (
     Snapshot,
     WorkerStatus,
 )
-from resque_pool.runtimes.base import Child
 from resque_pool.services import memory
 from resque_pool.store.queues import QueueState
 from resque_pool.store.survey import JobSummary
@@ -98,7 +98,7 @@ def _queue(name: str, queue: QueueState) -> QueueStatus:
 
 
 def _worker(
-    group: Group, child: Child, running: list[JobSummary], size: int, now: float
+    group: Group, child: ManagedWorker, running: list[JobSummary], size: int, now: float
 ) -> WorkerStatus:
     worker = child.worker
     if worker.force is not Force.NONE:

@@ -7,17 +7,20 @@ redis-py would cost each worker 18 MB, double the price of its forks and halve i
 from __future__ import annotations
 
 import os
+import re
 import select
 import socket
 import struct
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import hiredis
-from hiredis import ProtocolError, PushNotification, Reader, ReplyError
+from hiredis import ProtocolError, Reader, ReplyError
 
 from resque_pool.config.endpoint import EMBEDDED_SOCKET, Endpoint
 from resque_pool.errors import RedisError
+from resque_pool.store import sentinel
 
 # Silence for this long counts as a lost connection.
 TIMEOUT = 4.0
@@ -29,7 +32,7 @@ Command = tuple[Argument, ...]
 pack: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
 
 _NOTHING = object()
-_TRACK_NEXT = ("CLIENT", "CACHING", "YES")
+TRACK_NEXT = ("CLIENT", "CACHING", "YES")
 _CAUSES = {
     "WRONGPASS": "wrong user name or password",
     "NOAUTH": "it needs a password, and the URL has none",
@@ -53,38 +56,21 @@ class Script:
         self.sha = b""  # asked of Redis, to keep hashlib out of the workers
 
 
-class Prepared:
-    """A script that has been loaded, with the first of its arguments packed once."""
-
-    def __init__(self, script: Script, *arguments: Argument) -> None:
-        self.script = script
-        self.arguments = arguments
-        self._packed = b""
-
-    def pack(self, *more: Argument) -> bytes:
-        if not self._packed:
-            self._packed = pack((b"EVALSHA", self.script.sha, *self.arguments)).partition(b"\n")[2]
-        count = 2 + len(self.arguments) + len(more)
-        return b"*%d\r\n%b%b" % (count, self._packed, pack(more).partition(b"\n")[2])
-
-
 class Connection:
     """Connects when first used, and again after any loss. It never repeats a command."""
 
     def __init__(self, endpoint: Endpoint, timeout: float = TIMEOUT, track: bool = False) -> None:
         self.endpoint = endpoint
-        self.connected = False
         self.tracking = False  # whether Redis tells us when watched keys change
-        self.changed: set[bytes | None] = set()  # those keys; None stands for all
         self.timeout = timeout
         self._wants_tracking = track
         self._socket: socket.socket | None = None
-        self._sentinel: Connection | None = None
+        self._sentinels: list[Connection] = []  # that will announce a failover
 
     def descriptors(self) -> list[int]:
-        """What becomes readable when there is news for `receive_news`."""
+        """Its own, and then those that become readable when a failover is announced."""
         own = [self._socket.fileno()] if self._socket else []
-        return own + (self._sentinel.descriptors() if self._sentinel else [])
+        return own + [each.raw().fileno() for each in self._sentinels]
 
     def call(self, *command: Argument) -> Any:
         return self.exchange(pack(command), 1)[0]
@@ -97,12 +83,6 @@ class Connection:
         replies = self.exchange(b"".join(map(pack, commands)), len(commands), check=False)
         return [self._refusal(str(r)) if type(r) is ReplyError else r for r in replies]
 
-    def watch(self, *reads: Command) -> list[Any]:
-        """Read keys and, if Redis is tracking, hear of their next change."""
-        if not self.tracking:
-            return self.pipeline(reads)
-        return self.pipeline([each for read in reads for each in (_TRACK_NEXT, read)])[1::2]
-
     def run(self, script: Script, *arguments: Argument) -> Any:
         """The arguments are EVALSHA's: a count of keys, the keys, and the rest."""
         if script.sha:
@@ -114,30 +94,19 @@ class Connection:
         script.sha = self.call("SCRIPT", "LOAD", script.source)
         return self.call("EVALSHA", script.sha, *arguments)
 
-    def rerun(self, prepared: Prepared, *more: Argument) -> Any:
-        """As `run`, but quicker for a script whose first arguments seldom change."""
-        try:
-            if prepared.script.sha:
-                return self.exchange(prepared.pack(*more), 1)[0]
-        except Refusal as refusal:
-            if refusal.code != "NOSCRIPT":
-                raise
-        return self.run(prepared.script, *prepared.arguments, *more)
-
-    def send(self, data: bytes) -> None:
-        """With `replies`, for one that waits in a loop of its own. Errors are left to it."""
-        self.raw().sendall(data)
-
-    def replies(self) -> list[Any]:
-        self._fill(self.raw())
-        return list(iter(self._reader.gets, _NOTHING))
+    def load(self, scripts: Sequence[Script]) -> None:
+        """Send only those that Redis lacks."""
+        known = self.call("SCRIPT", "EXISTS", *(script.sha or "" for script in scripts))
+        for script, found in zip(scripts, known, strict=True):
+            if not found:
+                script.sha = self.call("SCRIPT", "LOAD", script.source)
 
     def exchange(self, data: bytes, count: int, check: bool = True) -> list[Any]:
         """Send packed commands, and return their replies."""
         replies: list[Any] = []
         refused = None
         try:
-            if self._sentinel and _readable(self._sentinel.descriptors()):
+            if self._sentinels and _readable(self.descriptors()[1:]):
                 self.close()  # a failover: the old master may still be answering
             sock = self._socket or self._open()
             sent = sock.send(data)
@@ -146,9 +115,6 @@ class Connection:
             while count:
                 self._fill(sock)
                 while count and (reply := self._reader.gets()) is not _NOTHING:
-                    if type(reply) is PushNotification:
-                        self._note(reply)
-                        continue
                     if type(reply) is ReplyError:
                         refused = refused or reply
                     replies.append(reply)
@@ -156,7 +122,7 @@ class Connection:
         except BaseException as error:
             self.close()  # a reply may still come, and would be taken for the next command's
             if isinstance(error, OSError | ProtocolError):
-                raise RedisError(f"Redis at {self.endpoint}: {_reason(error)}") from None
+                raise self.loss(error) from None
             raise
         if refused and check:
             raise self._refusal(str(refused))
@@ -167,41 +133,35 @@ class Connection:
         return self._socket or self._open()
 
     def receive_news(self) -> None:
-        """Take in what Redis sent unasked, and let go of a connection that it has closed."""
-        sock = self._socket
-        if sock is None:
-            return
-        try:
-            if self._sentinel and _readable(self._sentinel.descriptors()):
-                raise ConnectionResetError
-            if self._poll.poll(0):
-                self._fill(sock)
-            while (reply := self._reader.gets()) is not _NOTHING:
-                if type(reply) is not PushNotification:
-                    raise ConnectionResetError
-                self._note(reply)
-        except (OSError, ProtocolError):
+        """Let go of a connection that Redis has closed."""
+        if _readable(self.descriptors()):
             self.close()
 
     def close(self) -> None:
-        sock, sentinel = self._socket, self._sentinel
-        self._socket = self._sentinel = None
-        self.connected = False
-        self.changed.add(None)
-        if sentinel:
-            sentinel.close()
+        sock, self._socket = self._socket, None
+        while self._sentinels:
+            self._sentinels.pop().close()
         if sock:
             sock.close()
+
+    def loss(self, why: object) -> RedisError:
+        return RedisError(f"Redis at {self.endpoint}: {_reason(why)}")
+
+    def refusal(self, text: str) -> Refusal:
+        # Redis 6.2 wraps the error of a script's command in one of its own.
+        wrapped = re.search(r"@user_script: ?\d+: +-?([A-Z]{3,})\b(?!.*@user_script)", text)
+        code = wrapped[1] if wrapped else text.partition(" ")[0]
+        if self.endpoint.password and self.endpoint.password in text and "AUTH" in text:
+            text = "it does not accept AUTH"  # some errors quote the command
+        refusal = Refusal(f"Redis at {self.endpoint}: {_CAUSES.get(code, text)}")
+        refusal.code = code
+        return refusal
 
     def _fill(self, sock: socket.socket) -> None:
         data = sock.recv(65536)
         if not data:
             raise ConnectionResetError("the connection was closed")
         self._reader.feed(data)
-
-    def _note(self, push: list[Any]) -> None:
-        if push[0] == b"invalidate":
-            self.changed.update(push[1] or [None])
 
     def _open(self) -> socket.socket:
         if self.endpoint.service:
@@ -233,10 +193,7 @@ class Connection:
             for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
                 sock.setsockopt(socket.SOL_SOCKET, option, limit)
         self._reader = Reader(notEnoughData=_NOTHING)
-        self._poll = select.poll()
-        self._poll.register(sock, select.POLLIN)
         self._greet()
-        self.connected = True
         return sock
 
     def _greet(self) -> None:
@@ -261,7 +218,7 @@ class Connection:
             raise OSError("it is a replica")
         # OPTIN, or every key that a script touches would be tracked, for every worker.
         self.tracking = about.get(b"proto") == 3 and all(
-            self._try(*command) for command in [("CLIENT", "TRACKING", "ON", "OPTIN"), _TRACK_NEXT]
+            self._try(*command) for command in [("CLIENT", "TRACKING", "ON", "OPTIN"), TRACK_NEXT]
         )
         if endpoint.db:
             self.call("SELECT", endpoint.db)
@@ -276,54 +233,51 @@ class Connection:
             return None
 
     def _open_master(self) -> socket.socket:
-        """Ask each Sentinel in turn, until one names a server that says that it is the master."""
-        endpoint, options = self.endpoint, dict(self.endpoint.options)
-        causes = []
-        for address in endpoint.hosts:
-            sentinel = Connection(
-                endpoint._replace(
-                    hosts=(address,),
-                    service="",
-                    db=0,
-                    username=options.get("sentinel_username", ""),
-                    password=options.get("sentinel_password", ""),
-                ),
-                SENTINEL_TIMEOUT,
-            )
+        """What is written to a master during its failover is lost, so wait for the new one."""
+        deadline, causes = time.monotonic() + self.timeout, list[str]()
+        while (views := self._ask_sentinels(causes)) and any(each.failing_over for each in views):
+            self.close()
+            if time.monotonic() > deadline:
+                raise RedisError(f"the master of {self.endpoint.service} is being replaced")
+            time.sleep(0.05)
+        for master in dict.fromkeys(view.master for view in views):
+            sentinels, self._sentinels = self._sentinels, []  # which a failure must not close
             try:
-                # Subscribing tells us of a failover sooner, but an ACL may not allow it.
-                master, subscribed = sentinel.attempt(
-                    [
-                        ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", endpoint.service),
-                        ("SUBSCRIBE", "+switch-master"),
-                    ]
-                )
-                if not isinstance(master, list):
-                    raise master or RedisError(f"{sentinel.endpoint} doesn't know that service")
-                sock = self._connect([(master[0].decode(), int(master[1]))])
+                return self._connect([master])
+            except (OSError, RedisError) as error:
+                causes.append("the one at {}:{}: {}".format(*master, _reason(error)))
+                self.close()
+            finally:
+                self._sentinels = sentinels
+        why = "; ".join(dict.fromkeys(causes))
+        raise RedisError(f"no Sentinel names a master for {self.endpoint.service}: {why}")
+
+    def _ask_sentinels(self, causes: list[str]) -> list[sentinel.View]:
+        """Of those that know of the latest failover."""
+        endpoint, options, views = self.endpoint, dict(self.endpoint.options), []
+        login = {name: options.get(f"sentinel_{name}", "") for name in ("username", "password")}
+        for address in endpoint.hosts:
+            where = endpoint._replace(hosts=(address,), service="", db=0, **login)  # type: ignore[arg-type]
+            connection = Connection(where, SENTINEL_TIMEOUT)
+            try:
+                views.append(sentinel.ask(connection, endpoint.service))
             except RedisError as error:
                 causes.append(str(error))
-            except OSError as error:
-                causes.append(f"the one that {sentinel.endpoint} names: {_reason(error)}")
-            else:
-                if isinstance(subscribed, Refusal):
-                    sentinel.close()
-                else:
-                    self._sentinel = sentinel
-                return sock
-            sentinel.close()
-            self.close()
-        raise RedisError(f"no Sentinel names a master for {endpoint.service}: {'; '.join(causes)}")
+                connection.close()
+                continue
+            self._sentinels.append(connection)
+        latest = max((view.epoch for view in views), default=0)
+        return [view for view in views if view.epoch == latest]
 
     def _refusal(self, text: str) -> Refusal:
-        code = text.partition(" ")[0]
-        if self.endpoint.password and self.endpoint.password in text and "AUTH" in text:
-            text = "it does not accept AUTH"  # some errors quote the command
-        refusal = Refusal(f"Redis at {self.endpoint}: {_CAUSES.get(code, text)}")
-        refusal.code = code
-        if code == "READONLY":
+        if (refusal := self.refusal(text)).code == "READONLY":
             self.close()  # its name may lead to a new master by now
         return refusal
+
+
+def would_block(error: Exception) -> bool:
+    """ssl is imported only if it is used, so its errors are told by name."""
+    return isinstance(error, BlockingIOError) or type(error).__name__.startswith("SSLWant")
 
 
 def _readable(descriptors: list[int]) -> bool:
@@ -333,7 +287,7 @@ def _readable(descriptors: list[int]) -> bool:
     return bool(poll.poll(0))
 
 
-def _reason(error: Exception) -> str:
+def _reason(error: object) -> str:
     if isinstance(error, BlockingIOError):
         return "timed out"
     return getattr(error, "strerror", None) or str(error)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from resque_pool.errors import PoolError
-from resque_pool.store import keys, php, scripts
+from resque_pool.store import keys, scripts
 from resque_pool.store.causes import Query
 from resque_pool.store.connection import Argument
 from resque_pool.store.store import ListShifted, Store, content_id
@@ -140,12 +140,12 @@ def take_in_place(
             if (size and full) or entry.position - first.position >= _BATCH_SPAN:
                 break
             job = (retry and entry.job()) or (b"", b"")
-            arguments += [entry.position - taken, entry.raw, *job, php.job_keys(job[1]).status]
+            arguments += [entry.position - taken, entry.raw, *job]
             size += len(entry.raw)
         done: int = store.run(scripts.TAKE_FAILED, first.key, *arguments)
         taken += done
         progress(done)
-        if done < len(arguments) // 5:
+        if done < len(arguments) // 4:
             break
     return taken
 

@@ -38,8 +38,8 @@ def workers(store: Store, now: float) -> list[Worker]:
     found = []
     for (host, pid, queues), own in slots.items():
         owner = owners.get(own[0])
-        kind = "other" if not owner else "pool" if owner.line else "command"
-        group = owner.line.split(":", 2)[-1] if owner and owner.line else queues
+        kind = "other" if not owner else "command" if owner.is_command else "pool"
+        group = owner.wait_list.split(":", 2)[-1] if owner and kind == "pool" else queues
         age = now - (parse_time(keys.decode(heartbeats.get(own[0], b""))) or now)
         silent_for = age if age > _SILENT[bool(owner)] else 0
         running = [jobs[id] for id in own if id in jobs]

@@ -33,13 +33,9 @@ class Keys:
         """JSON with the job that a worker is running."""
         return self.prefix + b"worker:" + encode(worker_id)
 
-    def turn(self, tag: int) -> bytes:
-        """The number of the worker's last turn."""
-        return b"%bpool:turn:%d" % (self.prefix, tag)
-
-    def held(self, tag: int) -> bytes:
-        """Our own copy of its record."""
-        return b"%bpool:job:%d" % (self.prefix, tag)
+    def pid(self, job_id: bytes) -> bytes:
+        """The process that is running a PHP job. See lua/lib/job.lua for the id's form."""
+        return b"%bjob:%b:pid" % (self.prefix, job_id.partition(b"\0")[0])
 
     def tries(self, tally: str) -> bytes:
         """The attempts so far of identical jobs."""

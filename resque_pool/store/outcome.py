@@ -1,4 +1,4 @@
-"""What becomes of a job, worked out here and carried out by lua/settle.lua in one step."""
+"""What becomes of a job, worked out here and carried out by lua/lib/settle.lua in one step."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from resque_pool.digest import digest
 from resque_pool.errors import PayloadError
-from resque_pool.store import keys, payload, php
+from resque_pool.store import keys, payload
 from resque_pool.store.record import Job, iso_time
 
 MAX_REQUEUES = 3
@@ -70,10 +70,20 @@ class Result(NamedTuple):
 
 SUCCESS = Result()
 
-# The arguments of settle.lua: its plan as JSON; a PHP job's status key, pid key and result; a
-# failure entry; and what to queue again. A success has no plan, and leaves off what it lacks.
-Outcome = tuple[bytes, ...]
-_PLAIN_SUCCESS: Outcome = (b"",)
+PLAIN = b"{}"  # the plan for a success that only has to be counted
+
+
+class Outcome(NamedTuple):
+    """The arguments of settle.lua."""
+
+    plan: bytes  # as JSON
+    job_id: bytes = b""
+    result: bytes = b""
+    entry: bytes = b""  # for the failed list
+    again: bytes = b""  # what to queue, if it is requeued or retried
+
+
+_PLAIN_SUCCESS = Outcome(PLAIN)
 
 
 def timed_out(limit: float) -> Failure:
@@ -82,20 +92,20 @@ def timed_out(limit: float) -> Failure:
 
 def unknown(job: Job, name: str, grace: float | None) -> Result:
     """With a grace, it goes back to its queue now and then, for a worker that knows it."""
-    failure = Failure("UnknownJob", f"no job is registered under the name {name!r}")
+    failure = Failure("UnknownJob", f"no job is registered under the name {name!r}").trimmed()
     looks = math.ceil((grace or 0) / _UNKNOWN_JOB_POLL)
     return Result(failure, Retry(f"unknown:{tally(job)}", looks, grace / looks) if grace else None)
 
 
-def will_requeue(job: Job, cause: Failure, requeue: bool) -> bool:
-    return requeue and cause.interrupted and job.interruptions < MAX_REQUEUES
+def will_requeue(job: Job, cause: Failure) -> bool:
+    """Under `on_interrupt: requeue`."""
+    return cause.interrupted and job.interruptions < MAX_REQUEUES
 
 
 def settle(job: Job, result: Result, worker_id: str, requeue: bool) -> Outcome:
-    php_keys = php.job_keys(job.payload)
     failure, retry, entry, value = result
     if not failure and not retry:
-        return (b"", *php_keys[:2], keys.encode(value)) if php_keys.pid else _PLAIN_SUCCESS
+        return Outcome(PLAIN, job.id, keys.encode(value)) if job.id else _PLAIN_SUCCESS
     plan: dict[str, Any] = {"failed": job.queue} if failure else {}
     again = b""
     if failure and not retry:
@@ -111,13 +121,13 @@ def settle(job: Job, result: Result, worker_id: str, requeue: bool) -> Outcome:
     if failure and entry is None:
         entry = failure_entry(job, failure.trimmed(), worker_id)
     plan_json = keys.encode(json.dumps(plan, ensure_ascii=False))
-    return plan_json, *php_keys[:2], b"", entry or b"", again
+    return Outcome(plan_json, job.id, b"", entry or b"", again)
 
 
 def give_back(job: Job) -> Outcome:
     """For a job that was taken but never started."""
     plan = json.dumps({"requeue": _requeue(job, 0)}, ensure_ascii=False)
-    return keys.encode(plan), *php.job_keys(job.payload)[:2], b"", b"", job.payload
+    return Outcome(keys.encode(plan), job.id, again=job.payload)
 
 
 def tally(job: Job) -> str:

@@ -6,8 +6,6 @@ import time
 
 from resque_pool.config.selection import Selection
 from resque_pool.store import keys
-from resque_pool.store.connection import Refusal
-from resque_pool.store.store import Store
 
 _NEAR, _FAR = 8, 64  # how many queues a turn names past the one that last gave a job
 # A busy worker looks at once at each new name, until that has cost it this many seconds. While
@@ -22,6 +20,7 @@ class QueueList:
         self.follows_redis = selection.follows_redis
         self.known: int | str = ""  # how many names Redis had, if it follows them
         self.version = 0  # changes with what a turn is told
+        self.stale = True  # whether Redis's names may have changed
         self._read_at = 0.0
         self._rest_until = 0.0
         self._reach = 0  # how many of them a turn names, if not all
@@ -54,22 +53,13 @@ class QueueList:
     def resting(self) -> bool:
         return self.follows_redis and time.monotonic() < self._rest_until
 
-    def is_stale(self, store: Store) -> bool:
-        if not self.follows_redis:
-            return False
+    def is_stale(self, tracking: bool) -> bool:
         # A script compares only their number, so without tracking the names are read anew.
-        unsure = not store.redis.tracking and time.monotonic() > self._read_at + 1
-        return unsure or bool(store.redis.changed & {None, store.keys.queues})
+        unsure = not tracking and time.monotonic() > self._read_at + 1
+        return self.follows_redis and (self.stale or unsure)
 
-    def read(self, store: Store) -> None:
-        began = time.monotonic()
-        store.redis.changed.clear()
-        try:
-            [names] = store.redis.watch(("SMEMBERS", store.keys.queues))
-        except Refusal as refusal:
-            if refusal.code == "WRONGTYPE":
-                return  # and go on with those that we know. An idle worker reports it.
-            raise
+    def update(self, names: list[bytes], began: float) -> None:
+        """`began` is when the names were asked for."""
         self._set(self._selection.expand(map(keys.decode, names)))
         self.known, self._read_at = len(names), time.monotonic()
         owed = (self._read_at - began) / _SHARE

@@ -125,7 +125,7 @@ def declare(store: Store, holder: str, limits: str, seconds: float) -> None:
 
 def workers_beyond_holds(store: Store, queue: str) -> list[str]:
     """Those that take this queue's jobs for themselves: commands, and workers of no pool."""
-    ours = {each.id for each in registry.listings(store)[0] if each.owner.line}
+    ours = {each.id for each in registry.listings(store)[0] if not each.owner.is_command}
     return [
         id
         for id in sorted(registry.worker_ids(store) - ours)

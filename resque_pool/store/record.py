@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import re
 import time
@@ -21,13 +20,28 @@ class Job(NamedTuple):
     queue: str
     payload: bytes
     interruptions: int = 0  # how often it has been requeued
+    id: bytes = b""  # as lua/lib/job.lua read it, when a turn took the job
     exact: bool = True  # node-resque's records round big integers and turn [] into {}
 
 
+def stamp(epoch: float) -> str:
+    """The part of a record between its queue and the name of its worker."""
+    return f',"run_at":"{iso_time(epoch)}","worker":'
+
+
+def encode(job: Job, worker_name: bytes) -> bytes:
+    """As lua/turn.lua writes it."""
+    start = keys.encode(
+        f'{{"queue":{json.dumps(job.queue, ensure_ascii=False)}{stamp(time.time())}'
+    )
+    requeues = b',"interruptions":%d' % job.interruptions if job.interruptions else b""
+    return b'%b%b%b,"payload":%b}' % (start, worker_name, requeues, job.payload)
+
+
 def parse(record: bytes) -> Job:
-    start = record.find(b'"payload":') + len(b'"payload":')
-    if head := _read_head(record[:start]):
-        return Job(head[0], record[start:-1], head[1])
+    if head := _HEAD.match(record):
+        queue = json.loads(f'"{keys.decode(head[1])}"', strict=False)
+        return Job(queue, record[head.end() : -1], int(head[2] or 0))
     try:
         fields = json.loads(record)
         payload = json.dumps(fields["payload"], separators=(",", ":")).encode()
@@ -35,20 +49,6 @@ def parse(record: bytes) -> Job:
         return Job(str(fields["queue"]), payload, exact="worker" not in fields)
     except (ValueError, TypeError, KeyError, RecursionError):
         return Job("", record, exact=False)
-
-
-def from_parts(start: bytes, payload: bytes) -> Job:
-    """One of our own records, up to its payload, and that payload."""
-    queue, interruptions = _read_head(start) or ("", 0)
-    return Job(queue, payload, interruptions)
-
-
-@functools.lru_cache(4)  # a worker's records start the same way for a whole second
-def _read_head(head: bytes) -> tuple[str, int] | None:
-    match = _HEAD.fullmatch(head)
-    if not match:
-        return None
-    return json.loads(f'"{keys.decode(match[1])}"', strict=False), int(match[2] or 0)
 
 
 def iso_time(epoch: float) -> str:

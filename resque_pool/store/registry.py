@@ -12,6 +12,8 @@ from resque_pool.store.outcome import Result
 from resque_pool.store.record import Job
 from resque_pool.store.store import Store
 
+_STORED = ("tag", "pid", "machine", "lifeline", "requeue", "line", "per_queue")  # Owner's keys
+
 
 class Owner(NamedTuple):
     """What any pool needs to know about a worker that one of ours started, as it is stored."""
@@ -21,17 +23,26 @@ class Owner(NamedTuple):
     machine: str
     lifeline: str  # a file that stays locked while any process of its pool lives
     requeue: bool
-    line: str = ""  # the wait list that it joins when idle; a command has none
+    wait_list: str = ""  # that it joins when idle
     per_queue: bool = False  # its app keeps a failed list for each queue
+
+    @property
+    def is_command(self) -> bool:
+        """A command takes its jobs for itself, so it has no wait list."""
+        return not self.wait_list
 
     def encode(self) -> str:
         # The tag goes as text, because Lua's numbers would round it.
-        return json.dumps({**self._asdict(), "tag": str(self.tag)})
+        return json.dumps(dict(zip(_STORED, (str(self.tag), *self[1:]), strict=True)))
 
     @classmethod
     def decode(cls, raw: bytes | str) -> Owner:
         fields = json.loads(raw)
-        known = {name: fields[name] for name in cls._fields if name in fields}
+        known = {
+            name: fields[key]
+            for name, key in zip(cls._fields, _STORED, strict=True)
+            if key in fields
+        }
         owner = cls(**{**known, "tag": int(fields["tag"])})
         if list(map(type, owner)) != [int, int, str, str, bool, str, bool] or owner.pid < 1:
             raise ValueError("a field has the wrong type")
@@ -97,6 +108,12 @@ def unregister(
         )
         if went != b"changed":
             return went.decode()
+
+
+def held_job(store: Store, worker_id: str, owner: Owner) -> Job | None:
+    store.redis.receive_news()
+    held = store.run(scripts.READ_HELD, keys.encode(worker_id), owner.tag)
+    return record.parse(held) if held else None
 
 
 def backup_record(store: Store, listing: Listing) -> None:

@@ -1,56 +1,59 @@
-"""The Lua scripts, each put together from the files in lua/."""
+"""The Lua scripts, each put together from its file in lua/ and those that it requires."""
 
+import functools
 import os
+import re
 
 from resque_pool.store.connection import Script
 
-
-def _read(*names: str) -> str:
-    parts = []
-    for name in names:
-        with open(os.path.join(os.path.dirname(__file__), "lua", f"{name}.lua")) as file:
-            parts.append(file.read())
-    return "".join(parts)
-
-
-def _script(*names: str) -> Script:
-    return Script(_START + _read(*names))
-
-
-_START = _read("keys", "basics")
-_DECLARING = ("gate", "declare")
-_SETTLING = ("postpone", "status", "settle", "wait_list")
-
-# Lua makes every function anew on each run, so a turn makes the rarer ones only on demand.
-_TAKING = f"""{_read("keys", "count")}
-local function library()
-{_read("basics", *_SETTLING)}
-return {{settle = settle, set_status = set_status, claim_interruptions = claim_interruptions,
-  join_wait_list = join_wait_list, leave_wait_list = leave_wait_list}}
+# Redis has no modules, and makes every function anew on each run. So the libraries are branches
+# of one function, and each is run only when it is first required.
+_LOADER = """
+local loaded, require = {{}}, nil
+local function load(name)
+{branches}
 end
-local function open_gate(ids)
-{_read("gate", "admit")}
+require = function(name)
+  loaded[name] = loaded[name] or load(name)
+  return loaded[name]
 end
-{_read("take")}"""
-TURN = Script(_TAKING + _read("turn", "wait"))
-TURNS = Script(_TAKING + _read("turns", "wait"))
-UNREGISTER = _script("count", *_SETTLING, *_DECLARING, "held", "unregister")
-READ_HELD = _script("held", "read_held")
-BACKUP_RECORD = _script("backup_record")
-REGISTER = _script(*_DECLARING, "register")
-DECLARE = _script(*_DECLARING, "declare_for_manager")
-PAUSE_QUEUE = _script(*_DECLARING, "pause_queue")
-LOOK_AT_QUEUES = _script("gate", "look_at_queues")
-FENCE = _script("fence")
+"""
+
+
+@functools.cache
+def _read(name: str) -> str:
+    with open(os.path.join(os.path.dirname(__file__), "lua", f"{name}.lua")) as file:
+        return re.sub(r"(?m)^ *--.*\n", "", file.read())
+
+
+def _required(source: str) -> set[str]:
+    names = set(re.findall(r"require\('(\w+)'\)", source))
+    return names.union(*(_required(_read(f"lib/{name}")) for name in names))
+
+
+def _script(name: str) -> Script:
+    libraries = sorted(_required(_read(name)))
+    branches = (f"if name == '{each}' then\n{_read(f'lib/{each}')}end" for each in libraries)
+    return Script(_read("keys") + _LOADER.format(branches="\n".join(branches)) + _read(name))
+
+
 ADOPT = _script("adopt")
-MARK_RUNNING = _script("status", "mark_running")
-LATE_STATUS = _script("status", "late_status")
+BACKUP_RECORD = _script("backup_record")
 CLAIM_HOOKS = _script("claim_hooks")
-ENQUEUE_LATER = _script("postpone", "enqueue_later")
+DECLARE = _script("declare_for_manager")
+ENQUEUE_LATER = _script("enqueue_later")
+EXPIRE = _script("expire")
+LATE_STATUS = _script("late_status")
+LOOK_AT_QUEUES = _script("look_at_queues")
+PAUSE_QUEUE = _script("pause_queue")
 PROMOTE = _script("promote")
-TAKE_DELAYED = _script("take_delayed")
-SAMPLE = _script("sample")
-TICK = _script("tick")
-EXPIRE = _script(*_DECLARING, "expire")
+READ_HELD = _script("read_held")
 READ_PAGE = _script("read_page")
-TAKE_FAILED = _script("status", "take_failed")
+REGISTER = _script("register")
+RESTORE = _script("restore")
+SAMPLE = _script("sample")
+TAKE_DELAYED = _script("take_delayed")
+TAKE_FAILED = _script("take_failed")
+TICK = _script("tick")
+TURN = _script("turn")
+UNREGISTER = _script("unregister")

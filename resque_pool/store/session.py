@@ -1,327 +1,288 @@
-"""A worker's dealings with Redis. Each method is safe to repeat after an error."""
+"""A worker's dealings with Redis, for any number of slots. Each is safe to repeat."""
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import os
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
-from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.selection import Selection
-from resque_pool.errors import RedisError
-from resque_pool.store import keys, php, record, registry, scripts
-from resque_pool.store.connection import Command, Prepared, Refusal, Script
-from resque_pool.store.outcome import DIRTY_EXIT, Failure, Outcome, Result
+from resque_pool.store import keys, record, scripts
+from resque_pool.store.connection import TRACK_NEXT, Argument, Command, Refusal, Script, pack
+from resque_pool.store.late_statuses import LateStatuses
+from resque_pool.store.outcome import PLAIN, Outcome
 from resque_pool.store.queue_list import QueueList
 from resque_pool.store.record import Job
 from resque_pool.store.registry import Owner
-from resque_pool.store.store import Store
 
 # Short, because a heartbeat is also how an idle worker finds out that Redis has gone silent.
 HEARTBEAT_INTERVAL = 10
-_CLOCK_LIFETIME = 600
-_IDS_AT_ONCE = 200
+SLOTS_AT_ONCE = 200  # in one script, so that Redis is never held up
+_POLL_INTERVAL = 0.05  # on a server that refuses CLIENT TRACKING
 
-WATCH, REST, UNREGISTERED, NEW_QUEUES, REPEATED, MORE, FULL = range(7)  # as in lua/take.lua
-_RUNNING, _COMPLETE = 2, 4  # as in lua/status.lua
-_LATE_STATUS = 0.5  # seconds within which a PHP client has created its job's status
+WATCH, REST, UNREGISTERED, NEW_QUEUES, REPEATED, MORE, FULL = range(7)  # as in lua/turn.lua
+SCRIPTS = (
+    *(scripts.REGISTER, scripts.RESTORE, scripts.TURN),
+    *(scripts.CLAIM_HOOKS, scripts.LATE_STATUS, scripts.UNREGISTER),
+)
 
 
-def has_job(reply: Any) -> bool:
-    """For the reply to one slot's turn."""
-    return type(reply) is bytes or (type(reply) is list and type(reply[0]) is bytes)
+class Requests(Protocol):
+    """A connection that has loaded `SCRIPTS`."""
+
+    tracking: bool
+
+    def ask(self, commands: bytes, count: int) -> Awaitable[list[Any]]: ...
+
+
+class Turn(NamedTuple):
+    """Once it has been sent, it has to be repeated as it is until Redis has answered it."""
+
+    slots: Sequence[int]
+    wanted: int  # how many of them, from the first, may be given a job
+    outcomes: Mapping[int, Outcome]
 
 
 class Session:
-    """Registering, heartbeats and waiting, which are the same however many slots there are."""
-
-    _script: Script
-
     def __init__(
         self,
-        target: RedisTarget,
+        redis: Requests,
+        namespace: str,
         selection: Selection,
         owner: Owner,
-        announce: Callable[[list[str]], None],
+        slots: int = 1,
         limits: str = "",
     ) -> None:
-        self._target = target
+        self._redis = redis
+        self._keys = keys.Keys(namespace)
         self._selection = selection
         self._owner = owner
+        self._count = slots
         self._limits = limits
-        self._announce = announce  # told the ids before Redis is, in case we die in between
         self._name(os.uname().nodename)
         self._started = record.iso_time(time.time())
-        self._clock_offset = self._clock_due = 0.0
-        self._registered = False
-        self._watching = True
-        self._unfinished = False  # the last turn never got as far as the queues
-        self._waiting = True
+        self._queues = QueueList(selection, self._keys)
+        self._late = LateStatuses()
+        self._turns = 0  # the number of the last turn that Redis is known to have seen
+        self._head: tuple[object, bytes, int] = (None, b"", 0)
+        self._watching = True  # whether it is near enough to the front of its wait list
+        self._watched: Collection[bytes] = ()
         self._held_queues: set[bytes] = set()  # by a pause or a limit, at the last turn
         self._hold_changes = b""
-        self.reconnect()
-        self._queues = QueueList(selection, self._store.keys)
 
-        self.turns = 0  # the number of the last turn that Redis is known to have seen
-        self.in_doubt = False  # whether it may have seen one more
-        self.ever_registered = False
+        self.registered = False
+        self.in_doubt = False  # whether Redis may have seen one more turn
+        self.waiting = False  # whether it may be on its wait list
         self.paused = False  # by Resque's pause-all-workers
+        self.trouble = ""  # what kept the last turn from a queue
+        # When each is next worth doing. A turn and a look are only for a worker that has room.
+        self.turn_due = 0.0
+        self.look_due = math.inf
         self.beat_due = 0.0
-        self.turn_due = math.inf  # when a rate lets a held queue be taken from again
-        self.child_pid: int | str = 0  # of a runner's child that will get the next job
 
-    def reconnect(self) -> None:
-        """Use a connection of our own, as a forked child must."""
-        self._store = Store(self._target, track=True)
-        self.redis = self._store.redis
-        self._succeeded: deque[tuple[float, bytes, bytes]] = deque()  # PHP jobs, lately
-        self.redis.changed.add(None)
+    def hear(self, changed: Collection[bytes] | None) -> bool:
+        """Return whether these keys concern it. None means that Redis may have lost anything."""
+        if changed is None:
+            self.registered = False
+        if changed is None or (self._queues.follows_redis and self._keys.queues in changed):
+            self._queues.stale = True
+        elif not any(key in self._watched for key in changed):
+            return False
+        self.turn_due = 0
+        return True
 
-    def _ask_for_turn(self, take: bool, arguments: Sequence[bytes]) -> Any:
-        was_in_doubt, queues = self.in_doubt, self._queues
-        try:
-            while True:
-                if not (self._registered and self.redis.connected):
-                    self.register()
-                if queues.follows_redis and queues.is_stale(self._store):
-                    if self._waiting or not queues.resting:
-                        queues.read(self._store)
-                if self._succeeded and self._succeeded[0][0] < time.monotonic() - 2 * _LATE_STATUS:
-                    self._complete_late_statuses(_LATE_STATUS)
-                self._prepare(take)
-                self.in_doubt = True
-                reply = self.redis.rerun(self._turn, b"%d" % (self.turns + 1), *arguments)
-                if reply != UNREGISTERED:
-                    return reply
-                self._registered = False
-        except RedisError as error:
-            self._registered = False
-            if isinstance(error, Refusal):  # an answer, so this attempt took nothing
-                self.in_doubt = was_in_doubt
-            raise
-
-    def _has_room(self, reason: Any) -> None:
-        """A turn has left a slot empty. The reason is from lua/wait.lua."""
-        code, held, self._hold_changes, delay = (
-            reason if type(reason) is list else (reason, (), b"", -1)
-        )
-        self._held_queues = set(held)
-        self.turn_due = (
-            time.monotonic() + delay / 1000 if delay >= 0 and code == WATCH else math.inf
-        )
-        self._waiting = True
-        self._watching = code != REST
-        self._unfinished = code in (NEW_QUEUES, REPEATED, MORE)
-        if code == NEW_QUEUES:
-            self.redis.changed.add(None)
-        elif code == MORE:
-            self._queues.reach_all()
-
-    def _note_success(self, outcome: Outcome) -> None:
-        """Of a PHP client's job, whose status may not have been created yet."""
-        self._succeeded.append((time.monotonic(), outcome[1], outcome[3]))
-        self.beat_due = min(self.beat_due, self._succeeded[0][0] + 2 * _LATE_STATUS)
-
-    def mark_running(self, job: Job, pid: int = 0) -> None:
-        """Update php-resque's keys for the job, unless the turn that took it has."""
-        php_keys = php.job_keys(job.payload)
-        if php_keys.pid and not (php_keys.own_spelling and pid and pid == self.child_pid):
-            with contextlib.suppress(RedisError):  # the final status doesn't depend on this
-                self._store.run(scripts.MARK_RUNNING, *php_keys[:2], pid)
-
-    def look(self) -> bool:
-        """
-        Is there a reason to take a turn?
-
-        If not, Redis will say when that changes.
-        """
-        store, everything = self._store, not self.redis.tracking
-        if self._unfinished or self._queues.is_stale(store):
-            return True
-        self.redis.changed.clear()
-        watching = self._watching or everything
-        watched = self._open_queues() if watching else []
-        commands: list[Command] = [
-            ("EXISTS", store.keys.wake(self._owner.tag), *watched),
-            ("GET", store.keys.pause),
-        ]
-        if held := watching and bool(self._held_queues):
-            commands.append(("GET", store.keys.hold_changes))
-        if self._queues.follows_redis:
-            commands.append(("SCARD", store.keys.queues))
-        found, pause, *known = self.redis.watch(*commands)
-        if held and known.pop(0) != self._hold_changes:
-            found = True
-        was_paused, self.paused = self.paused, (pause or b"").strip().lower() == b"true"
-        if known and known[0] != self._queues.known:
-            self.redis.changed.add(store.keys.queues)
-            return True
-        return not self.paused and (bool(found) or was_paused)
-
-    def beat(self, *, idle: bool = False) -> bool:
-        """Send a heartbeat. An idle worker also learns whether its queues have jobs."""
-        try:
-            if not (self._registered and self.redis.connected):
-                self.register()
-                return True
-            now = self._redis_time()
-            beats = (part for id in self.ids for part in (keys.encode(id), now))
-            commands: list[Command] = [("HSET", self._store.keys.heartbeats, *beats)]
-            if idle and (queues := self._queues.keys):
-                commands.append(("EXISTS", *queues))  # held ones too, in case a wake-up was lost
-            unlisted, *found = self.redis.pipeline(commands)
-            if unlisted:
-                self.register()
-            self._complete_late_statuses(_LATE_STATUS)
-        except RedisError:
-            self._registered = False
-            raise
-        self.beat_due = time.monotonic() + (
-            _LATE_STATUS if self._succeeded else HEARTBEAT_INTERVAL
-        )
-        return bool(unlisted) or (any(found) and not self.paused)
-
-    def register(self) -> None:
-        self._clock_due = 0
-        heartbeat = self._redis_time()
-        self.ever_registered = True
+    async def register(
+        self, held: Mapping[int, Job], announce: Callable[[list[str]], None]
+    ) -> None:
+        """`announce` is told the ids before Redis is, in case the worker dies in between."""
+        owner, heartbeat = self._owner, await self._redis_time()
+        about = (owner.tag, owner.encode(), self._started, heartbeat, self._limits)
         while True:
-            self._announce(self.ids)
-            owner, ids = self._owner, list(map(keys.encode, self.ids))
-            arguments = (
-                owner.tag,
-                owner.encode(),
-                self.turns,
-                self._started,
-                heartbeat,
-                self._limits,
-            )
-            if all(
-                self._store.run(scripts.REGISTER, *arguments, *ids[start : start + _IDS_AT_ONCE])
-                for start in range(0, len(ids), _IDS_AT_ONCE)
-            ):
+            announce(self.ids)
+            for slots in self._in_batches():
+                ids = (self._slots[slot][0] for slot in slots)
+                if (last := await self._run(scripts.REGISTER, *about, *ids)) < 0:
+                    break
+            else:
                 break
             # Another container has our hostname and pid. It may be alive, so leave it be.
             self._name(f"{os.uname().nodename}-{os.urandom(2).hex()}")
-        self._registered = self._waiting = True
-        self.redis.changed.add(None)
-        self.beat_due = time.monotonic() + HEARTBEAT_INTERVAL
+        if last < self._turns:
+            await self._restore(held)
+        self.registered = self._queues.stale = True
+        self.turn_due = 0
+        self.beat_due = min(time.monotonic() + HEARTBEAT_INTERVAL, self._late.due)
 
-    def take_over(self, turns: int) -> None:
-        """Go on from where a child, with a connection of its own, has left off."""
-        self.turns = turns
-        self._waiting = True
-        self.redis.changed.add(None)
+    async def turn(self, turn: Turn, take: bool = True, pid: int = 0) -> dict[int, Job] | None:
+        """The jobs that it took, by slot. None means that the worker has to register again."""
+        queues, outcomes, names = self._queues, turn.outcomes, self._slots
+        if queues.follows_redis and queues.is_stale(self._redis.tracking):
+            if self.waiting or not queues.resting:
+                await self._read_queues()
+        arguments: list[Argument] = [b"%d" % (self._turns + 1), b"%d" % turn.wanted]
+        for slot in turn.slots:
+            arguments += names[slot]
+            if not (outcome := outcomes.get(slot)):
+                arguments.append(b"")
+            else:
+                arguments += outcome[:3] if outcome.plan is PLAIN else outcome
+        head, count = self._pack_head(take and turn.wanted > 0, pid)
+        rest = pack(tuple(arguments)).partition(b"\n")[2]
+        was_in_doubt, self.in_doubt, self.turn_due = self.in_doubt, True, math.inf
+        try:
+            [reply] = await self._redis.ask(
+                b"*%d\r\n%b%b" % (count + len(arguments), head, rest), 1
+            )
+        except Refusal:  # an answer, so this attempt took nothing
+            self.in_doubt = was_in_doubt
+            raise
+        self.in_doubt = False
+        if reply[0] == UNREGISTERED:
+            self.registered = False
+            return None
+        self._turns += 1
+        jobs = {
+            turn.slots[reply[at] - 1]: Job(keys.decode(reply[at + 1]), *reply[at + 2 : at + 5])
+            for at in range(1, len(reply), 5)
+        }
+        self.beat_due = min(self.beat_due, self._late.note(outcomes, jobs))
+        if reply[0] in (FULL, REPEATED):
+            self.waiting, self.turn_due, self.trouble = reply[0] == REPEATED, 0, ""
+        else:
+            self._has_room(take and turn.wanted > 0, *reply[0])
+        if queues.long and jobs and reply[0] == FULL:
+            queues.gave_job(keys.decode(reply[-4]))
+        return jobs
 
-    def leave(self) -> None:
-        self._complete_late_statuses(0)
-        cause = Failure(DIRTY_EXIT, "its worker left without recording it", interrupted=True)
-        for id in self.ids:
-            registry.unregister(self._store, id, self._owner, lambda _: Result(cause))
+    async def look(self) -> None:
+        """Find out whether a turn is due. If it isn't, Redis will say when that changes."""
+        names, queues, tracking = self._keys, self._queues, self._redis.tracking
+        watching = self._watching or not tracking
+        watched = [names.wake(self._owner.tag)]
+        watched += [key for key in queues.keys if key not in self._held_queues] if watching else []
+        reads: list[Command] = [("EXISTS", *watched), ("GET", names.pause)]
+        if held := watching and bool(self._held_queues):
+            reads.append(("GET", names.hold_changes))
+        if queues.follows_redis:
+            reads.append(("SCARD", names.queues))
+        self._watched = {*watched, names.pause, *[names.hold_changes] * held}
+        found, pause, *more = await self._watch(*reads)
+        found = (held and more.pop(0) != self._hold_changes) or found
+        was_paused, self.paused = self.paused, (pause or b"").strip().lower() == b"true"
+        queues.stale |= bool(more) and more[0] != queues.known
+        if ((found or was_paused) and not self.paused) or queues.is_stale(tracking):
+            self.turn_due = 0
+        self.look_due = math.inf if tracking else time.monotonic() + _POLL_INTERVAL
 
-    def _complete_late_statuses(self, age: float) -> None:
-        succeeded, before = self._succeeded, time.monotonic() - age
-        while succeeded and succeeded[0][0] <= before:
-            batch: list[bytes] = []
-            while succeeded and succeeded[0][0] <= before and len(batch) < 1000:
-                batch += succeeded.popleft()[1:]
-            self._store.run(scripts.LATE_STATUS, _COMPLETE, *batch)
+    async def beat(self, held: Mapping[int, Job], *, idle: bool) -> None:
+        """Send a heartbeat. An idle worker also learns whether its queues have jobs."""
+        now = await self._redis_time()
+        beats = (part for id, _ in self._slots for part in (id, now))
+        commands: list[Command] = [("HSET", self._keys.heartbeats, *beats)]
+        if idle and (queues := self._queues.keys):
+            commands.append(("EXISTS", *queues))  # held ones too, in case a wake-up was lost
+        unlisted, *found = await self._send(commands)
+        self.registered &= not unlisted
+        if any(found) and not self.paused:
+            self.turn_due = 0
+        for batch in self._late.batches(held):
+            await self._run(scripts.LATE_STATUS, *batch)
+        self.beat_due = min(time.monotonic() + HEARTBEAT_INTERVAL, self._late.due)
 
-    def _open_queues(self) -> list[bytes]:
-        keys, held = self._queues.keys, self._held_queues
-        return [key for key in keys if key not in held] if held else keys
+    async def claim_hooks(self) -> None:
+        """Note that the job's failure hooks have run, so that no recovery runs them again."""
+        await self._run(scripts.CLAIM_HOOKS, self._owner.tag)
 
-    def _hosts(self, host: str) -> list[str]:
-        """What stands for the host in each slot's id."""
-        return [host]
+    async def publish_pid(self, job: Job, pid: int) -> None:
+        """For a job that was taken before its process had been forked."""
+        await self._send([("SET", self._keys.pid(job.id), pid)])
+
+    async def leave(self) -> None:
+        for batch in self._late.batches({}, everything=True):
+            await self._run(scripts.LATE_STATUS, *batch)
+        start = ("EVALSHA", scripts.UNREGISTER.sha, 0, self._keys.prefix)
+        for slots in self._in_batches():
+            await self._send([(*start, self._slots[n][0], self._owner.tag, "", "") for n in slots])
+
+    def _has_room(
+        self, took: bool, code: int, trouble: bytes, held: list[bytes], changes: bytes, delay: int
+    ) -> None:
+        self.waiting, self.trouble, self.look_due = took, keys.decode(trouble), 0
+        self._watching, self._held_queues, self._hold_changes = code != REST, set(held), changes
+        if code in (NEW_QUEUES, MORE) or trouble or not took:
+            self.turn_due = 0
+        elif delay >= 0 and code == WATCH:  # when a rate lets a held queue be taken from again
+            self.turn_due = min(self.turn_due, time.monotonic() + delay / 1000)
+        if code == NEW_QUEUES:
+            self._queues.stale = True
+        elif code == MORE:
+            self._queues.reach_all()
+
+    async def _restore(self, held: Mapping[int, Job]) -> None:
+        """Redis has lost our last turns, so the jobs that are running have no record."""
+        for slots in self._in_batches():
+            turn = self._turns if slots.stop == self._count else ""
+            arguments: list[Argument] = [self._owner.tag, int(self._count == 1), turn]
+            for slot in slots:
+                id, name = self._slots[slot]
+                arguments += [id, record.encode(held[slot], name) if slot in held else b""]
+            await self._run(scripts.RESTORE, *arguments)
+
+    async def _read_queues(self) -> None:
+        began, self._queues.stale = time.monotonic(), False
+        try:
+            [names] = await self._watch(("SMEMBERS", self._keys.queues))
+        except Refusal as refusal:
+            if refusal.code == "WRONGTYPE":
+                return  # and go on with those that we know. An idle worker reports it.
+            raise
+        self._queues.update(names, began)
 
     def _name(self, host: str) -> None:
-        hosts, pid = self._hosts(host), self._owner.pid
-        self._node_name = json.dumps(f"{hosts[0]}:{pid}")
-        self.ids = [f"{each}:{pid}:{','.join(self._selection.wanted)}" for each in hosts]
-        self._prepared_for: object = None
+        """
+        Each of several slots is listed as a worker, with its number after the host's name.
 
-    def _prepare(self, take: bool) -> None:
-        """Most of a turn's arguments stay the same for a whole second."""
-        queues, waiting, pid, second = (
-            self._queues,
-            self._waiting,
-            self.child_pid,
-            int(time.time()),
-        )
+        Ruby and PHP then take it for another host's and don't prune it, so it needs no copy.
+        """
+        hosts = [f"{host}~{n + 1}" for n in range(self._count)] if self._count > 1 else [host]
+        names = [f"{each}:{self._owner.pid}" for each in hosts]  # as node-resque's API needs
+        self.ids = [f"{name}:{','.join(self._selection.wanted)}" for name in names]
+        pairs = zip(self.ids, names, strict=True)
+        self._slots = [(keys.encode(id), json.dumps(name).encode()) for id, name in pairs]
+
+    def _pack_head(self, take: bool, pid: int) -> tuple[bytes, int]:
+        """The first of a turn's arguments, and their count. They last for up to a second."""
+        queues, second = self._queues, int(time.time())
         resting = queues.follows_redis and queues.resting
-        state = (take, waiting, pid, second, queues.version, resting)
-        if self._prepared_for == state:
-            return
-        # The middle of a record. node-resque's API needs the `worker` field.
-        stamp = (
-            f',"run_at":"{record.iso_time(second)}","worker":{self._node_name},' if take else ""
-        )
-        owner, (names, known, more) = self._owner, queues.for_turn()
-        words = (self.ids[0], owner.tag, owner.line, int(waiting), known, more, stamp, pid)
-        self._turn = Prepared(
-            self._script,
-            *(b"%d" % len(names), *names, self._store.keys.prefix),
-            *(keys.encode(str(word)) for word in words),
-        )
-        self._prepared_for = state
+        state = (take, self.waiting, pid, second, queues.version, resting)
+        if self._head[0] != state:
+            owner, (names, known, more) = self._owner, queues.for_turn()
+            stamp, flags = record.stamp(second) if take else "", (self._count == 1, self.waiting)
+            words = (owner.tag, owner.wait_list, *map(int, flags), known, more, stamp, pid or "")
+            start: Command = ("EVALSHA", scripts.TURN.sha, len(names), *names, self._keys.prefix)
+            head = (*start, *(keys.encode(str(word)) for word in words))
+            self._head = state, pack(head).partition(b"\n")[2], len(head)
+        return self._head[1:]
 
-    def _redis_time(self) -> str:
+    def _in_batches(self) -> list[range]:
+        starts = range(0, self._count, SLOTS_AT_ONCE)
+        return [range(start, min(start + SLOTS_AT_ONCE, self._count)) for start in starts]
+
+    async def _redis_time(self) -> str:
         """Heartbeats go by Redis's clock, so that hosts need not agree on the time."""
-        if time.monotonic() >= self._clock_due:
-            self._clock_offset = self._store.time() - time.monotonic()
-            self._clock_due = time.monotonic() + _CLOCK_LIFETIME
-        return record.iso_time(time.monotonic() + self._clock_offset)
+        [(seconds, _)] = await self._send([("TIME",)])
+        return record.iso_time(int(seconds))
 
+    async def _watch(self, *reads: Command) -> list[Any]:
+        if not self._redis.tracking:
+            return await self._send(reads)
+        return (await self._send([each for read in reads for each in (TRACK_NEXT, read)]))[1::2]
 
-class WorkerSession(Session):
-    """For a worker with one slot."""
+    async def _run(self, script: Script, *arguments: Argument) -> Any:
+        return (await self._send([("EVALSHA", script.sha, 0, self._keys.prefix, *arguments)]))[0]
 
-    _script = scripts.TURN
-
-    @property
-    def id(self) -> str:
-        return self.ids[0]
-
-    def turn(self, outcome: Outcome, take: bool) -> Job | None:
-        """Settle the last job and take the next, in one step."""
-        return self.answered(outcome, self._ask_for_turn(take, outcome))
-
-    def pack_turn(self, outcome: Outcome) -> bytes:
-        """For a caller that sends it with others. `turn` repeats it if `answered` isn't called."""
-        self._prepare(True)
-        self.in_doubt = True
-        return self._turn.pack(b"%d" % (self.turns + 1), *outcome)
-
-    def answered(self, outcome: Outcome, reply: Any) -> Job | None:
-        self.in_doubt = False
-        self.turns += 1
-        if len(outcome) > 1 and not outcome[0]:
-            self._note_success(outcome)
-        if not has_job(reply):
-            self._has_room(reply)
-            return None
-        self._waiting = False
-        job = record.parse(reply) if type(reply) is bytes else record.from_parts(*reply[:2])
-        if self._queues.long:
-            self._queues.gave_job(job.queue)
-        return job
-
-    def mark_running_if_waiting(self, job: Job) -> None:
-        self._store.run(scripts.LATE_STATUS, _RUNNING, php.job_keys(job.payload).status, b"")
-
-    def claim_hooks(self) -> bool:
-        registry.claim_hooks(self._store, self._owner.tag)
-        return True  # whatever Redis says: we may be repeating a claim whose reply was lost
-
-    def peek(self) -> tuple[int, Job | None]:
-        """The last turn that Redis has seen from this worker, and the job that it gave."""
-        turns, held = self.redis.call(
-            "MGET", self._store.keys.turn(self._owner.tag), self._store.keys.held(self._owner.tag)
-        )
-        return int(turns or 0), record.parse(held) if held else None
+    def _send(self, commands: Sequence[Command]) -> Awaitable[list[Any]]:
+        return self._redis.ask(b"".join(map(pack, commands)), len(commands))

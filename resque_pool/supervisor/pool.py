@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import os
 import resource
 import signal
 from collections.abc import Callable
@@ -13,21 +15,21 @@ from twisted.internet.interfaces import IDelayedCall
 from twisted.logger import Logger
 
 from resque_pool.config.group import COMMAND, NO_JOBS, PROTOCOL
+from resque_pool.launch.app_process import AppProcesses
+from resque_pool.launch.app_worker import AppWorker
+from resque_pool.launch.base import Context, ManagedWorker
+from resque_pool.launch.command import CommandWorker
+from resque_pool.launch.launcher import Launcher
+from resque_pool.launch.reaper import Reaper
 from resque_pool.policy import decide, events
 from resque_pool.policy.state import Force, Phase, PoolState, Release
-from resque_pool.runtimes.base import Child, Context
-from resque_pool.runtimes.command import CommandChild
-from resque_pool.runtimes.launcher import Launcher
-from resque_pool.runtimes.preload import Preloaders
-from resque_pool.runtimes.protocol import ProtocolChild
-from resque_pool.runtimes.reaper import Reaper
 from resque_pool.supervisor.recoverer import Recoverer
 from resque_pool.system import log, processes
 from resque_pool.system.clock import Clock, sleep
 from resque_pool.system.processes import ProcessTable
 
-_RUNTIMES: dict[Any, type[Child]] = {PROTOCOL: ProtocolChild, COMMAND: CommandChild}
-_SPARE_DESCRIPTORS = 256
+_RUNTIMES: dict[Any, type[ManagedWorker]] = {PROTOCOL: AppWorker, COMMAND: CommandWorker}
+_SPARE_DESCRIPTORS, _LAST_DESCRIPTORS = 256, 32
 
 
 class Pool:
@@ -38,12 +40,12 @@ class Pool:
         clock: Clock,
         state: PoolState,
         launcher: Launcher,
-        preloaders: Preloaders,
+        apps: AppProcesses,
         reaper: Reaper,
         recoverer: Recoverer,
     ) -> None:
         self.state = state
-        self.children: dict[int, Child] = {}
+        self.children: dict[int, ManagedWorker] = {}
         self.warnings: dict[tuple[str, int], str] = {}
         self.observers: list[Callable[[], None]] = []  # called after every change
         self.finished: Deferred[None] = Deferred()
@@ -51,7 +53,7 @@ class Pool:
         self._recoverer = recoverer
         self._context = Context(
             launcher,
-            preloaders,
+            apps,
             reaper,
             self.apply,
             self.changed,
@@ -72,7 +74,7 @@ class Pool:
         match event:
             case events.Reload(config):
                 self._context.launcher.pin(config.groups, state.generation)
-                self._context.preloaders.start()
+                self._context.apps.start()
             case events.Pause(name, paused, hold):
                 table = ProcessTable()
                 for child in self.children.values():
@@ -111,7 +113,7 @@ class Pool:
 
     def reopen_logs(self) -> None:
         self._follow_release(anew=True)
-        self._context.preloaders.reopen_logs()
+        self._context.apps.reopen_logs()
         for child in self.children.values():
             if child.alive:
                 child.reopen_logs()
@@ -142,7 +144,7 @@ class Pool:
         actions = decide.decide(state, now)
         for action in actions:
             self._perform(action, table)
-        self._context.preloaders.close_unused()
+        self._context.apps.close_unused()
         for observer in self.observers:
             observer()
         for waiter in [each for each in self._waiters if each[0]()]:
@@ -178,24 +180,24 @@ class Pool:
     def _spawn(self, id: int) -> None:
         worker = self.state.workers[id]
         child = self.children[id] = _RUNTIMES[worker.release.config.runtime](self._context, worker)
-        if worker.phase is Phase.STARTING:  # it has a channel
-            _allow_descriptors(len(self.children) * 2 + _SPARE_DESCRIPTORS)
         try:
+            if worker.phase is Phase.STARTING:  # it has a channel
+                _allow_descriptors(len(self.children) * 2 + _SPARE_DESCRIPTORS)
             child.spawn()
         except (OSError, ValueError) as error:
-            child.end(f"could not be started: {error}")
+            child.end(f"could not be started: {processes.explain(error)}")
 
     def _continue(self, pid: int) -> None:
         """A process that enforces time limits is not left stopped."""
         timed = (child.process.pid for child in self.children.values() if child.timed)
-        if pid in {*timed, *self._context.preloaders.pids}:
+        if pid in {*timed, *self._context.apps.pids}:
             self._log.warn("continuing {pid}, which was stopped", pid=pid)
             processes.send(pid, signal.SIGCONT)
 
-    def _ended(self, child: Child, how: str, clean: bool) -> None:
+    def _ended(self, child: ManagedWorker, how: str, clean: bool) -> None:
         Deferred.fromCoroutine(self._clear_up(child, how, clean))
 
-    async def _clear_up(self, child: Child, how: str, clean: bool) -> None:
+    async def _clear_up(self, child: ManagedWorker, how: str, clean: bool) -> None:
         worker, group = child.worker, self.state.group_of(child.worker)
         while child.process.pid and child.process.still_draining():
             await sleep(self._clock, 0.1)
@@ -223,3 +225,6 @@ def _allow_descriptors(needed: int) -> None:
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (min(needed, hard) if hard > 0 else needed, hard)
         )
+    # The manager must stay able to answer commands, and to recover jobs.
+    if 0 < hard < needed and len(os.listdir("/dev/fd")) + _LAST_DESCRIPTORS > hard:
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))

@@ -6,21 +6,19 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, DeferredLock
 from twisted.internet.defer import TimeoutError as Timeout
 from twisted.logger import Logger
 
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.errors import RedisError
-from resque_pool.recovery.audit import Dead
+from resque_pool.launch.app_process import AppProcesses
+from resque_pool.launch.base import ManagedWorker
 from resque_pool.recovery.matcher import RegistrationMatcher
-from resque_pool.recovery.process import WENT
-from resque_pool.runtimes.base import Child
-from resque_pool.runtimes.preload import Preloaders
+from resque_pool.recovery.recover import WENT, Dead, end_processes
 from resque_pool.store.outcome import DIRTY_EXIT, Failure
 from resque_pool.store.store import Store
 from resque_pool.store.threaded import RedisClient
-from resque_pool.system import processes
 from resque_pool.system.clock import Clock, poll, sleep
 from resque_pool.system.pool_lock import PoolLock
 from resque_pool.system.threads import Threads
@@ -38,15 +36,17 @@ class Recoverer:
         threads: Threads,
         redis: Callable[[RedisTarget], RedisClient],
         pool_lock: PoolLock,
-        preloaders: Preloaders,
+        apps: AppProcesses,
     ) -> None:
         self.matchers: dict[RedisTarget, RegistrationMatcher] = defaultdict(RegistrationMatcher)
-        self.pending: set[Child] = set()  # dead, with a job that may not be recovered yet
+        self.pending: set[ManagedWorker] = set()  # dead, with a job that may not be recovered yet
         self._clock = clock
         self._threads = threads
         self._redis = redis
         self._pool_lock = pool_lock
-        self._preloaders = preloaders
+        self._apps = apps
+        self._doomed: set[int] = set()
+        self._killing = DeferredLock()
 
     def foreign_ids(self, target: RedisTarget) -> list[str] | None:
         return self.matchers[target].foreign_ids
@@ -58,14 +58,14 @@ class Recoverer:
         return frozenset([*(process.target for process in ours), *inherited])
 
     async def clear_up(
-        self, child: Child, how: str, clean: bool, forget: Callable[[], None]
+        self, child: ManagedWorker, how: str, clean: bool, forget: Callable[[], None]
     ) -> None:
         """Call `forget` at the end; and before it, if Redis is away, so that work can go on."""
         process = child.process
         self.pending.add(child)
         try:
             if process.pid and not child.left_in_order(clean):
-                await self._threads.run(processes.kill_tree, process.tag)
+                await self._end_processes(process.tag)
             if process.pid and process.queues and child.worker.active:
                 redis = self._redis(process.target)
                 recovery = Deferred.fromCoroutine(self._recover(child, how, clean, redis))
@@ -78,11 +78,19 @@ class Recoverer:
 
     async def through_hooks(self, dead: Dead, target: RedisTarget) -> str:
         """Let the app settle a job whose processes have ended. Say where it went, if it did."""
-        if preloader := self._preloaders.with_hooks_for(dead, target):
+        if preloader := self._apps.with_hooks_for(dead, target):
             with contextlib.suppress(Timeout):
                 request = Deferred.fromCoroutine(preloader.recover(dead))
                 return await request.addTimeout(_HOOKS_WAIT, self._clock)  # type: ignore[arg-type]
         return ""
+
+    async def _end_processes(self, tag: int) -> None:
+        """One reading of the process table serves all the workers that have died meanwhile."""
+        self._doomed.add(tag)
+        async with self._killing:
+            if tags := list(self._doomed):
+                self._doomed.clear()
+                await self._threads.run(end_processes, tags)
 
     async def _forget_if_away(
         self, recovery: Deferred[None], redis: RedisClient, forget: Callable[[], None]
@@ -91,7 +99,9 @@ class Recoverer:
         if not recovery.called:
             forget()
 
-    async def _recover(self, child: Child, how: str, clean: bool, redis: RedisClient) -> None:
+    async def _recover(
+        self, child: ManagedWorker, how: str, clean: bool, redis: RedisClient
+    ) -> None:
         process = child.process
         cause = Failure(DIRTY_EXIT, f"its worker {process.pid} {how}", interrupted=True)
         # With no id that we know of, one look is enough.

@@ -20,9 +20,9 @@ from typing import Any
 from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 
+from resque_pool.launch.reaper import Reaper
 from resque_pool.policy.events import Pause, ShutDown
 from resque_pool.policy.state import Force
-from resque_pool.runtimes.reaper import Reaper
 from resque_pool.supervisor.pool import Pool
 from resque_pool.supervisor.reload import Reloader
 

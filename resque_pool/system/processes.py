@@ -9,13 +9,16 @@ it. Every descendant inherits it, and any process of the same user can read it.
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
+import math
 import os
 import resource
 import signal
 import sys
+import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 # RLIMIT_LOCKS and RLIMIT_RSS aren't enforced, and RLIMIT_RTTIME only for real-time processes.
 # There are three because a ulimit may have lowered one, and gVisor lets only the second be set.
@@ -61,8 +64,8 @@ def set_tag(tag: int, pid: int = 0) -> None:
     try:
         if TAG_LIMIT:
             resource.prlimit(pid, TAG_LIMIT, (tag, resource.RLIM_INFINITY))
-    except ProcessLookupError:
-        pass
+    except (ProcessLookupError, PermissionError):
+        pass  # one that has become another user keeps its worker's tag
 
 
 def tag_of(pid: int) -> int | None:
@@ -109,9 +112,37 @@ def describe_exit(status: int) -> str:
     return f"was killed by {names.get(-code, 'a signal')} (signal {-code})"
 
 
-def exists(pid: int) -> bool:
-    """Unlike `running`, it is also true of one that has ended and is not yet reaped."""
-    return os.path.exists(f"/proc/{pid}")
+def descriptor_limit() -> float:
+    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return soft if soft > 0 else math.inf
+
+
+def limit_reached() -> str:
+    """The limit on processes, if no more can be started. Threads count against it too."""
+    try:
+        (probe := threading.Thread(target=int)).start()
+    except RuntimeError:
+        most = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+        ulimit = f"ulimit -u is {most}" if most > 0 else "ulimit -u is not set"
+        return f"the limit on processes has been reached ({ulimit}; see also pids.max or TasksMax)"
+    probe.join()
+    return ""
+
+
+def explain(error: object) -> str:
+    """With the limit that is behind it, if there is one."""
+    if os.strerror(errno.EMFILE) in str(error):
+        return f"{error}: the limit is {descriptor_limit()} (ulimit -n)"
+    limit = limit_reached()
+    return f"{error}: {limit}" if limit and limit not in str(error) else str(error)
+
+
+def parent_of(pid: int) -> int:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).ppid()
+    return 0
 
 
 def has_children() -> bool:
@@ -179,13 +210,15 @@ class ProcessTable:
         return tree
 
 
-def kill_tree(tag: int, roots: Iterable[int] = ()) -> None:
-    """Kill a tree, and return once none of it can run another instruction."""
+def kill_trees(roots: Mapping[int, Iterable[int]]) -> None:
+    """Kill each tag's tree, and return once none of them can run another instruction."""
     # Only a process stuck in the kernel outlasts this, and it has a KILL waiting for it.
     deadline = time.monotonic() + 5
-    left = set(roots)
-    while time.monotonic() < deadline:
-        left = set(filter(running, ProcessTable().tree(tag, left)))
+    left = {pid for pids in roots.values() for pid in pids}
+    while roots and time.monotonic() < deadline:
+        table = ProcessTable()
+        tagged = [pid for tag in roots for pid in table.tagged(tag)]
+        left = set(filter(running, table.tree(0, [*left, *tagged])))
         if not left:
             return
         for pid in left:

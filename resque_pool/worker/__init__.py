@@ -1,1 +1,1 @@
-"""The fetcher, and the runners' Python side. Nothing here imports Twisted."""
+"""The life of a job, and what drives it in each language. Nothing here imports Twisted."""

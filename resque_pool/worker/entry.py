@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from resque_pool import client
 from resque_pool.protocol.channel import Channel
@@ -17,13 +17,12 @@ from resque_pool.system.log import Log
 from resque_pool.worker.python import app, hooks, output, preloader
 from resque_pool.worker.python.jobs import REGISTRY
 from resque_pool.worker.python.loop import Loop
-from resque_pool.worker.python.parent import Parent
 from resque_pool.worker.python.worker import Worker
 
 
 def main() -> NoReturn:
     # The channel comes as standard input, which jobs must not get.
-    channel: Channel | None = Channel(os.dup(0))
+    channel: Channel | None = Channel(os.dup(0), descriptors=True)
     with open(os.devnull) as null:
         os.dup2(null.fileno(), 0)
     log = Log("worker", "", "text")
@@ -32,9 +31,9 @@ def main() -> NoReturn:
     while channel and (config := channel.config()):
         _set_up(config, log)
         if config.language != "python":
-            from resque_pool.worker.remote import server
+            from resque_pool.worker.fetcher import main as fetcher
 
-            server.main(config, channel, log)
+            fetcher.main(config, channel, log)
             break
         if not loaded:
             output.capture_streams(log)
@@ -51,17 +50,9 @@ def main() -> NoReturn:
         else:
             with _starting(channel), contextlib.closing(Loop()) as loop:
                 loop.run_hooks(hooks.WORKER_START)
-            _worker_class(config)(config, channel, log).run()
+            _exit(Worker(config, channel, log).run())
         break
     _exit(0)
-
-
-def _worker_class(config: WorkerConfig) -> type[Parent[Any]]:
-    if config.concurrency == 1:
-        return Worker
-    from resque_pool.worker.concurrent.worker import ConcurrentWorker  # asyncio would slow forks
-
-    return ConcurrentWorker
 
 
 def _set_up(config: WorkerConfig, log: Log) -> None:

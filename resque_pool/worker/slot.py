@@ -1,163 +1,402 @@
-"""A worker's slots. A slot is the right to run one job at a time, with a record in Redis."""
+"""
+The life of a job in one slot, for every language and every way to fork.
+
+A slot is the right to run one job at a time. `step` alone decides what becomes of that job. It has
+no side effects: slots.py brings it the events, and carries out its actions.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
-import threading
-import time
-from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from enum import Enum, auto
+from typing import NamedTuple
 
-from resque_pool.config.selection import Selection
-from resque_pool.errors import RedisError
-from resque_pool.protocol.channel import Channel
-from resque_pool.protocol.messages import WorkerConfig
-from resque_pool.store.outcome import DIRTY_EXIT, Failure, Outcome, give_back
+from resque_pool.store import outcome, payload
+from resque_pool.store.outcome import DIRTY_EXIT, SUCCESS, Failure, Result
 from resque_pool.store.record import Job
-from resque_pool.store.registry import Owner
-from resque_pool.store.session import Session, WorkerSession
-from resque_pool.system import processes
-from resque_pool.system.log import Log
-from resque_pool.worker.control import ControlState
-from resque_pool.worker.fetcher import Fetcher, next_job
 
-S = TypeVar("S", bound=Session)
+HOOK_LIMIT = 15  # seconds for the app's failure hooks, after which the pool records the failure
+HURRIED_LIMIT = 3  # the same, once the worker has been told to stop now
+_KILL_AGAIN = 10
+
+UNSTARTED = Failure(DIRTY_EXIT, "its worker died before the job could start", interrupted=True)
 
 
-class BaseWorker(Generic[S]):
-    """All that is the same in every language, and for any number of slots."""
+class Rules(NamedTuple):
+    """What differs from one worker to another."""
 
-    has_jobs = True  # whether the app defines any
-
-    def __init__(
-        self, config: WorkerConfig, channel: Channel, control: ControlState, log: Log, pid: int
-    ) -> None:
-        self._config = config
-        self._channel = channel
-        self._log = log
-        self._control = control
-        selection = Selection(config.queues or [])
-        machine = processes.machine()
-        owner = Owner(
-            config.tag,
-            pid,
-            machine,
-            config.pool_lock,
-            config.requeue,
-            config.wait_list,
-            config.per_queue,
-        )
-        self._session: S = self._open(selection, owner)
-        self._fetcher = Fetcher(self._session, log, channel)
-        self._waiting = f"Waiting for {','.join(selection.wanted)}"
-        self.timed = bool(config.job_timeout)  # whether it has time limits to enforce
-        self._forks = 0
-        self._background: threading.Thread | None = None
-
-    def run(self) -> None:
-        facts = {"has_jobs": self.has_jobs, "grace": self._control.grace, "timed": self.timed}
-        self._channel.send(ready=True, **facts)
-        while not self._control.active and not self.leaving():
-            self.wait(math.inf)
-        self._work()
-        if self._session.ever_registered and not self._session.in_doubt:
-            with contextlib.suppress(RedisError):  # the manager, or the next one, unlists us
-                self._leave()
-
-    def wants_job(self) -> bool:
-        control = self._control
-        return not control.stopping and not control.paused and self.has_jobs
-
-    def leaving(self) -> bool:
-        return self._control.stopping
-
-    def out_of_time(self) -> bool:
-        return time.monotonic() > self._control.give_up_at
-
-    def wait(self, seconds: float, descriptors: Sequence[int] = ()) -> None:
-        self._control.wait(seconds, descriptors)
-
-    def show_idle(self) -> None:
-        self._show("Paused" if self._control.paused or self._session.paused else self._waiting)
-
-    def _show(self, state: str) -> None:
-        """Put it in the worker's title."""
-        raise NotImplementedError
-
-    def _open(self, selection: Selection, owner: Owner) -> S:
-        raise NotImplementedError
-
-    def _work(self) -> None:
-        """Return when it is time to leave."""
-        raise NotImplementedError
-
-    def _announce(self, ids: list[str]) -> None:
-        self._channel.send(ids=ids)
-
-    def _leave(self) -> None:
-        self._session.redis.receive_news()  # it may have lain unused through a restart of Redis
-        self._session.leave()
-
-    def _next_child_tag(self) -> int:
-        self._forks += 1
-        if self._forks == 1:
-            self._channel.send(worked=True)
-        return processes.child_tag(self._config.tag, self._forks)
-
-    def _retire(self) -> None:
-        self._channel.send(over_memory=True)
-        self._control.stopping = True
-
-    def _join_background(self) -> None:
-        """It uses the session's connection."""
-        if self._background:
-            self._background.join()
-            self._background = None
-
-    def _beat(self) -> None:
-        self._session.beat_due = time.monotonic() + 1  # unless it succeeds
-        self._in_background(self._session.beat)
-
-    def _in_background(self, request: Callable[[], object]) -> None:
-        """In a thread, so that a silent Redis delays no signal. It ends before the next fork."""
-
-        def run() -> None:
-            try:
-                request()
-            except RedisError as error:
-                self._fetcher.complain(error)
-
-        if not (self._background and self._background.is_alive()):
-            self._background = threading.Thread(target=run, daemon=True)
-            self._background.start()
+    requeue: bool = False
+    timeout: float = math.inf
+    timeout_grace: float = 0  # seconds between a timeout's exception and the kill
+    cut_grace: tuple[float, float] | None = None  # for any other cause: before and after it
+    unknown_grace: float | None = None
+    shared: bool = False  # its child runs several slots' jobs, and says when it starts each
+    hooks: bool = False  # the app has to be told of each failure
+    exit_succeeds: bool = False  # a job that ends its process with status 0 is done
 
 
-class Slot(BaseWorker[WorkerSession]):
-    """A worker with one slot. A subclass has the job performed."""
-
-    def _open(self, selection: Selection, owner: Owner) -> WorkerSession:
-        config = self._config
-        return WorkerSession(config.target, selection, owner, self._announce, config.limits)
-
-    def _work(self) -> None:
-        outcome = None
-        while job := next_job(self._fetcher, self, outcome):
-            self._control.cut = None  # a USR1 from before this job
-            outcome = self._perform(job) if self.wants_job() else give_back(job)
-            self._join_background()
-
-    def _perform(self, job: Job) -> Outcome | None:
-        """Return what is left to be recorded."""
-        raise NotImplementedError
-
-    def _could_not_fork(self, job: Job, error: object) -> Outcome:
-        self._log.event("error", f"could not fork, so the job goes back: {error}")
-        self.wait(1)
-        return give_back(job)
+class Phase(Enum):
+    IDLE = auto()
+    FORKING = auto()
+    RUNNING = auto()
+    INTERRUPTING = auto()  # the job has been made to raise, and may clean up
+    KILLING = auto()  # until nothing that the job started can run
+    CLAIMING = auto()  # until Redis has noted that the hooks are run
+    HOOKS = auto()
+    SETTLING = auto()  # until Redis has the outcome
 
 
-def dirty_exit(pid: int, status: int) -> Failure:
-    error = f"the job's process {pid} {processes.describe_exit(status)}"
-    return Failure(DIRTY_EXIT, error, interrupted=os.WIFSIGNALED(status))
+class Action(Enum):
+    FORK = auto()
+    HAND = auto()  # give the child its job
+    INTERRUPT = auto()
+    RETIRE = auto()  # let the child finish any other jobs and exit, and then kill what is left
+    KILL = auto()
+    CLAIM = auto()
+    RUN_HOOKS = auto()  # in the child that has asked
+    SKIP_HOOKS = auto()
+    FORK_FOR_HOOKS = auto()
+    # Exactly one of these ends each job.
+    SETTLE = auto()
+    GIVE_BACK = auto()
+    REQUEUE = auto()  # as GIVE_BACK, but it counts, in case the job is what kills its worker
+    ABANDON = auto()  # to whoever recovers the dead worker
+
+
+IDLE, FORKING, RUNNING, INTERRUPTING, KILLING, CLAIMING, HOOKS, SETTLING = Phase
+(FORK, HAND, INTERRUPT, RETIRE, KILL, CLAIM, RUN_HOOKS, SKIP_HOOKS, FORK_FOR_HOOKS) = [*Action][:9]
+SETTLE, GIVE_BACK, REQUEUE, ABANDON = [*Action][9:]
+
+
+class Slot(NamedTuple):
+    phase: Phase = IDLE
+    job: Job = Job("", b"")
+    deadline: float = math.inf
+    started: bool = False
+    result: Result | None = None
+    limit: float = 0  # the job's own timeout, if it has one
+    cause: Failure | None = None  # why it is being ended, or has ended, with no result
+    backtrace: tuple[str, ...] = ()  # where it was stuck
+    exiting: Exiting | None = None
+    interrupted: bool = False  # so its processes are killed, however it ends
+    asking: bool = False  # its child waits to hear whether to run the hooks
+    hooked: bool = False  # the hooks have had their one chance
+    trouble: str = ""  # why they have recorded nothing
+    hurried: bool = False
+    orphaned: bool = False  # its worker is dead
+
+
+class Took(NamedTuple):
+    """A turn has settled any last job, and taken this one."""
+
+    job: Job
+    has_child: bool
+
+
+class Settled(NamedTuple):
+    """A turn has settled the last job, and taken no other."""
+
+
+class FoundDead(NamedTuple):
+    """The job is a dead worker's, and nothing of it runs any more."""
+
+    job: Job
+    cause: Failure
+
+
+class Forked(NamedTuple):
+    """The child can be handed its job."""
+
+
+class Withdrawn(NamedTuple):
+    """The child that was asked for won't come, or the worker no longer wants the job."""
+
+
+class Started(NamedTuple):
+    timeout: float | None = None
+
+
+class Stuck(NamedTuple):
+    backtrace: tuple[str, ...]
+
+
+class Failing(NamedTuple):
+    """The job has raised, and its child asks whether to run the app's hooks."""
+
+    failure: Failure
+    unknown: bool = False
+
+
+class Exiting(NamedTuple):
+    """The job is ending its process, whose exit status will decide."""
+
+    result: Result = SUCCESS
+    error: str = ""
+
+
+class Done(NamedTuple):
+    """The job is over, or else its hooks are."""
+
+    result: Result = SUCCESS
+    trouble: str = ""
+
+
+class Exited(NamedTuple):
+    cause: Failure  # unless the job turns out to be done
+    clean: bool
+    unread: bool  # the child never read the job
+
+
+class Killed(NamedTuple):
+    """Nothing of the child runs any more, and all that it said has been heard."""
+
+    unread: bool = False
+
+
+class Claimed(NamedTuple):
+    granted: bool = True
+
+
+class Cut(NamedTuple):
+    cause: Failure
+    hurry: bool = False
+
+
+class WorkerGone(NamedTuple):
+    unread: bool  # it never read the request to fork
+
+
+class Tick(NamedTuple):
+    """The slot's deadline has come."""
+
+
+Report = Started | Stuck | Failing | Exiting | Done
+News = Forked | Withdrawn | Exited | Killed | Claimed | Cut | WorkerGone | Tick
+Event = Took | Settled | FoundDead | Report | News
+Step = tuple[Slot, Action | None]
+
+EMPTY = Slot()
+
+
+def step(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
+    phase = slot.phase
+    if phase is RUNNING or phase is INTERRUPTING:
+        return _running(slot, event, now, rules)
+    if phase is SETTLING or phase is IDLE:
+        return _between_jobs(slot, event, now, rules)
+    if phase is FORKING:
+        return _forking(slot, event, now, rules)
+    match event:
+        case Cut(_, hurry=True) if not slot.hurried:
+            slot = slot._replace(hurried=True, deadline=min(slot.deadline, now + HURRIED_LIMIT))
+        case WorkerGone():
+            slot = slot._replace(orphaned=True)
+    if phase is KILLING:
+        return _killing(slot, event, now, rules)
+    return _claiming(slot, event, now) if phase is CLAIMING else _hooks(slot, event, now)
+
+
+def _between_jobs(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
+    if type(event) is Took:
+        if event.has_child:
+            return Slot(RUNNING, event.job, now + rules.timeout, not rules.shared), HAND
+        return Slot(FORKING, event.job, now + rules.timeout), FORK
+    if type(event) is FoundDead:
+        return _conclude(Slot(KILLING, event.job, started=True, cause=event.cause), now, rules)
+    return (EMPTY if type(event) is Settled else slot), None
+
+
+def _forking(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
+    """The app's hooks before a fork are part of the job, so they count against its timeout."""
+    match event:
+        case Forked():
+            return Slot(RUNNING, slot.job, slot.deadline, True), HAND
+        case Withdrawn() | Cut() | Exited() | Killed() | WorkerGone(unread=True):
+            return _end(slot, GIVE_BACK)
+        case WorkerGone():
+            return _end(slot, REQUEUE if outcome.will_requeue(slot.job, UNSTARTED) else ABANDON)
+        case Tick():
+            return _kill(slot._replace(started=True, cause=outcome.timed_out(rules.timeout)), now)
+    return slot, None
+
+
+def _running(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
+    if type(event) is Done:
+        if slot.interrupted and not rules.shared:  # a shared child reports only what has ended
+            return _kill(slot._replace(result=event.result), now, RETIRE)
+        return Slot(SETTLING, slot.job, math.inf, True, event.result), SETTLE
+    if type(event) is Started:
+        if slot.cause:
+            return slot._replace(started=True), None
+        deadline = now + (event.timeout or rules.timeout)
+        return Slot(RUNNING, slot.job, deadline, True, None, event.timeout or 0), None
+    match event:
+        case Stuck() | Exiting():
+            return _note(slot, event), None
+        case Failing():
+            slot = _failing(slot, event, rules)._replace(asking=True)
+            return _claimed(slot, False, now) if slot.hooked else _claim(slot, now)
+        case Exited(_, _, unread) | Killed(unread) if unread or not slot.started:
+            return _end(slot, GIVE_BACK)
+        case Exited():
+            slot = _exited(slot, event, rules)
+            if slot.result and not slot.interrupted:
+                return _end(slot, SETTLE)
+            return _kill(slot, now)
+        case Killed():
+            return _conclude(slot, now, rules)
+        case WorkerGone():
+            return _kill(slot._replace(orphaned=True), now)
+        case Cut(cause, hurry):
+            slot = slot._replace(hurried=slot.hurried or hurry)
+            if not rules.cut_grace:
+                return _kill(slot._replace(cause=slot.cause or cause), now)
+            if not slot.cause:  # the job runs on for a while, and is then interrupted
+                deadline = min(slot.deadline, now + rules.cut_grace[0])
+                return slot._replace(cause=cause, deadline=deadline), None
+            return slot, None
+        case Tick():
+            return _overdue(slot, now, rules)
+    return slot, None
+
+
+def _overdue(slot: Slot, now: float, rules: Rules) -> Step:
+    if slot.phase is INTERRUPTING or not slot.started:
+        return _kill(slot, now, RETIRE if rules.shared else KILL)
+    grace = rules.cut_grace[1] if slot.cause and rules.cut_grace else rules.timeout_grace
+    slot = slot._replace(cause=slot.cause or outcome.timed_out(slot.limit or rules.timeout))
+    if not grace:
+        return _kill(slot, now)
+    return slot._replace(phase=INTERRUPTING, deadline=now + grace, interrupted=True), INTERRUPT
+
+
+def _killing(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
+    """What the child said just before its end still counts."""
+    match event:
+        case Started() if not slot.started and not slot.cause and not slot.orphaned:
+            return _running(slot, event, now, rules)  # it had only waited behind another job
+        case Started():
+            return slot._replace(started=True), None
+        case Stuck() | Exiting():
+            return _note(slot, event), None
+        case Done(result) if rules.shared:
+            return _end(slot._replace(result=result), SETTLE)
+        case Done():
+            return _done(slot, event), None
+        case Failing() if not slot.result:
+            return _failing(slot, event, rules), None
+        case Exited():
+            return _kill(_exited(slot, event, rules), now)
+        case Killed(unread):
+            return _conclude(slot._replace(started=slot.started and not unread), now, rules)
+        case Cut(cause):
+            return _kill(slot._replace(cause=slot.cause or cause), now)
+        case WorkerGone():
+            return _kill(slot, now)
+        case Tick():
+            return _kill(slot, now, RETIRE if rules.shared else KILL)
+    return slot, None
+
+
+def _claiming(slot: Slot, event: Event, now: float) -> Step:
+    """It waits out an outage of Redis, in which the app's backend could record nothing either."""
+    match event:
+        case Claimed(granted):
+            return _claimed(slot, granted, now)
+        case Tick():
+            return _claimed(slot, False, now)
+        case Exited() | Killed() | WorkerGone() if slot.asking:
+            return _kill(slot, now)
+        case WorkerGone():
+            return _end(slot, SETTLE)
+    return slot, None
+
+
+def _hooks(slot: Slot, event: Event, now: float) -> Step:
+    match event:
+        case Forked():
+            return slot, HAND
+        case Done() if slot.interrupted and slot.asking:
+            return _kill(_done(slot, event), now, RETIRE)
+        case Done():
+            return _end(_done(slot, event), SETTLE)
+        case Exited() | Killed() | Withdrawn() | WorkerGone() | Tick():
+            return _kill(slot, now)
+    return slot, None
+
+
+def _note(slot: Slot, event: Stuck | Exiting) -> Slot:
+    if isinstance(event, Stuck):
+        return slot._replace(backtrace=event.backtrace)
+    return slot._replace(exiting=event)
+
+
+def _failing(slot: Slot, event: Failing, rules: Rules) -> Slot:
+    """A job that will run again has not failed, so its hooks are passed over."""
+    job, cause = slot.job, slot.cause if slot.interrupted else None
+    if cause and rules.requeue and outcome.will_requeue(job, cause):
+        return slot._replace(result=Result(cause), hooked=True)
+    if event.unknown and rules.unknown_grace and (name := payload.name(job.payload)):
+        return slot._replace(result=outcome.unknown(job, name, rules.unknown_grace), hooked=True)
+    return slot._replace(result=Result(event.failure))
+
+
+def _exited(slot: Slot, event: Exited, rules: Rules) -> Slot:
+    if slot.result:
+        return slot
+    if event.unread:
+        return slot._replace(started=False)
+    if event.clean and (slot.exiting or rules.exit_succeeds):
+        return slot._replace(result=slot.exiting.result if slot.exiting else SUCCESS)
+    error = ": ".join(filter(None, [event.cause.error, slot.exiting and slot.exiting.error]))
+    return slot._replace(cause=slot.cause or event.cause._replace(error=error).trimmed())
+
+
+def _done(slot: Slot, event: Done) -> Slot:
+    if not slot.result:
+        return slot._replace(result=event.result, hooked=True)
+    if not slot.trouble:  # the hooks were not run
+        return slot
+    trouble = "" if event.result.entry is not None else event.trouble or slot.trouble
+    return slot._replace(result=slot.result._replace(entry=event.result.entry), trouble=trouble)
+
+
+def _conclude(slot: Slot, now: float, rules: Rules) -> Step:
+    """Nothing of the job runs any more."""
+    if not slot.result:
+        if not slot.started:
+            return _end(slot, GIVE_BACK)
+        if slot.orphaned and (not slot.cause or slot.cause.interrupted):
+            return _end(slot, ABANDON)
+        cause = slot.cause or Failure(DIRTY_EXIT, "the job's process was ended", interrupted=True)
+        again = rules.requeue and outcome.will_requeue(slot.job, cause)
+        slot = slot._replace(result=Result(cause._replace(backtrace=slot.backtrace)), hooked=again)
+    assert slot.result
+    if slot.result.failure and rules.hooks and not slot.hooked and not slot.orphaned:
+        return _claim(slot, now)
+    return _end(slot, SETTLE)
+
+
+def _claim(slot: Slot, now: float) -> Step:
+    deadline = now + HURRIED_LIMIT if slot.hurried else math.inf
+    return slot._replace(phase=CLAIMING, deadline=deadline), CLAIM
+
+
+def _claimed(slot: Slot, granted: bool, now: float) -> Step:
+    if not granted and not slot.asking:
+        return _end(slot, SETTLE)
+    deadline = now + (HURRIED_LIMIT if slot.hurried else HOOK_LIMIT)
+    trouble = "they did not finish" if granted else ""
+    slot = slot._replace(phase=HOOKS, deadline=deadline, hooked=True, trouble=trouble)
+    return slot, (RUN_HOOKS if granted else SKIP_HOOKS) if slot.asking else FORK_FOR_HOOKS
+
+
+def _kill(slot: Slot, now: float, action: Action = KILL) -> Step:
+    wait = HOOK_LIMIT if action is RETIRE else _KILL_AGAIN
+    return slot._replace(phase=KILLING, deadline=now + wait, asking=False), action
+
+
+def _end(slot: Slot, action: Action) -> Step:
+    if action is ABANDON:
+        return EMPTY, action
+    return slot._replace(phase=SETTLING, deadline=math.inf), action

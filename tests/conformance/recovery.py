@@ -90,8 +90,7 @@ class ReusedChildren:
         wait_for(lambda: title(child).endswith("Idle"))
         os.kill(child, signal.SIGSTOP)
         self.client.enqueue("q", "Note", "b")
-        if self.language.name != "python":  # whose child takes its own jobs
-            wait_for(lambda: not self.redis.exists("resque:queue:q"))
+        wait_for(lambda: not self.redis.exists("resque:queue:q"))
         os.kill(child, signal.SIGKILL)
         wait_for(lambda: self.counter() == 2)
         self.assertEqual((self.labels(), self.failures()), (["a", "b"], []))

@@ -46,11 +46,19 @@ final class Channel
         return strlen($message['payload']) === $size ? $message : null;
     }
 
-    public function readable(): bool
+    /** Return early if a signal comes. */
+    public function wait(float $seconds): bool
     {
         $read = [$this->stream];
         $none = null;
-        return (bool) @stream_select($read, $none, $none, 0);
+        set_error_handler(function (): bool {  // or the app's own would be told of each signal
+            return true;
+        });
+        try {
+            return (bool) stream_select($read, $none, $none, 0, (int) ($seconds * 1e6));
+        } finally {
+            restore_error_handler();
+        }
     }
 
     public function close(): void

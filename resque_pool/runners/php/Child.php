@@ -85,7 +85,8 @@ final class Child
         if (($title = "Processing $job->queue since " . time()) !== $this->title) {
             Worker::show(addcslashes($this->title = $title, "\0..\37\177"));
         }
-        $report = ['done' => true];
+        // A child's last job includes its exit, where a shutdown function may still fail it.
+        $report = [$order['last'] ? 'exiting' : 'done' => true];
         try {
             if ($error) {
                 throw $error;
@@ -100,10 +101,12 @@ final class Child
             $error = $thrown;
         }
         if (getmypid() !== $this->pid) {
-            exit(0);  // a fork of the job's own, which returned instead of exiting
+            // A fork of the job's own has come back here. It says nothing of the job, which runs on.
+            $error && fwrite(STDERR, "a job's own fork failed: $error\n");
+            exit($error ? 255 : 0);
         }
         if ($error) {
-            $report = $this->announce($job, $error) ? $this->fail($job, $error) : $report;
+            $report = $this->announce($job, $error) ? $this->fail($job, $error) : ['done' => true];
         } elseif (isset($result, $job->payload['id'])) {
             $report['result'] = self::keep($job, $result);
         }

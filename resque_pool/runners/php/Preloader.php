@@ -28,7 +28,7 @@ final class Preloader
         if (self::$config['version'] !== self::VERSION) {
             self::fail('this runner speaks version ' . self::VERSION . ' of the protocol');
         }
-        $needed = ['pcntl_fork', 'pcntl_signal', 'pcntl_sigtimedwait', 'posix_kill'];
+        $needed = ['pcntl_fork', 'pcntl_signal', 'pcntl_sigprocmask', 'posix_kill'];
         if ($missing = array_diff($needed, array_filter($needed, 'function_exists'))) {
             self::fail(
                 PHP_BINARY . ' needs the pcntl and posix extensions. These functions are missing, '
@@ -115,14 +115,21 @@ final class Preloader
                 continue;
             }
             // A go-between forks the worker and ends at once, so that the manager adopts it.
-            if (!$goBetween = pcntl_fork()) {
-                pcntl_fork() && Channel::vanish();
+            if (!$goBetween = @pcntl_fork()) {
+                if ($pid = @pcntl_fork()) {
+                    self::answer($pid);
+                    Channel::vanish();
+                }
                 self::$channel->close();
                 (new Worker($request['fork']))->run();
             }
-            $goBetween > 0 && pcntl_waitpid($goBetween, $status);
-            self::$channel->send(['done' => true]);
+            $goBetween > 0 ? pcntl_waitpid($goBetween, $status) : self::answer($goBetween);
         }
         Channel::vanish();  // the app's destructors would close what the workers still use
+    }
+
+    private static function answer(int $pid): void
+    {
+        self::$channel->send($pid > 0 ? ['done' => true] : ['error' => pcntl_strerror(pcntl_get_last_error())]);
     }
 }

@@ -8,8 +8,6 @@ namespace ResquePool;
 final class Worker
 {
     public const ORDERS = [SIGQUIT, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGCONT, SIGHUP];
-    /** PHP can't wait for signals and a socket together, so WINCH says that there is a message. */
-    private const ALL = [SIGWINCH, SIGCHLD, SIGQUIT, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGCONT, SIGHUP];
 
     /** @var string */
     private $address;
@@ -21,8 +19,10 @@ final class Worker
     private $logger;
     /** @var int */
     private $pid;
-    /** @var int */
-    private $child = 0;
+    /** @var int[] The fetcher's tag for each child, by pid. */
+    private $children = [];
+    /** @var int[] Those that have come, and have not been passed on. */
+    private $signals = [];
 
     public function __construct(string $address)
     {
@@ -40,16 +40,13 @@ final class Worker
     {
         $this->start($this->channel->receive() ?? Channel::vanish());
         while (true) {
-            // Once a second, in case the fetcher has died.
-            $signal = @pcntl_sigtimedwait(self::ALL, $info, 1);
-            if (in_array($signal, self::ORDERS, true)) {
-                $this->channel->send(['signal' => $signal]);
-            } elseif ($signal === SIGCHLD) {
-                $this->reap();
-            } else {
-                while ($this->channel->readable()) {
-                    $this->obey($this->channel->receive());
-                }
+            pcntl_signal_dispatch();
+            while ($signal = array_shift($this->signals)) {
+                $signal === SIGCHLD ? $this->reap() : $this->channel->send(['signal' => $signal]);
+            }
+            // A signal that comes just before the wait doesn't end it.
+            if ($this->channel->wait($this->children ? 0.1 : 0.999)) {
+                $this->obey($this->channel->receive());
             }
         }
     }
@@ -62,11 +59,7 @@ final class Worker
         foreach (['QUEUE', 'QUEUES'] as $name) {
             putenv("$name=" . $_SERVER[$name] = implode(',', $config['queues']));
         }
-        foreach (self::ORDERS as $signal) {
-            pcntl_signal($signal, function (int $signal): void {
-                getmypid() === $this->pid && $this->channel->send(['signal' => $signal]);
-            });
-        }
+        $this->trapSignals(self::ORDERS);
         Preloader::reportShutdownsTo($this->channel);
         $worker = $this->worker = new Library\Worker($config['queues']);
         $stock = $worker->logger ?? null;
@@ -81,10 +74,18 @@ final class Worker
             Channel::vanish();
         }
         $this->logger = $stock && ($verbose || $worker->logger !== $stock) ? $worker->logger : null;
-        pcntl_signal(SIGCHLD, SIG_DFL);  // an app may have had it ignored
-        pcntl_sigprocmask(SIG_BLOCK, self::ALL);
+        $this->trapSignals(array_merge(self::ORDERS, [SIGCHLD]));  // a hook may have taken some
         $redis = Library::redis() ?? ['server' => null, 'prefix' => Library::prefix()];
         $this->channel->send(['ready' => true, 'redis' => $redis]);
+    }
+
+    private function trapSignals(array $signals): void
+    {
+        foreach ($signals as $signal) {
+            pcntl_signal($signal, function (int $signal): void {
+                $this->signals[] = $signal;
+            });
+        }
     }
 
     private function obey(?array $message): void
@@ -98,7 +99,9 @@ final class Worker
             $this->releaseSignals();
             exit(0);
         } else {
-            $this->child && posix_kill($this->child, SIGKILL);
+            foreach (array_keys($this->children) as $pid) {
+                posix_kill($pid, SIGKILL);
+            }
             Channel::vanish();
         }
     }
@@ -119,9 +122,9 @@ final class Worker
             $this->releaseSignals();
             $child->run($this->address, $request, $job, $error);
         } elseif ($pid < 0) {
-            $this->channel->send(['fork_error' => pcntl_strerror(pcntl_get_last_error())]);
+            $this->channel->send(['fork_error' => pcntl_strerror(pcntl_get_last_error()), 'tag' => $request['tag']]);
         } else {
-            $this->child = $pid;
+            $this->children[$pid] = $request['tag'];
             self::show("Forked $pid at " . time());
         }
     }
@@ -129,25 +132,20 @@ final class Worker
     private function reap(): void
     {
         while (($pid = pcntl_waitpid(-1, $status, WNOHANG)) > 0) {
-            if ($pid === $this->child) {  // an earlier one may be reaped after its successor's fork
-                $this->child = 0;
-                $this->channel->send(['exited' => $status, 'pid' => $pid]);
+            if (isset($this->children[$pid])) {
+                $this->channel->send(['exited' => $status, 'tag' => $this->children[$pid]]);
+                unset($this->children[$pid]);
             }
         }
     }
 
-    /** With signals unblocked, since programs that a hook starts would inherit the mask. */
     private function trigger(string $event, object $subject): ?\Throwable
     {
-        pcntl_sigprocmask(SIG_UNBLOCK, self::ORDERS);
         try {
             Library\Event::trigger($event, $subject);
             return null;
         } catch (\Throwable $error) {
             return $error;
-        } finally {
-            pcntl_sigprocmask(SIG_BLOCK, self::ALL);
-            pcntl_signal_dispatch();
         }
     }
 
@@ -157,6 +155,6 @@ final class Worker
         foreach (Preloader::$config['fatal_signals'] as $signal) {
             pcntl_signal($signal, SIG_DFL);
         }
-        pcntl_sigprocmask(SIG_SETMASK, []);
+        pcntl_signal(SIGCHLD, SIG_DFL);
     }
 }

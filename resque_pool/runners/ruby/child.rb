@@ -50,6 +50,7 @@ module ResquePoolRunner
 
     # Say how the job failed before any hook can hang, and hear whether to run them.
     def failing(job, error)
+      leave_if_forked(error)
       @failure ||= begin
         @performing = false
         frames = Array(error.backtrace).map { |frame| Channel.text(frame) }
@@ -130,8 +131,17 @@ module ResquePoolRunner
       @performing = true
       @error ? job.fail(@error) : @worker.perform(job)
       @performing = false
-      exit!(0) if Process.pid != @pid # a fork of the job's own, which returned instead of exiting
+      leave_if_forked(nil)
       @failure || @config["measure"] || @worker.shutdown? ? report : @channel.write(DONE)
+    end
+
+    # A fork of the job's own may come back here. It ends as a script would, and says nothing of
+    # the job, which is still running.
+    def leave_if_forked(error)
+      return if Process.pid == @pid
+
+      warn error.full_message(highlight: false) if error && !error.is_a?(SystemExit)
+      exit!(error.is_a?(SystemExit) ? error.status : !error)
     end
 
     def fail_with(name, message)

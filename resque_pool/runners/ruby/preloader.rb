@@ -15,19 +15,28 @@ module ResquePoolRunner
     def initialize(address)
       @channel = Channel.new(address)
       @config = @channel.receive
+      @pid = Process.pid
       @workers = Hash.new { |all, queues| all[queues] = {} } # as the Ruby pool gives after_spawn
     end
 
     def run
       load_app
       while (request = @channel.receive)
-        request["fork"] ? fork_worker(request) : App.reopen_logs
-        @channel.say(done: true)
+        @channel.say(obey(request))
       end
       exit!(0) # the app's at_exit code would close what the workers still use
     end
 
     private
+
+    def obey(request)
+      request["fork"] ? fork_worker(request) : App.reopen_logs
+      { done: true }
+    rescue SystemCallError => e
+      raise if Process.pid != @pid
+
+      { error: e.message }
+    end
 
     def load_app
       raise "this runner speaks version #{VERSION} of the protocol" if @config["version"] != VERSION

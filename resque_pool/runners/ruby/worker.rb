@@ -4,6 +4,7 @@ module ResquePoolRunner
   # A worker: it forks a child when told to, and passes on its signals and that child's end.
   class Worker
     ORDERS = %w[QUIT INT TERM USR1 USR2 CONT HUP].freeze
+    HOOKS = %i[queue_empty before_pause after_pause].freeze # which the fetcher asks for
 
     def self.show(config, state)
       Process.setproctitle("#{config['title']}#{state}")
@@ -17,8 +18,8 @@ module ResquePoolRunner
       @worker = worker
       @pid = Process.pid
       @signals, @signaller = IO.pipe
-      @children = []
-      @paused = @worked = @forked = false
+      @children = {} # each with the fetcher's tag for it
+      @forked = false
     end
 
     def run
@@ -51,7 +52,8 @@ module ResquePoolRunner
       trap_signals
       AppRedis.disconnect
       grace = [@worker.pre_shutdown_timeout, @worker.term_timeout].map(&:to_f) if @worker.term_child
-      @channel.say(ready: true, graceful_term: @worker.graceful_term ? true : false, grace: grace, redis: @config["app_redis"].report)
+      facts = { graceful_term: @worker.graceful_term ? true : false, grace: grace, hooks: HOOKS.select { |name| hook?(name) } }
+      @channel.say(ready: true, redis: @config["app_redis"].report, **facts)
     rescue Exception => e
       @channel.say(error: Preloader.describe(e))
       @channel.receive # so that the manager hears why before it sees the exit
@@ -81,32 +83,32 @@ module ResquePoolRunner
 
     def reopen_logs
       App.reopen_logs
-      Process.kill("HUP", @current) if @children.include?(@current)
+      @children.each_key { |pid| Process.kill("HUP", pid) }
     end
 
     # Returns whether to go on.
     def obey(message)
       unless message
-        @children.each { |pid| Process.kill("KILL", pid) }
+        @children.each_key { |pid| Process.kill("KILL", pid) }
         exit!(1)
       end
       fork_child(message) if message["fork"]
-      show(message) if message["title"]
+      Worker.show(@config, message["title"]) if message["title"]
+      run_hook(message["hook"].to_sym) if message["hook"]
       !message["exit"]
     end
 
-    def show(message)
-      Worker.show(@config, message["title"])
-      idle = !message["title"].start_with?("Forked")
-      hook(:queue_empty) if @worked && idle
-      @worked = !idle
-      return if @paused == (paused = message["title"] == "Paused")
+    def run_hook(name)
+      name == :queue_empty ? hook(name) : hook(name, @worker)
+      @channel.say(done: true)
+    end
 
-      hook((@paused = paused) ? :before_pause : :after_pause, @worker)
+    def hook?(name)
+      Resque.respond_to?(name) && Resque.public_send(name).any?
     end
 
     def hook(name, *args)
-      return unless Resque.respond_to?(name) && Resque.public_send(name).any?
+      return unless hook?(name)
 
       @worker.run_hook(name, *args)
       AppRedis.disconnect
@@ -121,20 +123,19 @@ module ResquePoolRunner
         @channel.socket.close
         @child.run(request)
       end
-      @children << (@current = pid)
-      @worked = @forked = true
+      @children[pid] = request["tag"]
+      @forked = true
       Worker.show(@config, "Forked #{pid} at #{Time.now.to_i}")
     rescue SystemCallError => e
       raise if Process.pid != @pid
 
-      @channel.say(fork_error: e.message)
+      @channel.say(fork_error: e.message, tag: request["tag"])
     end
 
-    # An earlier child may be reaped after its successor's fork.
     def reap
-      @children.reject! do |pid|
+      @children.reject! do |pid, tag|
         _, status = Process.wait2(pid, Process::WNOHANG)
-        @channel.say(exited: status.to_i, pid: pid) if status && pid == @current
+        @channel.say(exited: status.to_i, tag: tag) if status
         status
       end
     end

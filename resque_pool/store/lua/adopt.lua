@@ -1,6 +1,6 @@
 -- Marks workers that registered themselves as ours, and beats for them.
 -- ARGV: a time, then pairs of id and owner.
-write_even_if_full()
+require('basics').write_even_if_full()
 for i = 3, #ARGV, 2 do
   local id, owner = ARGV[i], ARGV[i + 1]
   -- A command registers only once, so if Redis has lost its data we do that again for it.

@@ -1,4 +1,5 @@
--- Starts every script. ARGV[1] is the namespace with its colon, and every key begins with it.
+-- Starts every script, and gives it P, `call` and `try`. All else is shared through `require`,
+-- which loads a file of lib/. P is ARGV[1]: the namespace with its colon, which begins every key.
 --
 -- Resque's keys:
 --   queues                  set of queue names
@@ -52,4 +53,3 @@
 -- upset. All else is a `try`, which gives an error as a table.
 local P = ARGV[1]
 local call, try = redis.call, redis.pcall
-

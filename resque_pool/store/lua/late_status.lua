@@ -1,8 +1,4 @@
--- php-resque queues a job before it creates its status, and we may take the job in between.
--- ARGV: the status that they should have by now; then each job's status key and result.
-for i = 3, #ARGV, 2 do
-  local status = try('GET', P .. ARGV[i])
-  if type(status) == 'string' and string.find(status, '^{"status":1') then
-    set_status(ARGV[i], tonumber(ARGV[2]), ARGV[i + 1])
-  end
-end
+-- Repeats moves of PHP jobs, whose client may only now have created their status.
+-- ARGV: for each job its id, its state and any result.
+local move = require('job').move
+for i = 2, #ARGV, 3 do move(ARGV[i], ARGV[i + 1], ARGV[i + 2], true) end

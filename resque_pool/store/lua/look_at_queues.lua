@@ -1,6 +1,7 @@
 -- ARGV: queues. For as many as it can do quickly, it returns the depth, how many may start, why
 -- no more, the hold, the places taken, since when the first job has waited, and that job's end.
-local seen_key, taken_key, time, reply, bytes = P .. 'pool:seen', P .. 'pool:taken', now(), {}, 0
+local gate, time = require('gate'), require('basics').now()
+local seen_key, taken_key, reply, bytes = P .. 'pool:seen', P .. 'pool:taken', {}, 0
 local MARKS = 32
 
 -- When the job that is now first was certainly in the queue already. While any queue is being
@@ -29,7 +30,7 @@ end
 
 for i = 2, #ARGV do
   local queue = ARGV[i]
-  local key, hold = P .. 'queue:' .. queue, hold_on(queue)
+  local key, hold = P .. 'queue:' .. queue, gate.hold_on(queue)
   local depth = tonumber(try('LLEN', key)) or 0
   local first = depth > 0 and call('LINDEX', key, 0) or ''
   local ending, since = string.sub(first, -600), time
@@ -40,7 +41,7 @@ for i = 2, #ARGV do
   end
   local room, why, taken = depth, nil, 0
   if hold then
-    room, why = room_for(queue, hold, math.max(math.min(depth, 1000), 1), 0)
+    room, why = gate.room_for(queue, hold, math.max(math.min(depth, 1000), 1), 0)
     taken = tonumber(try('SCARD', P .. 'pool:running:' .. queue)) or 0
   end
   reply[i - 1] = {depth, why and math.min(room, depth) or depth, room == 0 and why or '',

@@ -2,9 +2,10 @@
 -- ARGV: 'pool:' for our own items, or '' for resque-scheduler's.
 -- Returns the time, whether more may be due, any key that is not a list, and any item that it
 -- could not read. The caller reads that one, and passes it back as: item, queue, value to push.
+local basics, push = require('basics'), require('push')
 local ITEMS, BYTES = 500, 1024 * 1024
 local whose = ARGV[2]
-local schedule, time = P .. whose .. 'delayed_queue_schedule', now()
+local schedule, time = P .. whose .. 'delayed_queue_schedule', basics.now()
 
 local function reply(more, spoiled, unreadable)
   return {string.format('%.6f', time), more, spoiled or '', unreadable}
@@ -26,7 +27,7 @@ local function destination(item)
   end
 end
 
-local items, bytes, listed = 0, 0, {}
+local items, bytes = 0, 0
 while items < ITEMS and bytes < BYTES do
   local second = call('ZRANGEBYSCORE', schedule, '-inf', math.floor(time), 'LIMIT', 0, 1)[1]
   if not second then return reply(0) end
@@ -34,7 +35,7 @@ while items < ITEMS and bytes < BYTES do
     -- Ruby's scheduler puts the namespace in its lock's name, and its client adds it again.
     local lock = 'resque_scheduler_master_lock'
     if whose == '' and call('EXISTS', P .. P .. lock, P .. lock) > 0 then return reply(0) end
-    write_even_if_full()
+    basics.write_even_if_full()
   end
   local list = whose .. 'delayed:' .. second
   repeat
@@ -45,7 +46,7 @@ while items < ITEMS and bytes < BYTES do
     local queue, payload = destination(item)
     if item == ARGV[3] then
       queue, payload = ARGV[4], ARGV[5]
-    elseif not queue or type(try('LLEN', P .. 'queue:' .. queue)) ~= 'number' then
+    elseif not queue then
       return reply(1, nil, item)
     end
     if queue == '' then
@@ -53,9 +54,8 @@ while items < ITEMS and bytes < BYTES do
         return put_off(second, P .. 'failed')
       end
       try('INCR', P .. 'stat:failed')
-    else
-      listed[queue] = listed[queue] or try('SADD', P .. 'queues', queue)
-      call('RPUSH', P .. 'queue:' .. queue, payload)
+    elseif push(queue, payload) then
+      return reply(1, nil, item)
     end
     call('LPOP', P .. list)
     if whose == '' then try('SREM', P .. 'timestamps:' .. item, list) end

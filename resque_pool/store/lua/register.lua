@@ -1,14 +1,16 @@
--- Lists a worker's slots. Returns 0 if one's id is another worker's. Safe to repeat.
-local tag, owner, turn, started, heartbeat, limits = unpack(ARGV, 2, 7)
-local ids = {unpack(ARGV, 8)}
+-- Lists a worker's slots. Safe to repeat. Returns the number of the worker's last turn, or -1 if
+-- a slot's id is another worker's.
+local basics = require('basics')
+local tag, owner, started, heartbeat, limits = unpack(ARGV, 2, 6)
+local ids = {unpack(ARGV, 7)}
 
-write_even_if_full()
+basics.write_even_if_full()
 for _, id in ipairs(ids) do
-  local present = owner_of(id)
+  local present = basics.owner_of(id)
   if present then
-    if present.tag ~= tag then return 0 end
+    if present.tag ~= tag then return -1 end
   elseif call('SISMEMBER', P .. 'workers', id) + call('EXISTS', P .. 'worker:' .. id) > 0 then
-    return 0
+    return -1
   end
 end
 for _, id in ipairs(ids) do
@@ -17,10 +19,11 @@ for _, id in ipairs(ids) do
   call('SADD', P .. 'workers', id)
   call('SET', P .. 'worker:' .. id .. ':started', started, 'NX')
 end
-declare(tag, limits)
+require('declare').declare(tag, limits)
 -- An ACL that forbids what a turn does after its pop must stop us now, with no job in hand.
 local turn_key = P .. 'pool:turn:' .. tag
-call('MSET', turn_key, call('GET', turn_key) or turn)
+local last = tonumber(call('GET', turn_key)) or 0
+call('MSET', turn_key, string.format('%d', last))
 call('APPEND', turn_key, '')
 call('COPY', P .. 'pool:nothing', turn_key)
-return 1
+return last

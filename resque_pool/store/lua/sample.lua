@@ -1,5 +1,5 @@
 -- Notes Resque's counters, once a minute however many ask. ARGV: how many samples to keep.
-local key, time = P .. 'pool:history', math.floor(now())
+local key, time = P .. 'pool:history', math.floor(require('basics').now())
 local last = tonumber(string.match(call('LINDEX', key, -1) or '', '^%d+')) or 0
 if math.floor(last / 60) == math.floor(time / 60) then return end
 local counts = call('MGET', P .. 'stat:processed', P .. 'stat:failed')

@@ -3,7 +3,7 @@
 -- retry's count may be.
 local whose, second, item, due = unpack(ARGV, 2, 5)
 local list, first = whose .. 'delayed:' .. second, P .. 'pool:delayed:0'
-write_even_if_full()
+require('basics').write_even_if_full()
 if due == '1' then
   -- Before the item is taken, since these may fail. An empty second is harmless.
   call('LLEN', first)

@@ -1,20 +1,20 @@
 -- Takes entries off the failed list, and queues their payloads in the same step.
 -- ARGV: the list's key; then for each entry its index, its bytes, a queue ('' to only remove it),
--- a payload, and the key of its PHP status. The entries are in order, and close together.
+-- and a payload. The entries are in order, and close together.
 -- Stops at the first entry that has moved, and returns how many it took.
+local job, push = require('job'), require('push')
 local failed, first, GONE = ARGV[2], tonumber(ARGV[3]), 'taken by resque-pool'
-local present = call('LRANGE', failed, first, ARGV[#ARGV - 4])
+local present = call('LRANGE', failed, first, ARGV[#ARGV - 3])
 local taken, trouble = 0, nil
 
-write_even_if_full()
-for i = 3, #ARGV, 5 do
-  local index, entry, queue, payload, status_key = unpack(ARGV, i, i + 4)
+require('basics').write_even_if_full()
+for i = 3, #ARGV, 4 do
+  local index, entry, queue, payload = unpack(ARGV, i, i + 3)
   if present[index - first + 1] ~= entry then break end
   if queue ~= '' then
-    local pushed = try('RPUSH', P .. 'queue:' .. queue, payload)
-    if type(pushed) ~= 'number' then trouble = pushed break end
-    try('SADD', P .. 'queues', queue)
-    set_status(status_key, 1)
+    trouble = push(queue, payload)
+    if trouble then break end
+    job.move(job.identify(payload), 'queued', '')
   end
   call('LSET', failed, index, GONE)
   taken = taken + 1

@@ -78,7 +78,6 @@ class JobFunction(Generic[P, R]):
         flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
         if flags & _GENERATORS:
             raise TypeError(f"{self.name} is a generator, so calling it would run none of it")
-        self.was_short = False  # when it last ran on a thread
         self.is_async = bool(flags & _COROUTINE)
         if self.is_async:
             import asyncio  # noqa: F401 - once in the worker, rather than in every child

@@ -25,27 +25,30 @@ def serve(config: WorkerConfig, channel: Channel, log: Log) -> Channel | None:
     app.prepare_to_fork()
     channel.send(ready=True)
     while not channel.closed:
-        channel.receive(block=True)
+        channel.receive()
         requests = {channel.descriptors.popleft(): ask["tag"] for ask in channel.messages}
         channel.messages.clear()
         if requests:
             # A go-between forks the workers and exits at once, so the manager adopts them.
-            go_between = os.fork()
-            if go_between == 0:
-                channel.socket.close()
-                return _fork_workers(requests, log)
+            try:
+                if not (go_between := os.fork()):
+                    channel.socket.close()
+                    return _fork_workers(requests)
+                os.waitpid(go_between, 0)
+            except OSError as error:
+                _refuse(requests, error)
             for descriptor in requests:
                 os.close(descriptor)
-            os.waitpid(go_between, 0)
     return None
 
 
-def _fork_workers(requests: dict[int, int], log: Log) -> Channel:
+def _fork_workers(requests: dict[int, int]) -> Channel:
     try:
-        while requests:
-            descriptor, tag = requests.popitem()
+        for descriptor, tag in list(requests.items()):
             processes.set_tag(tag)
-            if os.fork() == 0:
+            pid = os.fork()
+            del requests[descriptor]
+            if not pid:
                 for other in requests:
                     os.close(other)
                 channel = Channel(descriptor)
@@ -53,5 +56,12 @@ def _fork_workers(requests: dict[int, int], log: Log) -> Channel:
                 return channel
             os.close(descriptor)
     except OSError as error:
-        log.event("error", f"could not fork a worker: {error}")
+        _refuse(requests, error)
     os._exit(0)
+
+
+def _refuse(requests: dict[int, int], error: OSError) -> None:
+    while requests:
+        channel = Channel(requests.popitem()[0])
+        channel.send(error=f"its preloader could not fork it: {processes.explain(error)}")
+        channel.close()

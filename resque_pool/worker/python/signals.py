@@ -9,23 +9,23 @@ from signal import SIGCHLD, SIGCONT, SIGHUP, SIGUSR2
 from threading import get_ident
 
 from resque_pool.protocol.messages import SIGNALS
-from resque_pool.worker.control import ControlState
+from resque_pool.worker.event_loop import EventLoop
+from resque_pool.worker.orders import Orders
 
 
 class Signals:
-    def __init__(self, control: ControlState, reopen: Callable[[], bool]) -> None:
-        self.child = 0  # the pid to pass HUP on to
-        self._control = control
+    def __init__(
+        self, loop: EventLoop, orders: Orders, reopen: Callable[[], None], reap: Callable[[], None]
+    ) -> None:
+        self._loop = loop
+        self._orders = orders
         self._reopen = reopen
+        self._reap = reap
         self._pid = os.getpid()
         self._masks: dict[int, Iterable[int]] = {}  # by thread
-        reading, writing = os.pipe()
-        os.set_blocking(writing, False)
-        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
-        control.watch(reading, lambda: os.read(reading, 4096))
+        signal.set_wakeup_fd(loop.waker, warn_on_full_buffer=False)
         for signum in (*SIGNALS, SIGCHLD):
-            # Any handler will do for CHLD: it makes Python write to the wake-up descriptor.
-            signal.signal(signum, self._on_signal if signum in SIGNALS else lambda *_: None)
+            signal.signal(signum, self._on_signal)
             signal.siginterrupt(signum, False)  # a job's C code may not expect EINTR
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
 
@@ -51,18 +51,20 @@ class Signals:
         self._unblock()
 
     def _on_signal(self, signum: int, _: object) -> None:
+        """In the worker, the loop acts on it between its other callbacks."""
         if os.getpid() != self._pid:
-            self._on_signal_in_child(signum)
-        elif signum != SIGHUP:
-            self._control.obey(signum)
-        elif self._reopen() and self.child:  # a job is disturbed only if it has to be
-            os.kill(self.child, SIGHUP)
+            if signum != SIGCHLD:
+                self._on_signal_in_child(signum)
+        elif signum in (SIGCHLD, SIGHUP):
+            self._loop.soon.append(self._reap if signum == SIGCHLD else self._reopen)
+        else:
+            self._loop.soon.append(lambda: self._orders.obey(signum))
 
     def _on_signal_in_child(self, signum: int) -> None:
         job_child = os.getppid() == self._pid
         if job_child and signum == SIGHUP:
             self._reopen()
-        elif not (job_child and signum in (*self._control.graceful_signals, SIGUSR2, SIGCONT)):
+        elif not (job_child and signum in (*self._orders.graceful_signals, SIGUSR2, SIGCONT)):
             # As if there were no handler.
             signal.signal(signum, signal.SIG_DFL)
             os.kill(os.getpid(), signum)

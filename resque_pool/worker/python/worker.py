@@ -1,105 +1,108 @@
-"""A Python worker with one slot: it waits for a job, and forks a child for it."""
+"""A Python worker's process: it has its own driver, and forks the job children."""
 
 from __future__ import annotations
 
+import _socket
 import gc
 import math
+import os
 import signal
-import time
+import traceback
+from typing import NoReturn
 
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import WorkerConfig
-from resque_pool.store.outcome import Failure, Outcome, Result, give_back, settle, timed_out
+from resque_pool.store.outcome import Failure
 from resque_pool.store.record import Job
-from resque_pool.store.session import WorkerSession
-from resque_pool.system import processes
+from resque_pool.system import log as logs
+from resque_pool.system import processes, titles
 from resque_pool.system.log import Log
-from resque_pool.worker.python.child import Child
-from resque_pool.worker.python.parent import CLEAN_UP_LIMIT, Parent
-from resque_pool.worker.python.shared_state import (
-    LAST_TURN,
-    LEAVE,
-    NO_TURNS,
-    OVERDUE,
-    PROGRESS,
-    STARTED,
-    TIMEOUT,
-    UNKNOWN_TURNS,
-)
-from resque_pool.worker.slot import Slot, dirty_exit
+from resque_pool.worker.child import Child, Killer
+from resque_pool.worker.driver import Driver
+from resque_pool.worker.event_loop import EventLoop
+from resque_pool.worker.orders import Orders
+from resque_pool.worker.pipeline import Pipeline
+from resque_pool.worker.python import app
+from resque_pool.worker.python.jobs import REGISTRY
+from resque_pool.worker.python.performer import BasePerformer, Performer
+from resque_pool.worker.python.signals import Signals
+from resque_pool.worker.slot import Rules
+
+_CLEAN_UP_LIMIT = 1  # seconds between a timeout's exception and the kill
 
 
-class Worker(Parent[WorkerSession], Slot):
-    def __init__(self, config: WorkerConfig, channel: Channel, log: Log) -> None:
-        super().__init__(config, channel, log)
-        self._child = Child(config, self._shared, self._fetcher, self._childs_link.fileno(), log)
-        signal.signal(signal.SIGURG, self._child.on_timeout_signal)
+class Worker:
+    busy = gone = False
+    exit_limit = 5.0  # for a child's exit hooks, and for sending what it has buffered
+
+    def __init__(self, config: WorkerConfig, manager: Channel, log: Log) -> None:
+        self.pid, self.tag = os.getpid(), config.tag
+        self._config = config
+        self._log = log
+        self._children: dict[int, Child] = {}  # until each is reaped
+        self._loop = loop = EventLoop(self._crash)
+        orders = Orders(loop, manager, config)
+        self._signals = Signals(loop, orders, self._reopen_logs, self._reap)
+        app.prepare_to_fork()
+        self._performer: BasePerformer
+        if config.concurrency == 1:
+            self._performer = Performer(config, log)
+        else:
+            from resque_pool.worker.python import concurrent_performer  # asyncio would slow forks
+
+            self._performer = concurrent_performer.ConcurrentPerformer(config, log)
+        timeout, shared = config.job_timeout or math.inf, config.concurrency > 1
+        rules = Rules(config.requeue, timeout, _CLEAN_UP_LIMIT, shared=shared)
+        redis = Pipeline(loop, config.target.endpoint)
+        self._driver = Driver(loop, redis, Killer(loop), self, orders, config, rules, log)
         gc.freeze()
 
-    def _perform(self, job: Job) -> Outcome | None:
-        """Run a child from its fork to its end."""
-        shared = self._shared
-        self._session.mark_running(job)
-        shared.words[OVERDUE] = -1
-        shared.start(self._session.turns, time.monotonic(), self._config.job_timeout)
+    def run(self) -> int:
+        """Return the exit status."""
+        timed = self._config.job_timeout or any(each.timeout for each in REGISTRY.values())
+        self._loop.run(self._driver.run(has_jobs=bool(REGISTRY), timed=bool(timed)))
+        return self._driver.failed
+
+    def fork(self, child: Child, job: Job | None, id: str, failure: Failure | None) -> None:
+        ends: list[int] = []
         try:
-            pid, tag = self._fork()
+            ends += (each.detach() for each in _socket.socketpair())
+            processes.set_tag(child.tag)
+            pid = os.fork()
         except OSError as error:
-            return self._could_not_fork(job, error)
-        if pid == 0:
-            self._child.run(lambda: self._child.work(job))
+            for end in ends:
+                os.close(end)
+            return child.never_came(f"the worker can't fork: {processes.explain(error)}")
+        os.close(ends[bool(pid)])
+        if not pid:
+            self._signals.leave_to_a_job()
+            self._performer.main(ends[1])
+        self._children[pid] = child
+        child.connect(pid, ends[0])
+        return titles.show(child.title)
 
-        status, cause = self._watch(pid, tag)
-        result = shared.result()
-        if shared.running or shared.words[OVERDUE] >= 0:
-            processes.kill_tree(tag)
-        if shared.running:
-            result = Result(result.failure or cause or dirty_exit(pid, status))
-        return self._unrecorded(job, result)
+    def alive(self) -> bool:
+        return True
 
-    def _unrecorded(self, handed: Job, result: Result) -> Outcome | None:
-        """Take over from a child that has ended, wherever it had got to with Redis."""
-        shared, session = self._shared, self._session
-        job: Job | None = handed
-        if shared.words[LAST_TURN] == UNKNOWN_TURNS:
-            turns, job = self._fetcher.retry(self, session.peek) or (0, None)
-            session.take_over(max(turns, shared.turn))
-            if turns > shared.turn:  # it recorded its last job, and never began this one
-                return job and give_back(job)
-            if turns < shared.turn:  # Redis has lost its data
-                return None
-        elif shared.words[LAST_TURN] != NO_TURNS:
-            session.take_over(shared.words[LAST_TURN])
-            return None
-        if job and result.failure and shared.running:
-            self._report(job, result.failure)
-        return job and settle(job, result, session.id, self._config.requeue)
+    def show(self, state: str) -> None:
+        titles.show(state)
 
-    def _enforce(self, pid: int, tag: int) -> Failure | None:
-        cut, shared = self._control.cut, self._shared
-        progress = shared.words[PROGRESS]
-        reason = cut or self._overdue()
-        if reason or not self.wants_job():
-            self._order(LEAVE)
-        # With LEAVE set, a child that is still on the same job will start no other.
-        if not (reason and shared.running and (cut or shared.words[PROGRESS] == progress)):
-            return None
-        if not cut and shared.words[OVERDUE] != progress:
-            shared.words[OVERDUE] = progress
-            processes.send(pid, signal.SIGURG)  # for an exception, so that the job can clean up
-        elif cut or time.monotonic() >= self._time_limit():
-            processes.kill_tree(tag, [pid])
-        return reason
+    def run_hook(self, name: str) -> None:
+        """A Python app has no hooks for a pause, or for an empty queue."""
 
-    def _time_limit(self) -> float:
-        times, words = self._shared.times, self._shared.words
-        limit = times[TIMEOUT] if self._shared.running else 0
-        grace = CLEAN_UP_LIMIT if words[OVERDUE] == words[PROGRESS] else 0
-        return times[STARTED] + (limit or math.inf) + grace
+    def _reap(self) -> None:
+        for pid in list(self._children):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                self._children.pop(pid).exited(status)
 
-    def _overdue(self) -> Failure | None:
-        shared = self._shared
-        limit = shared.times[TIMEOUT]
-        if shared.running and limit and time.monotonic() - shared.times[STARTED] >= limit:
-            return timed_out(limit)
-        return None
+    def _reopen_logs(self) -> None:
+        # A job is disturbed only if it has to be.
+        if logs.reopen(self._config.log_files, self._log) and os.getpid() == self.pid:
+            for child in self._children.values():
+                child.signal(signal.SIGHUP)
+
+    def _crash(self, error: Exception) -> NoReturn:
+        """The manager recovers its jobs."""
+        self._log.event("error", "".join(traceback.format_exception(error)))
+        os._exit(1)

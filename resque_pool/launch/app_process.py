@@ -1,0 +1,241 @@
+"""
+The process that forks an app's workers, from the manager's side.
+
+There is one for each app, shared by the groups that run it. It is a Python app's preloader, or the
+fetcher of an app in another language.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Callable, Hashable, Sequence
+
+from twisted.internet.defer import Deferred, DeferredSemaphore
+from twisted.internet.protocol import ProcessProtocol
+from twisted.internet.task import LoopingCall
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+
+from resque_pool.config.endpoint import RedisTarget
+from resque_pool.config.group import LoadedApp
+from resque_pool.launch.channels import ChannelReader
+from resque_pool.launch.launcher import Launcher
+from resque_pool.policy.events import Event, Loaded, PreloaderCrashed, backoff
+from resque_pool.policy.state import PoolState, Release
+from resque_pool.protocol.messages import Message
+from resque_pool.recovery.recover import Dead
+from resque_pool.store import registry
+from resque_pool.system import processes
+
+_IN_FLIGHT = 100  # requests, each of which holds a descriptor until the preloader has read it
+_SHORT_LIFE = 10  # seconds
+_FORK_LIMIT = 15  # seconds in which it has to fork the next of the workers that are asked for
+
+
+class AppProcess(ProcessProtocol):
+    _log = Logger()
+
+    def __init__(self, launcher: Launcher, release: Release, backlog: Sequence[Sequence[str]]):
+        self.pid = 0
+        self.ready = False
+        self.error: str | None = None  # why it is gone
+        self.requests = DeferredSemaphore(_IN_FLIGHT)
+        self._forks: set[Deferred[None]] = set()
+        self._forked_at = 0.0
+        self.on_load: Callable[[LoadedApp], None] = lambda _: None
+        self.on_exit: Callable[[], object] = lambda: None
+        self._reactor = launcher.reactor
+        self._group = release.config
+        self._tag = processes.new_tag()
+        self._waiting: list[Deferred[None]] = []
+        self.channel = ChannelReader(self._reactor, self._on_message, self._on_close)
+        self.channel.send(
+            **launcher.worker_config(release, "preloader", backlog=backlog)._asdict()
+        )
+        try:
+            with self.channel.far_end as far_end:
+                launcher.spawn_worker(self, release, self._tag, far_end.fileno())
+        except OSError as error:
+            self._finish(f"its preloader could not be started: {error}")
+
+    async def loaded(self) -> None:
+        """Wait until it is ready or gone."""
+        if not self.ready and not self.error:
+            self._waiting.append(Deferred())
+            await self._waiting[-1]
+
+    async def fork(self, descriptor: int, tag: int, arrived: Deferred[None]) -> None:
+        """Ask for a worker with this channel, and wait for it. One that hangs is replaced."""
+        self.channel.send(descriptor, tag=tag)
+        os.close(descriptor)
+        if not self._forks:
+            self._forked_at = time.monotonic()
+        self._forks.add(arrived)
+        # Without `preload`, each worker's start includes a load of the app, which has no limit.
+        check = LoopingCall(self._check_progress if self._group.settings.preload else int)
+        check.clock = self._reactor
+        check.start(1, now=False)
+        await arrived
+        check.stop()
+        self._forks.discard(arrived)
+        self._forked_at = time.monotonic()
+
+    def _check_progress(self) -> None:
+        if time.monotonic() < self._forked_at + _FORK_LIMIT:
+            return
+        why = processes.explain(f"its preloader had forked no worker for {_FORK_LIMIT} s")
+        if self.pid and not self._group.has_runner:  # a fetcher ends its own preloader
+            processes.send(self.pid, signal.SIGKILL)
+        was_in_use = not self.error
+        self._finish(why)
+        for arrived in [each for each in self._forks if not each.called]:
+            arrived.callback(None)
+        if was_in_use:
+            self.on_exit()
+
+    async def recover(self, dead: Dead) -> str:
+        """Have the app's failure hooks settle a job. Say where it went, or "" if they can't."""
+        await self.loaded()
+        if self.error:
+            return ""
+        said: Message = {}
+        closed: Deferred[None] = Deferred()
+        channel = ChannelReader(self._reactor, said.update, lambda: closed.callback(None))
+        request = {"id": dead.worker_id, "owner": dead.owner.encode(), "cause": dead.cause}
+        request["heartbeat"] = dead.heartbeat.decode("latin-1")
+        try:
+            with channel.far_end as far_end:
+                self.channel.send(far_end.fileno(), recover=request)
+            await closed
+        finally:
+            channel.close()
+        return str(said.get("went", ""))
+
+    def close(self) -> None:
+        if not self.error:
+            self._finish("its preloader was no longer needed")
+
+    def connectionMade(self) -> None:
+        assert self.transport is not None
+        self.pid = self.transport.pid
+
+    def processExited(self, reason: Failure) -> None:
+        self.channel.doRead()
+        self.pid = 0
+        if not self.error:
+            how = processes.describe_exit(reason.value.status)  # type: ignore[union-attr]
+            self._finish(f"its preloader {how}")
+
+    def _on_message(self, message: Message) -> None:
+        if "error" in message:
+            self._finish(f"could not load the app:\n{message['error']}")
+            return
+        if "target" in message:
+            self.on_load(LoadedApp.from_message(message))
+        self.ready = True
+        self._wake()
+
+    def _on_close(self) -> None:
+        """A fetcher hangs up if its preloader dies, but stays for the workers that it has."""
+        if self.ready and not self.error:
+            self._log.warn("the preloader {pid} has died", pid=self.pid)
+            self._finish("its preloader has died")
+            self.on_exit()
+
+    def _finish(self, error: str) -> None:
+        if not self.ready:  # so it has no workers, and may be deep in the app's code
+            for pid in processes.ProcessTable().tree(self._tag, filter(None, [self.pid])):
+                processes.send(pid, signal.SIGKILL)
+        self.error = error
+        self.channel.close()
+        self._wake()
+
+    def _wake(self) -> None:
+        while self._waiting:
+            self._waiting.pop(0).callback(None)
+
+
+class AppProcesses:
+    def __init__(self, launcher: Launcher, state: PoolState, apply: Callable[[Event], None]):
+        self.replacing_a_pool = False
+        self._launcher = launcher
+        self._state = state
+        self._apply = apply
+        self._all: dict[Hashable, AppProcess] = {}
+        self._crashes: dict[Hashable, int] = {}  # how many in a row have died young
+        self._resting: set[Hashable] = set()  # not to be replaced yet
+
+    def start(self) -> None:
+        """Load every app whose workers may be wanted, or whose Redis isn't known yet."""
+        for group in self._state.groups.values():
+            if group.release.config.uses_preloader and not group.removed:
+                self.get(group.release)
+
+    def get(self, release: Release) -> AppProcess:
+        key = _key(release)
+        if key not in self._all or (self._all[key].error and key not in self._resting):
+            sharing = [each for each in self._state.releases if _key(each) == key] or [release]
+            # While other workers are at work, a wrong app must not take their backlog and fail it.
+            vetted = self.replacing_a_pool or any(
+                group.fallback.config.settings.app != release.config.settings.app
+                for group in self._state.groups.values()
+                if group.fallback and _key(group.release) == key
+            )
+            backlog = [each.config.queues for each in sharing if vetted]
+            process = self._all[key] = AppProcess(self._launcher, release, backlog)
+            process.on_load = lambda app: self._apply(Loaded(sharing, app))
+            # One that can't load the app is tried again by its workers, with their backoff.
+            born = time.monotonic()
+            process.on_exit = lambda: self._died(sharing, time.monotonic() - born)
+        return self._all[key]
+
+    @property
+    def pids(self) -> list[int]:
+        return [process.pid for process in self._all.values()]
+
+    def _died(self, releases: Sequence[Release], life: float) -> None:
+        key = _key(releases[0])
+        crashes = self._crashes[key] = self._crashes.get(key, 0) + 1 if life < _SHORT_LIFE else 0
+        delay = backoff(crashes - 1)
+
+        def replace() -> None:
+            self._resting.discard(key)
+            if key in self._all and not self._state.shutdown:
+                self.get(releases[0])
+
+        if delay:
+            self._resting.add(key)
+            self._apply(PreloaderCrashed(releases, delay + _SHORT_LIFE))
+            self._launcher.reactor.callLater(delay, replace)
+        else:
+            replace()
+
+    def with_hooks_for(self, dead: Dead, target: RedisTarget) -> AppProcess | None:
+        """One whose app serves the queues of a dead worker, which may be another pool's."""
+        queues = registry.queues_of(dead.worker_id)
+        for release in reversed(self._state.releases):  # a fallback has been seen to run
+            config = release.config
+            ours = [name for name in config.queues if not name.startswith("!")]
+            if config.has_runner and config.target == target and ours == queues:
+                return self._all.get(_key(release))
+        return None
+
+    def reopen_logs(self) -> None:
+        for process in self._all.values():
+            if not process.error:
+                processes.send(process.pid, signal.SIGHUP)
+
+    def close_unused(self) -> None:
+        """In a stop, those that have loaded stay, since a job may yet need their hooks."""
+        state = self._state
+        wanted = set(map(_key, state.releases)) if self._all else set()
+        for key, process in list(self._all.items()):
+            if key not in wanted or (state.shutdown and not process.ready):
+                self._all.pop(key).close()
+                self._crashes.pop(key, None)
+
+
+def _key(release: Release) -> Hashable:
+    return release.generation, release.config.app_key

@@ -1,0 +1,124 @@
+"""What the supervisor asks of a worker, whatever runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+from twisted.internet.protocol import ProcessProtocol
+from twisted.logger import Logger
+from twisted.python.failure import Failure as TwistedFailure
+
+from resque_pool.config.endpoint import RedisTarget
+from resque_pool.config.group import GroupConfig
+from resque_pool.launch.app_process import AppProcesses
+from resque_pool.launch.launcher import Launcher
+from resque_pool.launch.reaper import Reaper
+from resque_pool.policy.events import Event, Worked
+from resque_pool.policy.state import Force, Worker
+from resque_pool.recovery.process import WorkerProcess
+from resque_pool.store.outcome import JOB_TIMEOUT, Failure
+from resque_pool.system import processes
+from resque_pool.system.processes import ProcessTable
+
+
+class Context(NamedTuple):
+    launcher: Launcher
+    apps: AppProcesses
+    reaper: Reaper
+    apply: Callable[[Event], None]
+    changed: Callable[[], None]  # its pid or its ids
+    ended: Callable[[ManagedWorker, str, bool], None]  # with how, and whether cleanly
+    foreign_ids: Callable[[RedisTarget], list[str] | None]
+
+
+class ManagedWorker(ProcessProtocol):
+    """One worker's process. What the policy knows about it is in `worker`."""
+
+    _log = Logger()
+    process_class: ClassVar[type[WorkerProcess]] = WorkerProcess
+    checks_own_memory = False
+    timed = False  # whether it has time limits to enforce
+
+    def __init__(self, context: Context, worker: Worker, **details: Any) -> None:
+        self._context = context
+        self.worker = worker
+        config = self.config
+        self.process = self.process_class(
+            tag=processes.new_tag(),
+            target=config.settings.target,
+            group=config.name,
+            queues=config.queues,
+            requeue=config.settings.on_interrupt == "requeue",
+            pool_lock=str(context.launcher.pool_lock.path),
+            stop_timeout=config.settings.stop_timeout,
+            **details,
+        )
+        self._complaint = ""  # why it failed, when we know more than its exit status says
+
+    @property
+    def config(self) -> GroupConfig:
+        return self.worker.release.config
+
+    @property
+    def alive(self) -> bool:
+        return bool(self.process.pid) and self.worker.died_at is None
+
+    def spawn(self) -> None:
+        raise NotImplementedError
+
+    def activate(self, paused: bool) -> None:
+        """Let it take jobs."""
+
+    def pause(self, paused: bool, hold: bool, table: ProcessTable) -> None:
+        raise NotImplementedError
+
+    def pass_on_term(self) -> None:
+        """For a worker that knows what TERM should mean to it."""
+
+    def reopen_logs(self) -> None:
+        """If it can."""
+
+    def stop(self, force: Force, table: ProcessTable, *, overdue: bool) -> None:
+        self.process.stop(force, table)
+
+    def last_words(self) -> str:
+        """What may explain its end, if it had no way to tell us."""
+        return ""
+
+    def left_in_order(self, clean: bool) -> bool:
+        """What jobs left running on purpose is spared only then."""
+        return clean
+
+    def kill(self, cause: Failure) -> None:
+        if self.alive and not self.process.cause:
+            self.process.cause = cause
+            self._complaint = f"was killed: {cause.error}"
+            if cause.exception == JOB_TIMEOUT:
+                self._context.apply(Worked(self.worker.id))
+            self.process.kill(ProcessTable())
+
+    def say(self, level: str, message: str) -> None:
+        name = f"worker {self.process.pid}" if self.process.pid else "a worker"
+        emit = getattr(self._log, level)
+        emit("{name} {text}", name=name, text=message, group=self.config.name)
+
+    def connectionMade(self) -> None:
+        assert self.transport is not None
+        self._born(self.transport.pid)
+
+    def processExited(self, reason: TwistedFailure) -> None:
+        # Not processEnded, which would wait for descriptors that a grandchild may hold.
+        self._exited(reason.value.status)  # type: ignore[union-attr]
+
+    def end(self, how: str, *, clean: bool = False) -> None:
+        if self.worker.died_at is None:
+            self._context.ended(self, how, clean)
+
+    def _born(self, pid: int) -> None:
+        self.process.pid = pid
+        self.say("info", "started")
+        self._context.changed()
+
+    def _exited(self, status: int) -> None:
+        self.end(self._complaint or processes.describe_exit(status), clean=status == 0)

@@ -1,0 +1,41 @@
+"""Workers that are opaque commands: we can only signal them, and watch Redis."""
+
+from __future__ import annotations
+
+import signal
+
+from resque_pool.launch.base import Context, ManagedWorker
+from resque_pool.policy.state import Force, Worker
+from resque_pool.recovery.process import CommandProcess
+from resque_pool.system import log
+from resque_pool.system.processes import ProcessTable
+
+
+class CommandWorker(ManagedWorker):
+    process_class = CommandProcess
+
+    def __init__(self, context: Context, worker: Worker) -> None:
+        settings = worker.release.config.settings
+        super().__init__(
+            context,
+            worker,
+            graceful=settings.graceful_signal,
+            immediate=settings.immediate_signal,
+            foreign_ids=context.foreign_ids(settings.target),
+        )
+
+    def spawn(self) -> None:
+        self._log_sizes = log.sizes()
+        self._context.launcher.spawn_command(self, self.worker.release, self.process.tag)
+
+    def pause(self, paused: bool, hold: bool, table: ProcessTable) -> None:
+        if self.alive and self.config.queues and not hold:  # a held one is stopped instead
+            self.process.send(signal.SIGUSR2 if paused else signal.SIGCONT, table)
+
+    def last_words(self) -> str:
+        lines = log.tail(self._log_sizes) if self.process.pid else []
+        return "\n".join([". Since its start, the log has:", *lines]) if lines else ""
+
+    def left_in_order(self, clean: bool) -> bool:
+        """A wrapper may exit with 0 though its worker was killed."""
+        return clean and self.worker.force is not Force.NONE

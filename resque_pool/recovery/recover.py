@@ -1,0 +1,49 @@
+"""Recovering the job of a dead worker, for the manager, the fetcher and the watchdog alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from resque_pool.store import registry
+from resque_pool.store.outcome import Failure, Result
+from resque_pool.store.record import Job
+from resque_pool.store.registry import Owner
+from resque_pool.store.store import Store
+from resque_pool.system import processes
+
+WENT = {"failed": "is on the failed list", "requeued": "was requeued"}
+
+_REMEMBERED = 10_000
+_ended: set[int] = set()
+
+
+class Dead(NamedTuple):
+    worker_id: str
+    owner: Owner
+    cause: Failure
+    heartbeat: bytes = b""  # if it is dead only for as long as this stands
+
+
+def end_processes(tags: Iterable[int]) -> None:
+    """All that these dead workers have started. Once is enough, however many slots each had."""
+    if len(_ended) > _REMEMBERED:
+        _ended.clear()
+    new = set(tags) - _ended
+    processes.kill_trees(dict.fromkeys(new, ()))
+    _ended.update(new)
+
+
+def recover(store: Store, dead: Dead, hooked: Mapping[Job, Result] = {}) -> str:
+    """
+    End what is left of a dead worker's job, and then settle it, as `registry.unregister` does.
+
+    `hooked` has the result if the app's failure hooks have been run, which is after that end.
+    """
+
+    def judge(job: Job) -> Result:
+        if job not in hooked and dead.owner.machine == processes.machine():
+            end_processes([dead.owner.tag])
+        return hooked.get(job, Result(dead.cause))
+
+    return registry.unregister(store, dead.worker_id, dead.owner, judge, dead.heartbeat)

@@ -1,0 +1,49 @@
+-- Gives `admit(ids)`: one turn's use of the gate, where `ids` are the slots whose jobs have ended.
+-- A slot that takes another job from the same queue keeps its place, so nothing is written.
+local gate = require('gate')
+
+return function(ids)
+  local places = ids[1] and try('HMGET', P .. 'pool:places', unpack(ids)) or {}
+  local turn, leaving, holds, old = {held = {}, delay = -1}, {}, {}, {}
+  for i, queue in ipairs(places) do
+    if queue then old[ids[i]], leaving[queue] = queue, (leaving[queue] or 0) + 1 end
+  end
+
+  -- Pops what the queue's hold allows, and notes the queue if that kept jobs back.
+  function turn.pop(key, queue, wanted)
+    local hold = gate.hold_on(queue)
+    if not hold then return try('LPOP', key, wanted) end
+    local room, why, delay = gate.room_for(queue, hold, tonumber(wanted), leaving[queue] or 0)
+    local payloads = room > 0 and try('LPOP', key, room)
+    local count = payloads and #payloads or 0
+    if why and count == room then
+      turn.held[#turn.held + 1] = key
+      if delay and (turn.delay < 0 or delay < turn.delay) then turn.delay = delay end
+    end
+    if hold.rates and count > 0 then
+      local starts, time = P .. 'pool:starts:' .. queue, string.format('%.6f', hold.time)
+      for _ = 1, count do try('LPUSH', starts, time) end
+      try('LTRIM', starts, 0, hold.most - 1)
+    end
+    holds[queue] = hold
+    return payloads
+  end
+
+  -- The slot now has a job from this queue.
+  function turn.take_place(id, queue)
+    local before = old[id]
+    old[id] = nil
+    if before == queue then return end
+    if before then
+      gate.free_place(id, before)
+      leaving[before] = leaving[before] - 1
+    end
+    if holds[queue] and holds[queue].running then gate.take_place(id, queue) end
+  end
+
+  function turn.free_the_rest()
+    for id, queue in pairs(old) do gate.free_place(id, queue) end
+  end
+
+  return turn
+end

@@ -1,0 +1,48 @@
+"""Asking Sentinels where the master is."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Protocol
+
+from resque_pool.config.endpoint import Endpoint
+from resque_pool.errors import RedisError
+
+# Only the Sentinel that leads a failover announces its start. That comes before a replica is
+# promoted, so a client that stops writing then loses nothing.
+_ANNOUNCEMENTS = ("+try-failover", "+switch-master")
+
+
+class Sentinel(Protocol):
+    endpoint: Endpoint
+
+    def attempt(self, commands: Any) -> list[Any]: ...
+
+
+class View(NamedTuple):
+    """What one Sentinel says of a service."""
+
+    epoch: int  # higher after each failover
+    master: tuple[str, int]
+    failing_over: bool  # the master that it names is about to be replaced
+
+
+def ask(sentinel: Sentinel, service: str) -> View:
+    """An ACL may allow only the first of these commands."""
+    address, details, *_ = sentinel.attempt(
+        [
+            ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service),
+            ("SENTINEL", "MASTER", service),
+            *(("SUBSCRIBE", channel) for channel in _ANNOUNCEMENTS),
+        ]
+    )
+    if not isinstance(address, list):
+        raise address or RedisError(f"{sentinel.endpoint} doesn't know that service")
+    details = details if isinstance(details, list) else []
+    about = dict(zip(details[::2], details[1::2], strict=True))
+    # The address changes once the replica has been promoted, and the details only at the end.
+    unchanged = address == [about.get(b"ip"), about.get(b"port")]
+    return View(
+        int(about.get(b"config-epoch", 0)),
+        (address[0].decode(), int(address[1])),
+        unchanged and b"failover_in_progress" in about[b"flags"],
+    )

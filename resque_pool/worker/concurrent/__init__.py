@@ -1,1 +1,0 @@
-"""A Python worker that runs many jobs at once, in one child."""

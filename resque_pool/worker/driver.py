@@ -1,0 +1,250 @@
+"""What drives a worker in any language: it takes its slots' turns, and follows its orders."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Awaitable, Collection
+
+from resque_pool.config.selection import Selection
+from resque_pool.errors import RedisError
+from resque_pool.protocol.messages import WorkerConfig
+from resque_pool.store.record import Job
+from resque_pool.store.registry import Owner
+from resque_pool.store.session import Session, Turn
+from resque_pool.system import processes
+from resque_pool.system.log import Log
+from resque_pool.worker.child import Killer
+from resque_pool.worker.event_loop import EventLoop, Task, Timer, suspend
+from resque_pool.worker.orders import Orders
+from resque_pool.worker.pipeline import Pipeline
+from resque_pool.worker.slot import Claimed, Cut, Rules
+from resque_pool.worker.slots import Parent, Slots
+
+_MAX_BACKOFF = 1.0
+# Seconds for which a result waits for Redis: in an immediate stop, and after its worker's death.
+_HURRIED_PATIENCE, _ORPHANED_PATIENCE = 5, 60
+
+
+class Driver:
+    def __init__(
+        self,
+        loop: EventLoop,
+        redis: Pipeline,
+        killer: Killer,
+        parent: Parent,
+        orders: Orders,
+        config: WorkerConfig,
+        rules: Rules,
+        log: Log,
+    ) -> None:
+        self.failed = False  # whether its child could not start
+        self._loop = loop
+        self._redis = redis
+        self._parent = parent
+        self._orders = orders
+        self._manager = orders.manager
+        self._rules = rules
+        self._log = log
+        selection, machine = Selection(config.queues or []), processes.machine()
+        about = (config.pool_lock, config.requeue, config.wait_list, config.per_queue)
+        owner = Owner(config.tag, parent.pid, machine, *about)
+        self._session = session = Session(
+            redis, config.target.namespace, selection, owner, config.concurrency, config.limits
+        )
+        self._slots = slots = Slots(loop, killer, parent, config, rules, log)
+        slots.ids, slots.wake, slots.tell = lambda: session.ids, self.wake, self._tell
+        slots.publish_pid = self._publish_pid
+        self._waiting = f"Waiting for {','.join(selection.wanted)}"
+        self._turn: Turn | None = None  # until Redis has answered it
+        self._task: Task | None = None  # while it sleeps
+        self._timer = Timer(loop, self.wake)
+        self._listed = self._worked = self._just_worked = self._paused = False
+        self._busy = config.concurrency  # slots, as the manager was last told
+        self._backoff, self._backing_off = 0.0, False
+        self._complaints: set[str] = set()
+        self._give_up_at = math.inf
+
+    async def run(self, *, has_jobs: bool, timed: bool) -> None:
+        """`timed` means that it has time limits to enforce."""
+        orders, session, self._has_jobs = self._orders, self._session, has_jobs
+        grace = sum(self._rules.cut_grace or ())
+        self._manager.send(ready=True, has_jobs=has_jobs, grace=grace, timed=timed)
+        orders.on_change = self._follow_orders
+        self._follow_orders(None)
+        while not orders.slots and not orders.stopping:
+            await self._sleep(math.inf)
+        self._redis.listeners.append(self._on_redis_news)
+        try:
+            while not orders.stopping or self._slots.jobs or session.in_doubt:
+                try:
+                    await self._advance()
+                except RedisError as error:
+                    patience = grace + _HURRIED_PATIENCE
+                    if time.monotonic() > min(self._give_up_at, orders.hurried_at + patience):
+                        self._log.event("error", f"{error}; leaving the rest to be recovered")
+                        self._listed = False
+                        break
+                    await self._back_off(error)
+        finally:
+            self._redis.listeners.remove(self._on_redis_news)
+        await self._slots.close()
+        if self._listed and not self._parent.gone:
+            await self._leave()
+
+    def wake(self) -> None:
+        if self._task:
+            self._loop.soon.append(self._task.resume)
+            self._task = None
+
+    def lose_worker(self, unread: bool = False) -> None:
+        """The worker's process has died. A result that is in hand is still recorded."""
+        self._give_up_at = time.monotonic() + _ORPHANED_PATIENCE
+        self._slots.lose_worker(unread)
+        self._orders.stop()
+
+    async def _advance(self) -> None:
+        """Do the one thing that is most pressing."""
+        session, slots, now = self._session, self._slots, time.monotonic()
+        if not self._redis.connected:
+            return await self._redis.connect()
+        if not self._parent.gone:
+            if not session.registered:
+                return await session.register(slots.jobs, self._announce)
+            if now >= session.beat_due:
+                return await session.beat(slots.jobs, idle=session.waiting)
+        room = 0 if self._turn else slots.room()
+        ended = slots.outcomes and not slots.holding()
+        # A worker with no room takes a turn only to get off its wait list.
+        if self._turn or ended or (now >= session.turn_due if room else session.waiting):
+            return await self._take_turn(room)
+        if slots.claiming():
+            await session.claim_hooks()
+            # Whatever Redis says, since this may repeat a claim whose reply was lost.
+            return slots.feed(0, Claimed())
+        if room and now >= session.look_due:
+            return await session.look()
+        if self._backoff:
+            self._recovered()
+        if not slots.jobs or self._orders.stopping:
+            self._show_state()
+        due = math.inf if self._parent.gone else session.beat_due
+        return await self._sleep(min(due, session.turn_due, session.look_due) if room else due)
+
+    async def _take_turn(self, room: int) -> None:
+        session, slots, child = self._session, self._slots, self._slots.child
+        turn = self._turn = self._turn or slots.next_turn(room)
+        pid = child.pid if child and self._rules.hooks else 0
+        taken = await session.turn(turn, slots.allowed > 0, pid)
+        if taken is None:
+            if self._parent.gone:  # and has been recovered
+                slots.jobs.clear()
+            return
+        self._turn = None
+        slots.answered(turn, taken)
+        if taken:
+            self._just_worked = True
+            if not self._worked:
+                self._worked = True
+                self._manager.send(worked=True)
+        if session.trouble:
+            raise RedisError(f"Redis at {self._redis.endpoint}: {session.trouble}")
+
+    def _publish_pid(self, job: Job, pid: int) -> None:
+        """It is sent before the job is handed over, but the job doesn't wait for the answer."""
+
+        async def publish() -> None:
+            try:
+                await self._session.publish_pid(job, pid)
+            except RedisError as error:
+                self._complain(error)
+
+        Task(publish(), self._loop.on_error).resume()
+        self._redis.flush()
+
+    async def _leave(self) -> None:
+        try:
+            if not self._redis.connected:
+                await self._redis.connect()
+            await self._session.leave()
+        except RedisError as error:
+            self._log.event(
+                "warning", f"{error}; the manager, or the next one, unlists this worker"
+            )
+
+    def _announce(self, ids: list[str]) -> None:
+        # A dead worker may have been recovered already, and must not be listed again.
+        if not self._parent.alive():
+            raise RedisError("its worker has died")
+        self._listed = True
+        self._manager.send(ids=ids)
+
+    def _follow_orders(self, cut: Cut | None) -> None:
+        orders = self._orders
+        working = self._has_jobs and not orders.stopping and not orders.paused
+        self._slots.allow(orders.slots if working else 0)
+        if cut:
+            self._slots.cut(cut)
+        if orders.paused != self._paused:
+            self._paused = orders.paused
+            self._parent.run_hook("before_pause" if orders.paused else "after_pause")
+        self.wake()
+
+    def _tell(self, **news: object) -> None:
+        if "shutdown" not in news:
+            self._manager.send(**news)
+        if "trouble" not in news:
+            self.failed |= "error" in news
+            self._orders.stop()
+
+    def _on_redis_news(self, changed: Collection[bytes] | None) -> None:
+        if self._session.hear(changed) and not self._backing_off:
+            self.wake()
+
+    def _show_state(self) -> None:
+        slots, child = self._slots, self._slots.child
+        if self._orders.stopping and 0 < len(slots.jobs) < self._busy:
+            self._busy = len(slots.jobs)
+            self._manager.send(busy=self._busy)  # so that a replacement can have the other slots
+        if slots.jobs or (child and not child.ready):
+            return
+        self._parent.show("Paused" if self._paused or self._session.paused else self._waiting)
+        if child:
+            child.show_idle()
+        if self._just_worked:
+            self._just_worked = False
+            self._parent.run_hook("queue_empty")
+            self._loop.soon.append(self.wake)  # since the hook takes it off its wait list
+
+    async def _back_off(self, error: RedisError) -> None:
+        # One dropped connection is not worth a line in the log, or a wait.
+        if self._backoff:
+            self._complain(error)
+            self._manager.send(trouble=str(error))
+        if not self._session.in_doubt:
+            self._show_state()
+        wait, self._backoff = self._backoff, min(self._backoff * 2 or 0.02, _MAX_BACKOFF)
+        self._backing_off = True
+        await self._sleep(time.monotonic() + wait)
+        self._backing_off = False
+
+    def _complain(self, error: RedisError) -> None:
+        """Say each thing once in an outage."""
+        if str(error) not in self._complaints:
+            self._complaints.add(str(error))
+            self._log.event("warning", f"{error}; trying again until it answers")
+
+    def _recovered(self) -> None:
+        if self._complaints:
+            self._log.event("info", "Redis answers again")
+            self._manager.send(trouble="")
+        self._complaints.clear()
+        self._backoff = 0
+
+    def _sleep(self, until: float) -> Awaitable[None]:
+        """It may end early."""
+        self._timer.set(until)
+        return suspend(self._keep)
+
+    def _keep(self, task: Task) -> None:
+        self._task = task

@@ -1,0 +1,208 @@
+"""
+The loop that drives workers: descriptors, timers, and tasks that are coroutines.
+
+It stands in for Twisted or asyncio, whose imports would slow each fork of a Python worker.
+"""
+
+from __future__ import annotations
+
+import copy
+import heapq
+import itertools
+import math
+import os
+import select
+import threading
+import time
+import types
+from collections import deque
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any, TypeVar
+
+from resque_pool.protocol.channel import Channel
+
+T = TypeVar("T")
+Callback = Callable[[], object]
+OnError = Callable[[Exception], object]
+
+_ORDER = itertools.count()
+
+
+class Task:
+    def __init__(self, coroutine: Coroutine[Any, Any, object], on_error: OnError) -> None:
+        self.done = False
+        self._send = coroutine.send
+        self._on_error = on_error
+
+    def resume(self, value: object = None) -> None:
+        """What the coroutine yields is given the task, to resume it with later."""
+        try:
+            self._send(value)(self)
+        except StopIteration:
+            self.done = True
+        except Exception as error:
+            self.done = True
+            self._on_error(error)
+
+
+@types.coroutine
+def suspend(keep: Callable[[Task], object]) -> Generator[Any, Any, Any]:
+    return (yield keep)
+
+
+class EventLoop:
+    def __init__(self, on_error: OnError) -> None:
+        self.on_error = on_error
+        self.soon: deque[Callback] = deque()  # called before the next wait; none may raise
+        self.timers: list[tuple[float, int, Timer]] = []
+        self._poll = select.poll()
+        self._readers: dict[int, tuple[Callback, OnError]] = {}
+        self._writers: dict[int, Callable[[], bool]] = {}
+        self._conditions: list[tuple[Callback, float, Task]] = []
+        woken, self.waker = os.pipe()  # for threads and signals
+        os.set_blocking(self.waker, False)
+        self.watch(woken, lambda: os.read(woken, 4096))
+
+    def scope(self, on_error: OnError) -> EventLoop:
+        """The same loop, for a part of the program whose errors must not harm the rest."""
+        scoped = copy.copy(self)
+        scoped.on_error = on_error
+        return scoped
+
+    def start(self, coroutine: Coroutine[Any, Any, object]) -> Task:
+        task = Task(coroutine, self.on_error)
+        self.soon.append(task.resume)
+        return task
+
+    def watch(self, descriptor: int, read: Callback) -> None:
+        self._readers[descriptor] = read, self.on_error
+        self._poll.register(descriptor, select.POLLIN)
+
+    def unwatch(self, descriptor: int) -> None:
+        self._writers.pop(descriptor, None)
+        if self._readers.pop(descriptor, None):
+            self._poll.unregister(descriptor)
+
+    def keep_writing(self, descriptor: int, flush: Callable[[], bool]) -> None:
+        """Call `flush` whenever a watched descriptor has room, until it returns True."""
+        if descriptor in self._readers:
+            self._writers[descriptor] = flush
+            self._poll.register(descriptor, select.POLLIN | select.POLLOUT)
+
+    def attach(self, channel: Channel, read: Callback) -> None:
+        channel.socket.setblocking(False)
+        channel.on_blocked = lambda: self.keep_writing(channel.fd, channel.flush)
+        self.watch(channel.fd, read)
+
+    def close(self, channel: Channel) -> None:
+        if channel.socket.fileno() >= 0:
+            self.unwatch(channel.fd)
+            channel.close()
+
+    async def until(self, condition: Callback, seconds: float = math.inf) -> bool:
+        """Return whether it came about in time. It is tested in each round, so keep this rare."""
+        deadline = time.monotonic() + seconds
+        while not condition():
+            if time.monotonic() >= deadline:
+                return False
+            await suspend(lambda task: self._conditions.append((condition, deadline, task)))
+        return True
+
+    def run(self, coroutine: Coroutine[Any, Any, object]) -> None:
+        main, soon, timers, readers = self.start(coroutine), self.soon, self.timers, self._readers
+        while True:
+            while soon:
+                soon.popleft()()
+            wake_at = timers[0][0] if timers else math.inf
+            if self._conditions:
+                wake_at = min(wake_at, self._test_conditions())
+            if soon:
+                continue
+            if main.done:
+                return
+            for descriptor, events in self._poll.poll(
+                min(max(wake_at - time.monotonic(), 0), 3600) * 1000
+            ):
+                if events & select.POLLOUT:
+                    self._write(descriptor)
+                if events != select.POLLOUT and (reader := readers.get(descriptor)):
+                    try:
+                        reader[0]()
+                    except Exception as error:
+                        self.unwatch(descriptor)
+                        reader[1](error)
+            # After the reading, so that what has happened in time is never taken for late.
+            while timers and timers[0][0] <= time.monotonic():
+                when, _, timer = heapq.heappop(timers)
+                timer.fire(when)
+
+    def _write(self, descriptor: int) -> None:
+        flush = self._writers.get(descriptor)
+        if flush and flush() and self._writers.pop(descriptor, None):
+            self._poll.register(descriptor, select.POLLIN)
+
+    def _test_conditions(self) -> float:
+        waiting, now = [], time.monotonic()
+        for each in self._conditions:
+            condition, deadline, task = each
+            if now >= deadline or condition():
+                self.soon.append(task.resume)
+            else:
+                waiting.append(each)
+        self._conditions[:] = waiting
+        return min((deadline for _, deadline, _ in waiting), default=math.inf)
+
+
+class Timer:
+    """It is only ever brought forward, so its callback has to see for itself what is due."""
+
+    def __init__(self, loop: EventLoop, callback: Callback) -> None:
+        self.when = math.inf
+        self._loop = loop
+        self._callback = callback
+
+    def set(self, when: float) -> None:
+        if when < self.when:
+            self.when = when
+            heapq.heappush(self._loop.timers, (when, next(_ORDER), self))
+
+    def fire(self, when: float) -> None:
+        if when == self.when:
+            self.when = math.inf
+            try:
+                self._callback()
+            except Exception as error:
+                self._loop.on_error(error)
+
+
+class Helper:
+    """Makes blocking calls, one at a time. No thread is left between them, for a fork to meet."""
+
+    def __init__(self, loop: EventLoop) -> None:
+        self._loop = loop
+        self._busy = False
+
+    async def call(self, function: Callable[..., T], *args: Any) -> T:
+        returned: list[T] = []
+        raised: list[Exception] = []
+
+        def call() -> None:
+            try:
+                returned.append(function(*args))
+            except Exception as error:
+                raised.append(error)
+            os.write(self._loop.waker, b".")
+
+        await self._loop.until(lambda: not self._busy)
+        thread, self._busy = threading.Thread(target=call, daemon=True), True
+        try:
+            thread.start()
+        except RuntimeError:  # at the limit on processes, to block is better than to fail
+            call()
+        else:
+            await self._loop.until(lambda: returned or raised)
+            thread.join()
+        self._busy = False
+        if raised:
+            raise raised[0]
+        return returned[0]

@@ -1,0 +1,1 @@
+"""The fetcher: the process that drives the workers of a Ruby or PHP app."""

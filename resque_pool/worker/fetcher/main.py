@@ -1,0 +1,223 @@
+"""
+The fetcher's process: one for each app, with one loop for all of that app's workers.
+
+It outlives the manager and its own preloader for as long as any of its workers lives.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import resource
+import signal
+import traceback
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from setproctitle import setproctitle
+
+from resque_pool.errors import PoolError
+from resque_pool.protocol.channel import Channel
+from resque_pool.protocol.messages import SIGNALS, Message, WorkerConfig
+from resque_pool.recovery.recover import Dead, recover
+from resque_pool.store import registry
+from resque_pool.store.outcome import Failure, Result
+from resque_pool.store.record import Job
+from resque_pool.store.store import Store
+from resque_pool.system import log as logs
+from resque_pool.system import processes
+from resque_pool.system.log import Log, printable
+from resque_pool.worker import slot
+from resque_pool.worker.child import Killer
+from resque_pool.worker.driver import Driver
+from resque_pool.worker.event_loop import EventLoop, Helper
+from resque_pool.worker.fetcher import backlog
+from resque_pool.worker.fetcher.app import App
+from resque_pool.worker.fetcher.output import Output
+from resque_pool.worker.fetcher.worker import RunnerWorker
+from resque_pool.worker.orders import Orders
+from resque_pool.worker.pipeline import Pipeline
+from resque_pool.worker.slots import Slots
+
+_DRIVER_WAIT = 3  # seconds for a dead worker's driver to record what it knows
+# Descriptors: for each worker its manager's, its own, its child's and its listener; and the rest.
+_EACH, _SPARE = 4, 32
+
+
+def main(config: WorkerConfig, manager: Channel, log: Log) -> None:
+    setproctitle(printable(f"resque-pool-fetcher: {config.app[0]}"))
+    log.role = "fetcher"
+    # Heroku sends TERM to every process. The fetcher ignores it, so that jobs can finish.
+    for signum in SIGNALS:
+        signal.signal(signum, lambda *_: None)  # a blocked or ignored signal would be inherited
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    output = Output(log)
+    Fetcher(config, manager, log, output).run()
+    output.finish()
+
+
+class Fetcher:
+    def __init__(self, config: WorkerConfig, manager: Channel, log: Log, output: Output) -> None:
+        self._config = config
+        self._manager = manager
+        self._log = log
+        self._output = output
+        self._loop = loop = EventLoop(self._on_error)
+        self._killer, self._helper = Killer(loop), Helper(loop)
+        self._workers: dict[int, RunnerWorker] = {}  # by tag
+        self._tasks = 0
+        self._broken = False
+
+    def run(self) -> None:
+        self._loop.run(self._run())
+
+    async def _run(self) -> None:
+        config, manager = self._config, self._manager
+        try:
+            with contextlib.closing(App(self._loop, config, self._output)) as self._app:
+                await self._app.load()
+                if config.role == "check":
+                    manager.send(**self._app.facts, **await backlog.check(self._app, config))
+                else:
+                    await backlog.vet(self._app, config)
+                    await self._serve()
+        except (PoolError, OSError) as error:
+            self._output.last()
+            manager.send(error=processes.explain(error))
+
+    async def _serve(self) -> None:
+        loop, manager, app = self._loop, self._manager, self._app
+        self._redis, self._store = Pipeline(loop, app.target.endpoint), Store(app.target)
+        signal.set_wakeup_fd(loop.waker, warn_on_full_buffer=False)
+        signal.signal(signal.SIGHUP, lambda *_: loop.soon.append(self._reopen_logs))
+        manager.send(ready=True, **app.facts)
+        loop.attach(manager, self._read)
+        await loop.until(lambda: manager.closed or app.gone or self._broken)
+        loop.close(manager)  # so that the manager starts another, if it still needs one
+        app.unload()
+        await loop.until(lambda: not self._tasks)
+
+    def _on_error(self, error: Exception) -> None:
+        """For an error that is no one worker's. Those that run are still seen through."""
+        self._broken = True
+        self._log.event("error", "".join(traceback.format_exception(error)))
+
+    def _reopen_logs(self) -> None:
+        logs.reopen(self._config.log_files, self._log)
+        self._app.reopen_logs()
+
+    def _read(self) -> None:
+        manager = self._manager
+        manager.receive()
+        while manager.messages and manager.descriptors:
+            request, own = manager.messages.popleft(), Channel(manager.descriptors.popleft())
+            self._start(self._recover if "recover" in request else self._drive, request, own)
+
+    def _start(
+        self, task: Callable[..., Coroutine[Any, Any, None]], request: Message, manager: Channel
+    ) -> None:
+        """An error in the task ends only its own worker, whose job the manager then recovers."""
+
+        def on_error(error: Exception) -> None:
+            self._log.event("error", "".join(traceback.format_exception(error)))
+            if worker := self._workers.get(request.get("tag", 0)):
+                worker.kill()
+
+        async def run() -> None:
+            try:
+                if (self._tasks * _EACH + _SPARE) > (most := processes.descriptor_limit()):
+                    raise PoolError(
+                        f"one more would pass the limit of {most} open files (ulimit -n)"
+                    )
+                await task(loop, request, manager)
+            except (PoolError, OSError) as error:
+                manager.send(error=processes.explain(error))
+            finally:
+                self._tasks -= 1
+                loop.close(manager)
+
+        self._tasks += 1
+        (loop := self._loop.scope(on_error)).start(run())
+
+    async def _drive(self, loop: EventLoop, request: Message, manager: Channel) -> None:
+        """See one worker through, from its fork to its exit."""
+        if not (config := manager.config()):  # which the manager sent before its request
+            return
+        app, queues = self._app, config.queues or []
+        config = config._replace(target=app.target, per_queue=app.per_queue)
+        orders = Orders(loop, manager, config)
+        worker = self._workers[config.tag] = RunnerWorker(loop, config.tag)
+        try:
+            await app.fork(worker, queues)
+            manager.send(pid=worker.pid)
+            log = Log("worker", config.appname, config.log_format, config.group, worker.pid)
+            worker.on_signal = lambda signum: (
+                logs.reopen(config.log_files, log)
+                if signum == signal.SIGHUP
+                else orders.obey(signum)
+            )
+            measure, reuse = bool(config.max_memory), config.jobs_per_fork is None
+            await app.start(
+                worker, queues=queues, own_session=config.own_session, measure=measure, reuse=reuse
+            )
+            if worker.facts.get("graceful_term"):
+                orders.graceful_signals.add(signal.SIGTERM)
+            rules = _rules(config, worker.facts)
+            driver = Driver(loop, self._redis, self._killer, worker, orders, config, rules, log)
+            worker.on_free, worker.on_gone = driver.wake, driver.lose_worker
+            if not worker.gone:
+                await driver.run(has_jobs=True, timed=bool(config.job_timeout))
+            if not await worker.exit():
+                log.event(
+                    "warning", f"ending it, since it has taken {worker.exit_limit} s to exit"
+                )
+        except PoolError as error:
+            manager.send(error=str(error))  # before the manager sees the worker's end
+        finally:
+            del self._workers[config.tag]
+            worker.close()
+
+    async def _recover(self, loop: EventLoop, request: Message, manager: Channel) -> None:
+        """Settle a dead worker's job through the app's hooks. If we can't, the manager does."""
+        fields, store = request["recover"], self._store
+        owner, cause = registry.Owner.decode(fields["owner"]), Failure(*fields["cause"])
+        dead = Dead(fields["id"], owner, cause, fields["heartbeat"].encode("latin-1"))
+        # Its driver may know more, such as that the job never started.
+        if worker := self._workers.get(owner.tag):
+            worker.alive()
+            await loop.until(lambda: owner.tag not in self._workers, _DRIVER_WAIT)
+        job = await self._helper.call(registry.held_job, store, dead.worker_id, owner)
+        hooked = {job: await self._run_hooks(loop, dead, job)} if job else {}
+        manager.send(went=await self._helper.call(recover, store, dead, hooked))
+
+    async def _run_hooks(self, loop: EventLoop, dead: Dead, job: Job) -> Result:
+        rules = slot.Rules(dead.owner.requeue, hooks=True)
+        found = slot.FoundDead(job, dead.cause)
+        if slot.step(slot.EMPTY, found, 0, rules)[0].phase is slot.SETTLING:
+            return Result(dead.cause)  # it will be requeued
+        async with self._app.spare_worker(loop, registry.queues_of(dead.worker_id)) as worker:
+            slots = Slots(loop, self._killer, worker, self._config, rules, self._log)
+            slots.ids, slots.jobs[0], worker.on_gone = (
+                lambda: [dead.worker_id],
+                job,
+                slots.lose_worker,
+            )
+            slots.feed(0, found)
+            granted = await self._helper.call(registry.claim_hooks, self._store, dead.owner.tag)
+            slots.feed(0, slot.Claimed(granted))
+            await loop.until(lambda: slots.outcomes)
+            await slots.close()
+        return slots.states[0].result or Result(dead.cause)
+
+
+def _rules(config: WorkerConfig, facts: Message) -> slot.Rules:
+    return slot.Rules(
+        config.requeue,
+        config.job_timeout or math.inf,
+        cut_grace=tuple(facts["grace"]) if facts.get("grace") else None,
+        unknown_grace=config.unknown_job_grace,
+        hooks=True,
+        exit_succeeds=config.jobs_per_fork == 1,
+    )

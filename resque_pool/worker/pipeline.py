@@ -1,0 +1,160 @@
+"""The one connection to Redis that all of a loop's workers share. It never blocks the loop."""
+
+from __future__ import annotations
+
+import socket
+import time
+from collections import deque
+from collections.abc import Callable, Collection
+from typing import Any
+
+from hiredis import ProtocolError, PushNotification, Reader, ReplyError
+
+from resque_pool.config.endpoint import Endpoint
+from resque_pool.errors import RedisError
+from resque_pool.store.connection import Connection, would_block
+from resque_pool.store.session import SCRIPTS
+from resque_pool.worker.event_loop import EventLoop, Helper, Task, Timer, suspend
+
+_NOTHING = object()
+
+
+class Pipeline:
+    """What its tasks ask for in one round of the loop is sent together."""
+
+    def __init__(self, loop: EventLoop, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.connected = False
+        self.tracking = False
+        # Each is told which watched keys have changed, or None if anything may have.
+        self.listeners: list[Callable[[Collection[bytes] | None], None]] = []
+        self._loop = loop
+        self._redis = Connection(endpoint, track=True)
+        self._helper = Helper(loop)
+        self._connecting = False
+        self._error = RedisError("Redis is not connected")
+        self._outbox = bytearray()
+        self._tasks: deque[Task] = deque()  # that wait for replies
+        self._counts: deque[int] = deque()  # how many each waits for
+        self._replies: list[Any] = []
+        self._silent_since = 0.0
+        self._timer = Timer(loop, self._check_silence)
+
+    async def connect(self) -> None:
+        if self._connecting:  # for another worker
+            await self._loop.until(lambda: not self._connecting)
+            if not self.connected:
+                raise self._error.with_traceback(None)
+            return
+        self._connecting = True
+        try:
+            self._socket = await self._helper.call(self._open)
+        except RedisError as error:
+            self._error = error
+            raise
+        finally:
+            self._connecting = False
+        self._socket.setblocking(False)
+        self._reader = Reader(notEnoughData=_NOTHING)
+        self.connected, self.tracking = True, self._redis.tracking
+        own, *sentinels = self._redis.descriptors()
+        self._loop.watch(own, self._read)
+        for descriptor in sentinels:
+            self._loop.watch(descriptor, lambda: self._lose("a Sentinel has announced a failover"))
+
+    async def ask(self, commands: bytes, count: int) -> list[Any]:
+        if not self.connected:
+            raise self._error.with_traceback(None)
+        if not self._tasks:
+            self._silent_since = time.monotonic()
+            self._timer.set(self._silent_since + self._redis.timeout)
+        if not self._outbox:
+            self._loop.soon.append(self.flush)
+        self._outbox += commands
+        self._counts.append(count)
+        replies: list[Any] | None = await suspend(self._tasks.append)
+        if replies is None:
+            raise self._error.with_traceback(None)
+        for reply in replies:
+            if type(reply) is ReplyError:
+                refusal = self._redis.refusal(str(reply))
+                # Its name may lead to a new master by now, and a new connection loads the scripts.
+                if refusal.code in ("READONLY", "NOSCRIPT"):
+                    self._close(refusal)
+                raise refusal
+        return replies
+
+    def flush(self) -> bool:
+        outbox = self._outbox
+        try:
+            while outbox:
+                del outbox[: self._socket.send(outbox)]
+        except OSError as error:
+            if would_block(error):
+                self._loop.keep_writing(self._socket.fileno(), self._flush_more)
+            else:
+                self._lose(error)
+        return not outbox
+
+    def _flush_more(self) -> bool:
+        self._silent_since = time.monotonic()
+        return self.flush()
+
+    def _open(self) -> socket.socket:
+        try:
+            self._redis.load(SCRIPTS)
+            return self._redis.raw()
+        except RedisError:
+            self._redis.close()
+            raise
+
+    def _read(self) -> None:
+        reader, tasks = self._reader, self._tasks
+        try:
+            data = self._socket.recv(65536)  # more than a TLS record, so none is left half read
+            if not data:
+                raise ConnectionResetError("the connection was closed")
+            reader.feed(data)
+            self._silent_since = time.monotonic()
+            while self.connected and (reply := reader.gets()) is not _NOTHING:
+                if type(reply) is PushNotification:
+                    self._tell(reply[1] if reply[0] == b"invalidate" else ())
+                elif not tasks:
+                    raise ConnectionResetError(f"it said {reply}, unasked")
+                else:
+                    self._replies.append(reply)
+                    if len(self._replies) == self._counts[0]:
+                        replies, self._replies = self._replies, []
+                        self._counts.popleft()
+                        tasks.popleft().resume(replies)
+        except (OSError, ProtocolError) as error:
+            if not would_block(error):
+                self._lose(error)
+
+    def _check_silence(self) -> None:
+        due = self._silent_since + self._redis.timeout
+        if self._tasks and time.monotonic() >= due:
+            self._lose("timed out")
+        elif self._tasks:
+            self._timer.set(due)
+
+    def _lose(self, why: object) -> None:
+        self._close(self._redis.loss(why))
+
+    def _close(self, error: RedisError) -> None:
+        if not self.connected:
+            return
+        for descriptor in self._redis.descriptors():
+            self._loop.unwatch(descriptor)
+        self._redis.close()
+        # Not a Refusal, which would tell the tasks that their requests were not carried out.
+        self.connected, self._error, self._replies = False, RedisError(str(error)), []
+        self._outbox.clear()
+        self._counts.clear()
+        while self._tasks:
+            self._loop.soon.append(self._tasks.popleft().resume)
+        self._tell(None)
+
+    def _tell(self, changed: Collection[bytes] | None) -> None:
+        for listener in self.listeners:
+            listener(changed)

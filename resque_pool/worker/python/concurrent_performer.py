@@ -1,0 +1,183 @@
+"""A job child for many slots: async jobs run on its event loop, and plain ones on threads."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import math
+import queue
+import threading
+import time
+from types import FrameType
+
+from resque_pool.protocol.channel import encode
+from resque_pool.store.record import Job
+from resque_pool.system import processes
+from resque_pool.worker.python import app, buffers, hooks
+from resque_pool.worker.python.concurrent_run import CURRENT, SharedLoop, SlotRun, follow_jobs
+from resque_pool.worker.python.hooks import RunningJob
+from resque_pool.worker.python.jobs import JobTimeout
+from resque_pool.worker.python.loop import await_job
+from resque_pool.worker.python.perform import own_scope
+from resque_pool.worker.python.performer import BasePerformer
+
+
+class ConcurrentPerformer(BasePerformer):
+    def _work(self) -> None:
+        self._runs: dict[int, SlotRun] = {}  # by slot
+        self._sending = threading.RLock()
+        self._waiting: queue.SimpleQueue[SlotRun] = queue.SimpleQueue()  # for a thread
+        self._idle_threads: list[None] = []  # a counter that needs no lock
+        self._runner = SharedLoop()
+        self._loop: asyncio.AbstractEventLoop = self._runner.open()
+        self._stopped = False
+        hooks.concurrent = True
+        try:
+            self._judge.begin(self._runner)
+        except BaseException as error:
+            return self._send(encode(error=app.summarize(error)))
+        # Only now: a file that a job opens may be in its use, and would hold up every report.
+        self._buffering = buffers.find()
+        self._context = contextvars.copy_context()
+        follow_jobs(self._loop)
+        self._loop.add_reader(self._channel.fd, self._read)
+        self._send(encode(ready=True))
+        while not self._stopped:
+            # asyncio lets these out of any task, and one job must not end the others.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+        return self._judge.finish(self._runner)
+
+    def _current(self) -> SlotRun | None:
+        return CURRENT.get(None)
+
+    def _send(self, message: bytes) -> None:
+        with self._sending:
+            super()._send(message)
+
+    def _begin(self, run: SlotRun) -> None:
+        CURRENT.set(run)
+        # First, so that it has passed by the time that the worker says so.
+        run.deadline = time.monotonic() + (run.limit or math.inf)
+        if run.function.timeout:
+            self._send(encode(started=True, slot=run.slot, timeout=run.limit))
+        else:
+            self._send(b'{"started":true,"slot":%d}\n' % run.slot)
+
+    def _end(self, run: SlotRun, error: BaseException | None) -> None:
+        self._leave_if_forked(error)
+        del self._runs[run.slot]
+        if run.timed_out and (run.threads or processes.has_children()):
+            return  # it has not ended while those run. The worker records it once they are killed.
+        if self._buffering:
+            buffers.flush()
+        # On a thread, a timeout's exception may have broken something that jobs share.
+        last = bool(run.timed_out and run.thread)
+        self._report(self._judge.verdict(run, error), run.slot, last=last)
+
+    # On the loop.
+
+    def _read(self) -> None:
+        channel, tasks = self._channel, []
+        channel.receive()
+        while channel.messages:
+            order = channel.messages.popleft()
+            self._stopped |= "exit" in order
+            if (job := self._job(order)) and (run := self._find(job, order["slot"])):
+                if run.function.is_async:
+                    tasks.append(run)
+                else:
+                    self._hand_to_a_thread(run)
+        if tasks:
+            self._start_tasks(tasks)
+        if self._stopped or channel.closed:
+            self._stopped = True
+            self._loop.remove_reader(channel.fd)
+            self._loop.stop()
+
+    def _find(self, job: Job, slot: int) -> SlotRun | None:
+        run = self._judge.find(job, SlotRun)
+        if not isinstance(run, SlotRun):
+            self._report(run, slot)
+            return None
+        run.slot, self._runs[slot] = slot, run
+        return run
+
+    def _start_tasks(self, runs: list[SlotRun]) -> None:
+        for run in runs:
+            run.task = self._context.run(asyncio.Task, self._on_loop(run), loop=self._loop)
+        self._loop.call_soon(self._start_again, runs)
+
+    def _start_again(self, runs: list[SlotRun]) -> None:
+        """A job that cancels every other task may have got to some before their first step."""
+        if unstarted := [run for run in runs if run.task and run.task.cancelled()]:
+            self._start_tasks(unstarted)
+
+    async def _on_loop(self, run: SlotRun) -> None:
+        self._begin(run)
+        with own_scope():
+            try:
+                run.interruptible = True
+                try:
+                    args, kwargs = run.arguments()
+                    if hooks.AROUND_JOB or hooks.ASYNC_AROUND_JOB:
+                        job = RunningJob(run.name, run.job.queue, args, kwargs)
+                        await await_job(run.function.function, job)
+                    else:
+                        await run.function.function(*args, **kwargs)
+                finally:
+                    run.interruptible = False
+            except BaseException as error:
+                await run.cancel_its_tasks()
+                self._end(run, JobTimeout(run.timed_out.error) if run.timed_out else error)
+            else:
+                self._end(run, None)
+
+    def _on_interrupt(self, signum: int, frame: FrameType | None) -> None:
+        """The signal is repeated, so one that comes in the middle of a message can be ignored."""
+        if not hasattr(self, "_context") or self._sending._is_owned():  # type: ignore[attr-defined]
+            return
+        here, now = None, time.monotonic()
+        overdue = [run for run in list(self._runs.values()) if run.deadline <= now]
+        if not any(run.is_running_here() for run in overdue):
+            self._send(encode(alive=True))  # whatever may be blocking the loop has time left
+        for run in overdue:
+            if run.interruptible and not run.timed_out:
+                failure = run.time_out(run.stack(frame))
+                self._send(encode(stuck=failure.backtrace, slot=run.slot))
+                if run.is_running_here():
+                    here = failure
+                else:
+                    run.interrupt(self._loop)
+        if here:
+            raise JobTimeout(here.error)
+
+    def _hand_to_a_thread(self, run: SlotRun) -> None:
+        self._waiting.put(run)
+        if self._idle_threads:
+            self._idle_threads.pop()
+            return
+        try:
+            threading.Thread(target=self._serve, daemon=True).start()
+        except RuntimeError as error:
+            self._judge.log.event(
+                "warning", f"a job waits for a thread: {processes.explain(error)}"
+            )
+
+    # On a job's thread.
+
+    def _serve(self) -> None:
+        while True:
+            self._context.copy().run(self._call, self._waiting.get())
+
+    def _call(self, run: SlotRun) -> None:
+        self._begin(run)
+        error = None
+        with own_scope():
+            try:
+                run.call_on_this_thread(self._runner)
+            except BaseException as raised:
+                error = raised
+            self._idle_threads.append(None)  # first, since the report may bring the next job
+            self._end(run, error)

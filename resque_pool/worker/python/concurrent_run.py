@@ -1,0 +1,178 @@
+"""One job among many: how it is called, and how it is interrupted without harm to the others."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import contextvars
+import ctypes
+import math
+import re
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from resque_pool.config.values import MAX_SLOTS
+from resque_pool.worker.python.hooks import RunningJob
+from resque_pool.worker.python.jobs import JobTimeout
+from resque_pool.worker.python.loop import CANCEL_WAIT, Loop, awaiting, within_hooks
+from resque_pool.worker.python.perform import Run
+
+CURRENT: contextvars.ContextVar[SlotRun] = contextvars.ContextVar("resque_pool.job")
+
+_INTERRUPTING = threading.RLock()  # so that an exception can't land after its job
+_PLUMBING = re.compile(r"/asyncio/|/threading\.py")
+
+
+class SlotRun(Run):
+    slot = 0
+    deadline = math.inf
+    task: asyncio.Task[Any] | None = None
+    thread = 0
+    interruptible = False
+    threads = 0  # of the loop's executors, that are working for it
+    _tasks: set[asyncio.Task[Any]] | None = None  # those that the job has started
+
+    def adopt(self, task: asyncio.Task[Any], maker: FrameType | None) -> None:
+        """One that a library starts may serve other jobs too, so it isn't counted as ours."""
+        if self._started_by_the_app(maker):
+            self._tasks = self._tasks or set()
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    def count_thread(self, function: Callable[..., Any], *args: Any) -> Any:
+        self.threads += 1
+        try:
+            return function(*args)
+        finally:
+            self.threads -= 1
+
+    def call_on_this_thread(self, loop: SharedLoop) -> None:
+        self.thread = threading.get_ident()
+        try:
+            self.interruptible = True
+            loop.run_job(self.function.function, self.name, self.job.queue, *self.arguments())
+        finally:
+            with _INTERRUPTING:
+                self.interruptible = False
+                if self.timed_out:
+                    _raise_in(self.thread, None)
+
+    def is_running_here(self) -> bool:
+        """For a signal handler: is this async job what is keeping the loop from the others?"""
+        coroutine = self.task and not self.thread and self.task.get_coro()
+        return bool(getattr(coroutine, "cr_running", False))
+
+    def stack(self, here: FrameType | None) -> list[str]:
+        if self.is_running_here():
+            lines = traceback.format_stack(here)
+        else:
+            frame = sys._current_frames().get(self.thread)
+            lines = awaiting(self.task) or (traceback.format_stack(frame) if frame else [])
+        return [line for line in lines if not _PLUMBING.search(line.partition("\n")[0])]
+
+    def interrupt(self, loop: asyncio.AbstractEventLoop) -> None:
+        if self.thread:
+            with _INTERRUPTING:
+                if self.interruptible:
+                    _raise_in(self.thread, JobTimeout)
+        loop.call_soon_threadsafe(self._cancel)
+
+    async def cancel_its_tasks(self) -> None:
+        if tasks := set(self._tasks or ()):
+            for task in tasks:
+                task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait(tasks, timeout=CANCEL_WAIT)
+
+    def _cancel(self) -> None:
+        if self.task and self.interruptible:
+            self.task.cancel()
+
+    def _started_by_the_app(self, frame: FrameType | None) -> bool:
+        while frame and _package(frame.f_globals.get("__name__", "")) == "asyncio":
+            frame = frame.f_back
+        if not frame:
+            return False
+        own = _package(frame.f_globals.get("__name__", "")) == _package(self.function.site.module)
+        return own or "-packages/" not in frame.f_code.co_filename
+
+
+def follow_jobs(loop: Any) -> None:
+    """Have the loop note the tasks and threads that each job starts."""
+    run_in_executor = loop.run_in_executor
+
+    def make_task(loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        task = asyncio.Task(coroutine, loop=loop, **options)
+        if run := CURRENT.get(None):
+            run.adopt(task, sys._getframe(1))
+        return task
+
+    def run_counted(executor: Any, func: Callable[..., Any], *args: Any) -> Any:
+        run = CURRENT.get(None)
+        on_thread = executor is None or isinstance(executor, concurrent.futures.ThreadPoolExecutor)
+        counted = (run.count_thread, func) if run and on_thread else (func,)
+        return run_in_executor(executor, *counted, *args)
+
+    loop.set_task_factory(make_task)
+    loop.run_in_executor = run_counted
+    # The default has a few threads for each core, which every job's lookups would queue for.
+    loop.set_default_executor(concurrent.futures.ThreadPoolExecutor(MAX_SLOTS))
+
+
+class SharedLoop(Loop):
+    """For a job on a thread that has something to await, or async hooks around it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.thread = threading.get_ident()
+
+    def _drive(self, job: RunningJob, call: Callable[[], Any]) -> None:
+        run = CURRENT.get()
+        entered: concurrent.futures.Future[contextvars.Context] = concurrent.futures.Future()
+        called: concurrent.futures.Future[Any] = concurrent.futures.Future()
+
+        async def on_loop() -> BaseException | None:
+            def tell(_: None) -> None:
+                run.task = None  # so that a timeout shows where the thread is
+                entered.set_result(contextvars.copy_context())
+
+            async def result() -> Any:
+                value, error = await asyncio.wrap_future(called)
+                run.task = asyncio.current_task()
+                if error:
+                    raise error
+                return value
+
+            run.task = asyncio.current_task()
+            try:
+                await within_hooks(job, tell, result)
+            except BaseException as error:
+                await run.cancel_its_tasks()
+                return error
+            return None
+
+        done = asyncio.run_coroutine_threadsafe(on_loop(), self.open())
+        try:
+            either: list[concurrent.futures.Future[Any]] = [entered, done]
+            concurrent.futures.wait(either, return_when="FIRST_COMPLETED")
+            if entered.done():
+                called.set_result((entered.result().run(call), None))
+        except BaseException as error:
+            called.set_result((None, error))
+        if failure := done.result():
+            raise failure
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _raise_in(thread: int, error: type[BaseException] | None) -> None:
+    """It is raised at the thread's next line of Python. None takes back one that is waiting."""
+    exception = ctypes.py_object(error) if error else None
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), exception)

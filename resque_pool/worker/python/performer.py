@@ -1,0 +1,194 @@
+"""The main program of a job child: it performs the jobs that it is handed, and reports."""
+
+from __future__ import annotations
+
+import fcntl
+import gc
+import os
+import resource
+import signal
+import sys
+import time
+import traceback
+from types import FrameType
+from typing import Any, NoReturn
+
+from resque_pool.protocol.channel import Channel, encode
+from resque_pool.protocol.messages import Message, WorkerConfig
+from resque_pool.store.outcome import SUCCESS, Result
+from resque_pool.store.record import Job
+from resque_pool.system import processes, titles
+from resque_pool.system.log import Log
+from resque_pool.worker.python import buffers
+from resque_pool.worker.python.jobs import JobTimeout
+from resque_pool.worker.python.loop import Loop, awaiting
+from resque_pool.worker.python.perform import Judge, Run, own_scope
+from resque_pool.worker.reports import CLOSED_STATUS
+
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class BasePerformer:
+    """It is made once in the worker, so that each fork has as little as possible to set up."""
+
+    def __init__(self, config: WorkerConfig, log: Log) -> None:
+        self._config = config
+        self._judge = Judge(log, config, self._current)
+        self._worker_pid = self._pid = os.getpid()
+        self._showing: object = None
+        signal.signal(signal.SIGURG, self._on_interrupt)
+
+    def main(self, descriptor: int) -> NoReturn:
+        status = 1
+        try:
+            gc.freeze()  # so that what the worker has made isn't taken for the job's
+            signal.set_wakeup_fd(-1)
+            processes.die_with_parent()
+            self._pid, self._channel = os.getpid(), Channel(descriptor)
+            fcntl.fcntl(descriptor, fcntl.F_SETOWN, self._pid)  # a mark that is quick to check
+            if os.getppid() == self._worker_pid:
+                self._work()
+            status = 0
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+        finally:
+            _exit(status)
+
+    def _work(self) -> None:
+        raise NotImplementedError
+
+    def _current(self) -> Run | None:
+        raise NotImplementedError
+
+    def _on_interrupt(self, signum: int, frame: FrameType | None) -> None:
+        raise NotImplementedError
+
+    def _job(self, order: Message) -> Job | None:
+        """Follow an order, and return any job that it has."""
+        if "payload" in order:
+            if (showing := (order["queue"], int(time.time()))) != self._showing:
+                self._showing = showing
+                titles.show(f"Processing {showing[0]} since {showing[1]}")
+            return Job(showing[0], order["payload"], order.get("interruptions", 0))
+        if "title" in order:
+            _flush_output()
+            self._showing = None
+            titles.show(order["title"])
+        return None
+
+    def _leave_if_forked(self, error: BaseException | None) -> None:
+        """A fork of the job's own may come back here. It ends as a script would."""
+        if os.getpid() == self._pid:
+            return
+        if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+            _exit(error.code or 0)
+        if error:
+            traceback.print_exception(error)
+        _exit(bool(error))
+
+    def _report(self, result: Result, slot: int | None = None, *, last: bool = False) -> None:
+        """`last` means that the job has left this process unfit for another."""
+        if result is SUCCESS and not last and not self._config.max_memory:
+            plain = b'{"done":true}\n' if slot is None else b'{"done":true,"slot":%d}\n' % slot
+            return self._send(plain)
+        fields: dict[str, Any] = {"slot": slot, "last": last, "retry": result.retry}
+        fields["failure"] = result.failure and result.failure[:3]
+        if self._config.max_memory:
+            fields["peak"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
+        return self._send(encode(done=True, **{name: it for name, it in fields.items() if it}))
+
+    def _send(self, message: bytes) -> None:
+        """If a job has closed the channel, its number may be one of the job's own files by now."""
+        try:
+            intact = fcntl.fcntl(self._channel.fd, fcntl.F_GETOWN) == self._pid
+        except OSError:
+            intact = False
+        if not intact:
+            _exit(CLOSED_STATUS)
+        self._channel.write(message)
+
+
+class Performer(BasePerformer):
+    """For one job at a time."""
+
+    def __init__(self, config: WorkerConfig, log: Log) -> None:
+        super().__init__(config, log)
+        self._loop = Loop()
+        self._directory = os.open(".", os.O_RDONLY)  # which outlasts its release's deletion
+        self._prepared = False
+        self._buffering = buffers.find()
+        self._running: Run | None = None  # while the app's code runs
+        self._spent = False
+
+    def _work(self) -> None:
+        channel, order = self._channel, Message()
+        while not (order.get("last") or "exit" in order or self._spent):
+            while not channel.messages:
+                if not channel.receive():
+                    return
+            if job := self._job(order := channel.messages.popleft()):
+                self._report(self._perform(job), last=self._spent)
+        self._judge.finish(self._loop)
+
+    def _current(self) -> Run | None:
+        return self._running
+
+    def _on_interrupt(self, signum: int, frame: FrameType | None) -> None:
+        """Where the job was is said first, since it may yet be killed."""
+        if (run := self._running) and run.limit and not run.timed_out:
+            failure = run.time_out(awaiting(self._loop.task) or traceback.format_stack(frame))
+            self._spent = True
+            self._send(encode(stuck=failure.backtrace))
+            raise JobTimeout(failure.error)
+
+    def _perform(self, job: Job) -> Result:
+        run = self._judge.find(job, Run)
+        if not isinstance(run, Run):
+            return run
+        if run.function.timeout:
+            self._send(encode(started=True, timeout=run.limit))
+        if self._prepared:
+            os.fchdir(self._directory)
+        else:
+            try:
+                self._running = run
+                self._judge.begin(self._loop)
+            except BaseException as error:
+                self._running = None
+                return self._judge.verdict(run, error)
+        with own_scope():
+            return self._call(run)
+
+    def _call(self, run: Run) -> Result:
+        try:
+            try:
+                self._running = run
+                self._loop.run_job(
+                    run.function.function, run.name, run.job.queue, *run.arguments()
+                )
+            finally:
+                if not self._prepared and self._config.jobs_per_fork != 1:
+                    self._buffering = buffers.find()
+                if self._buffering:
+                    buffers.flush()
+                self._running, self._prepared = None, True
+        except BaseException as error:
+            self._leave_if_forked(error)
+            self._spent |= self._loop.spoiled
+            return self._judge.verdict(run, error)
+        self._leave_if_forked(None)
+        return self._judge.verdict(run, None)
+
+
+def _flush_output() -> None:
+    """Whole lines have gone out already. This is for what is left of one."""
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except Exception:  # the job may have closed or replaced them, and there is nowhere to say so
+        pass
+
+
+def _exit(status: int) -> NoReturn:
+    _flush_output()
+    os._exit(status)

@@ -1,0 +1,362 @@
+"""A worker's slots and their job child: events go to `slot.step`, and its actions are done."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import signal
+import time
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from resque_pool.protocol.channel import encode
+from resque_pool.protocol.messages import Message, WorkerConfig
+from resque_pool.store import outcome, payload
+from resque_pool.store.outcome import DIRTY_EXIT, Failure, Outcome, Result
+from resque_pool.store.record import Job
+from resque_pool.store.session import SLOTS_AT_ONCE, Turn
+from resque_pool.system import processes
+from resque_pool.system.log import Log
+from resque_pool.worker import reports
+from resque_pool.worker import slot as machine
+from resque_pool.worker.child import Child, Killer
+from resque_pool.worker.event_loop import EventLoop, Timer
+from resque_pool.worker.slot import Action, Cut, Event, Rules, Slot, Took, step
+
+_FORK_WAIT = 0.5  # seconds in which a worker with no slow hook has forked
+_HOLD = 1  # seconds for which an outcome waits for its child's exit, to share a turn with a take
+_STALL = 0.05  # seconds in which a shared child that isn't blocked starts a job
+_SILENCE = 5  # seconds for which a job that has timed out may block its shared child
+_BLOCKED = "the job was cut off: another had timed out and blocked their process"
+_SETTLED = machine.Settled()
+
+
+class Parent(Protocol):
+    """The worker's own process, which forks the job children."""
+
+    pid: int
+    tag: int
+    gone: bool
+    exit_limit: float  # seconds for a child's exit
+
+    @property
+    def busy(self) -> bool:
+        """Is it running one of the app's hooks?"""
+
+    def fork(self, child: Child, job: Job | None, id: str, failure: Failure | None) -> None:
+        """With a failure, the child is only to run the app's hooks."""
+
+    def alive(self) -> bool: ...
+
+    def show(self, state: str) -> None: ...
+
+    def run_hook(self, name: str) -> None: ...
+
+
+class Slots:
+    def __init__(
+        self,
+        loop: EventLoop,
+        killer: Killer,
+        parent: Parent,
+        config: WorkerConfig,
+        rules: Rules,
+        log: Log,
+    ) -> None:
+        self.ids: Callable[[], list[str]] = list  # under which Redis lists them
+        self.wake: Callable[[], None] = lambda: None  # there may be a reason to take a turn
+        self.tell: Callable[..., None] = lambda **_: None  # news for the manager
+        self.publish_pid: Callable[[Job, int], None] = lambda *_: None
+        self.allowed = 0  # how many may be in use
+        self.jobs: dict[int, Job] = {}  # that Redis has on record
+        self.outcomes: dict[int, Outcome] = {}  # for the next turn
+        self.child: Child | None = None
+        self.states = [machine.EMPTY] * config.concurrency
+        self._loop = loop
+        self._killer = killer
+        self._parent = parent
+        self._config = config
+        self._rules = rules
+        self._log = log
+        self._timer = Timer(loop, self._on_timer)
+        self._free = list(reversed(range(config.concurrency)))  # the lowest is used first
+        self._reach = 1  # how many of those a turn is offered
+        self._unstarted: dict[int, float] = {}  # jobs that a shared child has, and since when
+        self._stalled = self._closing = False
+        self._forks = self._failed_forks = 0
+        self._forked_at = self._rest_until = self._alive_at = 0.0
+        self._exit_limit = parent.exit_limit
+
+    # For the driver.
+
+    def room(self) -> int:
+        """How many jobs the next turn may take."""
+        room, child = self.allowed - len(self.jobs) + len(self.outcomes), self.child
+        if room <= 0 or self._parent.busy:
+            return 0
+        if not child:
+            if time.monotonic() < self._rest_until:
+                return 0
+            if not self._rules.shared:
+                return 1
+            self._fork(None)  # first, so that a hook that fails in the child fails no job
+            return 0
+        if self._unstarted:
+            # More jobs would only wait behind whatever blocks the child, and start in a burst.
+            self._stalled = time.monotonic() > next(iter(self._unstarted.values())) + _STALL
+        return int(min(room, child.left)) if child.ready and not self._stalled else 0
+
+    def claiming(self) -> bool:
+        """Do the app's hooks wait for Redis? Only a worker with one slot has any."""
+        return self.states[0].phase is machine.CLAIMING
+
+    def holding(self) -> bool:
+        """Is the outcome worth keeping back until the child has exited?"""
+        child = self.child
+        if not (child and self.allowed) or child.ready or self._rules.shared:
+            return False
+        return child.leaving_since < time.monotonic() < child.leaving_since + _HOLD
+
+    def next_turn(self, room: int) -> Turn:
+        outcomes, self.outcomes = self.outcomes, {}
+        if len(outcomes) > SLOTS_AT_ONCE:
+            self.outcomes = dict(itertools.islice(outcomes.items(), SLOTS_AT_ONCE, None))
+            outcomes = dict(itertools.islice(outcomes.items(), SLOTS_AT_ONCE))
+        slots, free = list(outcomes), self._free
+        most = min(room - len(self.outcomes), SLOTS_AT_ONCE, len(slots) + self._reach)
+        while free and len(slots) < most:
+            slots.append(free.pop())
+        return Turn(slots, max(min(most, len(slots)), 0), outcomes)
+
+    def answered(self, turn: Turn, taken: Mapping[int, Job]) -> None:
+        self._reach = 2 * len(taken) + 2
+        for number in reversed(turn.slots):
+            if number not in taken:
+                self.jobs.pop(number, None)
+                self._free.append(number)
+                self.feed(number, _SETTLED)
+        self.jobs.update(taken)
+        has_child = bool(self.allowed and self.child and self.child.ready)
+        # Those that have to go back are each put in front, so the last goes first.
+        for number in taken if has_child else reversed(list(taken)):
+            self.feed(number, Took(taken[number], has_child))
+
+    def allow(self, count: int) -> None:
+        self.allowed = count
+        if not count and self.states[0].phase is machine.FORKING:
+            self.feed(0, machine.Withdrawn())
+
+    def cut(self, cut: Cut) -> None:
+        if cut.hurry:
+            self._exit_limit = min(self._exit_limit, machine.HURRIED_LIMIT)
+        self.feed_all(cut)
+        self._set_timer()
+
+    def lose_worker(self, unread: bool) -> None:
+        self.feed_all(machine.WorkerGone(unread))
+        self._kill()
+
+    async def close(self) -> None:
+        """Return once the child has gone. No slot may have a job running."""
+        self._closing = True
+        if self.child:
+            self.child.retire()
+            self._set_timer()
+        await self._loop.until(lambda: not self.child)
+
+    # For the child.
+
+    def on_message(self, message: Message) -> None:
+        child = self.child
+        assert child
+        if "last" in message:
+            child.left, child.ready = 0, False
+        if "peak" in message and message["peak"] > (self._config.max_memory or math.inf):
+            self.tell(over_memory=True)
+        if "shutdown" in message:
+            self.tell(shutdown=True)
+        if report := reports.read(message):
+            number = message.get("slot", 0)
+            if self._unstarted.pop(number, None) and self._stalled:
+                self._stalled = False
+                self.wake()
+            self.feed(number, report)
+        elif "alive" in message:
+            self._alive_at = time.monotonic()
+        elif "ready" in message:
+            child.ready = child.left > 0
+            self.wake()
+        elif "error" in message:
+            self.tell(error=message["error"])
+
+    def on_news(self, news: Event, trouble: str = "") -> None:
+        child = self.child
+        assert child
+        self.feed_all(news)
+        if child.gone or (child.over and not child.killing):
+            self.child, self._stalled = None, False
+            self._unstarted.clear()
+            if trouble and self.allowed:
+                self._rest(trouble)
+        self._set_timer()
+        self.wake()
+
+    # The machine.
+
+    def feed_all(self, event: Event) -> None:
+        for number in reversed(list(self.jobs)):  # since each that goes back is put in front
+            self.feed(number, event)
+
+    def feed(self, number: int, event: Event) -> None:
+        slot, action = step(self.states[number], event, time.monotonic(), self._rules)
+        self.states[number] = slot
+        if slot.deadline < self._timer.when:
+            self._timer.set(slot.deadline)
+        if action is machine.HAND:
+            self._hand(number, slot)
+        elif action is machine.SETTLE:
+            assert slot.result
+            self._settle(number, slot, slot.result, self._rules.requeue)
+        elif action:
+            self._act(number, slot, action)
+
+    def _act(self, number: int, slot: Slot, action: Action) -> None:
+        child = self.child
+        match action:
+            case machine.FORK if child or self._rules.shared or not self.allowed:
+                self.feed(number, machine.Withdrawn())
+            case machine.FORK | machine.FORK_FOR_HOOKS:
+                self._fork(slot.job, slot.result and slot.result.failure)
+            case machine.INTERRUPT if child:
+                child.signal(signal.SIGURG)
+            case machine.RETIRE if child:
+                self._alive_at = self._alive_at or time.monotonic()
+                child.slots.discard(number)
+                child.retire()
+                self._set_timer()
+            case machine.KILL | machine.RETIRE:
+                self._kill()
+            case machine.CLAIM:
+                self.wake()
+            case machine.RUN_HOOKS | machine.SKIP_HOOKS if child:
+                child.tell(encode(hooks=action is machine.RUN_HOOKS))
+            case machine.GIVE_BACK:
+                self._end(number, outcome.give_back(slot.job))
+            case machine.REQUEUE:
+                self._settle(number, slot, Result(machine.UNSTARTED), True)
+            case machine.ABANDON:
+                self.jobs.pop(number, None)
+                self.wake()
+
+    def _hand(self, number: int, slot: Slot) -> None:
+        child = self.child
+        assert child
+        if child.has_job and slot.job.id and slot.phase is machine.RUNNING:
+            self.publish_pid(slot.job, child.pid)
+        if self._rules.shared:
+            self._unstarted[number] = time.monotonic()
+        child.hand(slot.job, number if self._rules.shared else None)
+        if child.idle:
+            child.idle = False
+            self._parent.show(child.title)
+
+    def _settle(self, number: int, slot: Slot, result: Result, requeue: bool) -> None:
+        job, failure = slot.job, result.failure
+        if failure:
+            # An app with hooks of its own has its own place for backtraces.
+            describe = failure.headline if self._rules.hooks else failure.report
+            self._log.event("warning", describe(payload.name(job.payload), job.queue))
+        if slot.trouble:
+            why = f"the app's hooks failed: {slot.trouble}"
+            self._log.event("warning", f"the pool records the failure, since {why}")
+        if self._failed_forks:
+            self._failed_forks = 0
+            self.tell(trouble="")
+        self._end(
+            number, outcome.settle(job, result, self.ids()[number] if failure else "", requeue)
+        )
+
+    def _end(self, number: int, ending: Outcome) -> None:
+        self.outcomes[number] = ending
+        if child := self.child:
+            child.slots.discard(number)
+            if not child.ready:
+                child.retire()
+                self._set_timer()
+        self.wake()
+
+    # The child's life.
+
+    def _fork(self, job: Job | None, failure: Failure | None = None) -> None:
+        self._forks += 1
+        self._forked_at, self._alive_at = time.monotonic(), 0
+        quota = 1 if failure else self._config.jobs_per_fork or math.inf
+        tag = processes.child_tag(self._parent.tag, self._forks)
+        self.child = Child(self._loop, self, tag, quota)
+        self._parent.fork(self.child, job, self.ids()[0], failure)
+        self._set_timer()
+
+    def _kill(self) -> None:
+        parent, child = self._parent, self.child
+        if not child:
+            self._loop.soon.append(lambda: self.feed_all(machine.Killed()))
+        elif child.pid or child.over or parent.gone:
+            child.kill(self._killer.kill)
+        else:
+            if not child.killing:
+                self._log.event("error", "the worker is killed, since it has not forked in time")
+            child.kill(lambda *_: self._killer.kill(parent.tag, parent.pid))
+
+    def _rest(self, trouble: str) -> None:
+        """A worker whose children can't start takes jobs ever more slowly, and says why."""
+        self._failed_forks += 1
+        self._rest_until = time.monotonic() + min(0.02 * 2 ** min(self._failed_forks, 9), 1)
+        if self._failed_forks in (1, 2):
+            self._log.event("warning", trouble)
+        if self._failed_forks > 1:
+            self.tell(trouble=trouble)
+
+    def _set_timer(self) -> None:
+        child, now = self.child, time.monotonic()
+        if not child:
+            due = self._rest_until
+        elif not child.pid or (self._alive_at and child.slots):
+            due = now + _FORK_WAIT
+        elif now < child.leaving_since + _HOLD:
+            due = child.leaving_since + _HOLD
+        else:
+            due = max(child.leaving_since + self._exit_limit, now + 0.01)
+        if due > now:
+            self._timer.set(due)
+
+    def _on_timer(self) -> None:
+        now = time.monotonic()
+        for number in list(self.jobs):
+            if self.states[number].deadline <= now:
+                self.feed(number, machine.Tick())
+        if self.child and not self.child.killing:
+            self._check(self.child, now)
+        # No sooner than this, since each look goes through every slot.
+        soonest = min((self.states[number].deadline for number in self.jobs), default=math.inf)
+        self._timer.set(max(soonest, now + 0.01))
+        self._set_timer()
+        self.wake()
+
+    def _check(self, child: Child, now: float) -> None:
+        if now >= child.leaving_since + self._exit_limit and (child.pid or self._closing):
+            if child.pid:
+                late = f"{child.pid}, which has taken {self._exit_limit:g} s to exit"
+                self._log.event("warning", f"ending {late}")
+            self._kill()
+        elif not child.pid and now >= self._forked_at + _FORK_WAIT:
+            # Ruby waits for as long as a fork is refused. The job is better off in its queue.
+            if limit := processes.limit_reached():
+                self._rest(f"the worker can't fork: {limit}")
+            if limit or processes.stopped(self._parent.pid):
+                self.feed_all(machine.Withdrawn())
+        elif self._alive_at and child.slots:
+            # A job that has timed out won't end, and its neighbours are left to finish.
+            if now < self._alive_at + _SILENCE:
+                child.signal(signal.SIGURG)
+            else:
+                self.feed_all(Cut(Failure(DIRTY_EXIT, _BLOCKED, interrupted=True)))
