@@ -50,6 +50,9 @@ FAULTS = {
     "kill_child": 14,
     "kill_job": 4,
     "kill_worker": 18,
+    "kill_every_child": 2,
+    "kill_every_worker": 2,
+    "orphan_and_kill_workers": 2,
     "kill_preloader": 2,
     "kill_fetcher": 2,
     "kill_manager": 3,
@@ -177,6 +180,21 @@ class Chaos(Workbench):
 
     def kill_worker(self):
         self.kill_one([pid for pid in self.pool.workers if "Forked" in title(pid)])
+
+    def kill_every_child(self):
+        kill_together([child for worker in self.pool.workers for child in children(worker)])
+
+    def kill_every_worker(self):
+        kill_together(self.pool.workers)
+
+    def orphan_and_kill_workers(self):
+        """This process adopts them and reaps none, so they stay as zombies."""
+        workers = self.pool.workers
+        self.pool.signal("TERM")
+        self.pool.wait_exit()
+        for pid in workers[::2]:
+            processes.send(pid, signal.SIGKILL)
+        self.start_pool()
 
     def kill_preloader(self):
         self.kill_one([p.pid for p in descendants() if "pool-preloader" in title(p.pid)])

@@ -225,6 +225,10 @@ class Workbench:
         path.chmod(0o755 if executable else 0o644)
         return path
 
+    def extend(self, code):
+        with open(self.dir / f"jobs{self.language.suffix}", "a") as app:
+            app.write(f"\n{code}\n")
+
     def configure(self, groups, **settings):
         settings = {
             key: value for key, value in {"app": self.language.app(), **settings}.items() if value

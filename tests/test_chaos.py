@@ -4,8 +4,10 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from tests.chaos import Chaos
 from tests.languages import PHP, PYTHON, RUBY
+from tests.support import slow
 
 
+@slow
 class ChaosTests(SynchronousTestCase):
     language = PYTHON
 
@@ -16,9 +18,11 @@ class ChaosTests(SynchronousTestCase):
         self.assertTrue(harm["connections cut"], harm)
 
 
+@slow
 class PhpChaosTests(ChaosTests):
     language = PHP
 
 
+@slow
 class RubyChaosTests(ChaosTests):
     language = RUBY

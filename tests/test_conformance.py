@@ -1,5 +1,11 @@
-"""The conformance suite, for each runner and each way that it can fork."""
+"""
+The conformance suite, for each runner and each way that it can fork.
 
+One driver serves them all, so `make test` runs each part once or twice. `make test-all` runs
+every combination.
+"""
+
+from tests.conformance.hangs import Hangs
 from tests.conformance.jobs import Jobs, OneAtATime
 from tests.conformance.limits import Limits
 from tests.conformance.recovery import Recovery, ReusedChildren
@@ -7,40 +13,37 @@ from tests.conformance.redis_trouble import RedisTrouble
 from tests.conformance.reloads import Reloads
 from tests.conformance.signals import RunnerSignals, Signals
 from tests.languages import LANGUAGES, PYTHON
-from tests.support import PoolCase
+from tests.support import PoolCase, slow
+
+_EVERY_MODE = [Jobs, Limits, Signals, Recovery, RedisTrouble]
+_QUICK = {
+    *("PythonForkingOneAtATime", "PythonForkingSignals", "PythonReusingRecovery"),
+    *("PythonConcurrentLimits", "PythonConcurrentReusedChildren", "PythonPreloadedReloads"),
+    *("PhpForkingRedisTrouble", "PhpReusingJobs", "PhpForkingRecovery", "PhpForkingHangs"),
+    *("RubyReusingReusedChildren", "RubyForkingRunnerSignals"),
+}
+
+
+def _modes(language):
+    forking = {"preload": language is not PYTHON}  # the default for each
+    yield "Forking", forking, [*_EVERY_MODE, OneAtATime, Reloads, Hangs]
+    reusing = {"jobs_per_fork": "unlimited", "preload": True}
+    yield "Reusing", reusing, [*_EVERY_MODE, OneAtATime, ReusedChildren]
+    if language is PYTHON:
+        yield "Concurrent", {"concurrency": 2, "preload": True}, [*_EVERY_MODE, ReusedChildren]
+        yield "Preloaded", {"preload": True}, [Reloads]
+    else:
+        yield "Forking", forking, [RunnerSignals]
 
 
 def _cases():
     for language in LANGUAGES.values():
-        forking = {"preload": language is not PYTHON}  # the default for each
-        reusing = {"jobs_per_fork": "unlimited", "preload": True}
-        concurrent = {"concurrency": 2, "preload": True}
-        for mode, settings, parts in [
-            (
-                "Forking",
-                forking,
-                [Jobs, OneAtATime, Limits, Signals, Recovery, RedisTrouble, Reloads],
-            ),
-            (
-                "Reusing",
-                reusing,
-                [Jobs, OneAtATime, Limits, Signals, Recovery, RedisTrouble, ReusedChildren],
-            ),
-            *[("Forking", forking, [RunnerSignals])] * (language is not PYTHON),
-            *[
-                (
-                    "Concurrent",
-                    concurrent,
-                    [Jobs, Limits, Signals, Recovery, RedisTrouble, ReusedChildren],
-                )
-            ]
-            * (language is PYTHON),
-            *[("Preloaded", {"preload": True}, [Reloads])] * (language is PYTHON),
-        ]:
+        for mode, settings, parts in _modes(language):
             for part in parts:
                 name = f"{language.name.title()}{mode}{part.__name__}"
                 members = {"language": language, "settings": settings, "__module__": __name__}
-                yield name, type(name, (part, PoolCase), members)
+                case = type(name, (part, PoolCase), members)
+                yield name, case if name in _QUICK else slow(case)
 
 
 globals().update(_cases())

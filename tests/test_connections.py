@@ -113,22 +113,22 @@ class ConnectionTests(PoolCase):
         wait_for(lambda: enqueue(f"{stale},{good}").returncode == 0)
         self.assertEqual(self.redis.llen("resque:queue:q"), 1)
 
-    def test_sentinel_failover(self):
+    def use_sentinels(self, count):
+        """Return the replica, a URL, and a client of the last Sentinel."""
         master = self.use_redis("--appendonly", "yes", "--repl-diskless-sync-delay", 0)
         replica = RedisServer(self.top, "--replicaof", "127.0.0.1", master.port).start()
         wait_for(lambda: replica.client.info()["master_link_status"] == "up")
-        port, http = free_port(), free_port()
-        conf = self.write(
-            "sentinel.conf",
-            f"""
-            port {port}
-            bind 127.0.0.1
-            sentinel monitor jobs 127.0.0.1 {master.port} 1
-            sentinel down-after-milliseconds jobs 1000
-            """,
-        )
-        subprocess.Popen([REDIS_SERVER, conf, "--sentinel"], stdout=subprocess.DEVNULL)
-        sentinel = redis.Redis("127.0.0.1", port, protocol=2)
+        ports = [free_port() for _ in range(count)]
+        for port in ports:
+            lines = [
+                f"port {port}",
+                "bind 127.0.0.1",
+                f"sentinel monitor jobs 127.0.0.1 {master.port} 1",
+            ]
+            lines.append("sentinel down-after-milliseconds jobs 1000")
+            conf = self.write(f"{port}.conf", "\n".join(lines))
+            subprocess.Popen([REDIS_SERVER, conf, "--sentinel"], stdout=subprocess.DEVNULL)
+        sentinel = redis.Redis("127.0.0.1", ports[-1], protocol=2)
 
         def knows_the_replica():
             try:
@@ -137,7 +137,24 @@ class ConnectionTests(PoolCase):
                 return False
 
         wait_for(knows_the_replica)
-        url = f"redis+sentinel://127.0.0.1:{free_port()},127.0.0.1:{port}/jobs/0"
+        hosts = ",".join(f"127.0.0.1:{port}" for port in (free_port(), *ports))
+        return replica, f"redis+sentinel://{hosts}/jobs/0", sentinel
+
+    def test_a_failover_that_is_asked_for_runs_no_job_twice(self):
+        replica, url, sentinel = self.use_sentinels(2)
+        self.client.enqueue_many("q", "Work", [[n, 0.01] for n in range(600)])
+        self.configure("q: 2\nworkers: {r: {queues: q, concurrency: 2}}", redis=url)
+        self.start()
+        wait_for(lambda: len(self.labels()) > 50)
+        sentinel.execute_command("SENTINEL", "FAILOVER", "jobs")
+        self.redis = replica.client
+        wait_for(lambda: self.counter() >= 600, timeout=60)
+        self.assertEqual(self.redis.info()["role"], "master")
+        self.assertEqual((sorted(self.labels()), self.counter()), ([*range(600)], 600))
+
+    def test_sentinel_failover(self):
+        replica, url, _ = self.use_sentinels(1)
+        master, http = self.server, free_port()
         groups = "q: 1\nworkers: {r: {jobs_per_fork: unlimited}}"
         pool = self.run_pool(groups, workers=2, redis=url, http=http)
         self.client = Client(url)

@@ -28,10 +28,6 @@ from tests.support import (
 class PhpCase(PoolCase):
     language = PHP
 
-    def extend(self, code):
-        with open(self.dir / "jobs.php", "a") as app:
-            app.write(f"\n{code}\n")
-
     def php(self, code):
         """Run it as the app's web side would."""
         start = "require 'vendor/autoload.php'; require 'jobs.php';"
@@ -98,6 +94,13 @@ class JobTests(PhpCase):
                 self.assertTrue(entry["exception"].endswith(expected[0]), entry)
                 self.assertIn(expected[1], entry["error"])
         self.assertEqual((pool.workers, self.counter("failed")), (workers, 5))
+
+    def test_a_jobs_own_fork_that_throws_is_logged(self):
+        pool = self.run_pool()
+        code = "if (!$pid = pcntl_fork()) throw new Error('in the helper'); pcntl_wait($status);"
+        self.client.enqueue("q", "Run", code)
+        pool.wait_log("in the helper"), wait_for(self.counter)
+        self.assertEqual(self.failures(), [])
 
     def test_status_pid_and_result(self):
         self.run_pool()
@@ -399,6 +402,39 @@ class FailureTests(PhpCase):
         self.client.enqueue("q", "Next", "soon")
         wait_for(lambda: self.redis.exists("resque:pool:delayed_queue_schedule"))
         self.assertEqual((self.failures(), self.labels("failure hook")), ([], []))
+
+
+class FetcherTests(PhpCase):
+    def test_an_error_in_its_loop_shrinks_no_pool(self):
+        """Two callbacks are made to raise once, through a module that Python loads first."""
+        self.write(
+            "site/sitecustomize.py",
+            """
+            import os, sys
+            if "resque_pool.worker.entry" in " ".join(sys.orig_argv):
+                from resque_pool.worker.fetcher.main import Fetcher, Slots
+
+                def break_once(owner, name):
+                    def method(*args, real=getattr(owner, name)):
+                        if os.path.exists(name):
+                            os.unlink(name)
+                            raise ZeroDivisionError(name)
+                        return real(*args)
+
+                    setattr(owner, name, method)
+
+                break_once(Fetcher, "_start"), break_once(Slots, "on_message")
+            """,
+        )
+        pool = self.run_pool("q: 1\nr: 1", workers=2, env={"PYTHONPATH": str(self.dir / "site")})
+        beside = self.hold("beside", "r")
+        self.write("on_message", ""), self.write("_start", "")
+        self.run_one("a")
+        pool.wait_log("ZeroDivisionError: on_message"), pool.wait_log("ZeroDivisionError: _start")
+        self.run_one("b")
+        self.release("beside")
+        self.assertIn(beside["worker"], pool.wait_idle(2))
+        self.assertIn("beside", self.labels())
 
 
 class RedisTests(PhpCase):

@@ -13,17 +13,13 @@ from resque_pool import Client
 from resque_pool.policy.decide import KILL_AFTER
 from resque_pool.system import processes
 from tests.languages import RUBY
-from tests.support import PoolCase, descendants, free_port, gone, title, wait_for
+from tests.support import PoolCase, descendants, free_port, gone, slow, title, wait_for
 
 RAKEFILE = 'require "resque/pool/tasks"\nrequire_relative "jobs"\n'
 
 
 class RubyCase(PoolCase):
     language = RUBY
-
-    def extend(self, code):
-        with open(self.dir / "jobs.rb", "a") as app:
-            app.write(f"\n{code}\n")
 
     def need_gem(self, name):
         if self.ruby(f"require '{name}'").returncode:
@@ -128,6 +124,27 @@ class HookTests(RubyCase):
         wait_for(lambda: self.counter() == 20)
         self.assertEqual((self.labels(), self.failures()), ([*range(20)], []))
 
+    def test_no_job_is_taken_while_a_hook_runs(self):
+        self.extend("Resque.queue_empty { hold('hook') }")
+        pool = self.run_pool()
+        worker = self.run_one()["worker"]
+        self.wait_started("hook")
+        self.client.enqueue("q", "Work", "large", 0, False)
+        self.client.enqueue("q", "Run", f"note('done', 'large') # {'x' * 2**20}")
+        self.assertEqual(self.status()["groups"][0]["depths"], {"q": 2})
+        self.release("hook")
+        wait_for(lambda: self.counter() == 3)
+        self.assertEqual((self.failures(), pool.workers), ([], [worker]))
+
+    @slow
+    def test_an_after_spawn_hook_that_hangs(self):
+        self.extend("Resque::Pool.after_spawn { sleep 600 }")
+        pool = self.run_pool()
+        [worker] = pool.workers
+        os.kill(worker, signal.SIGKILL)
+        pool.wait_log("had forked no worker", timeout=30)
+        self.assertNotEqual(self.run_one()["worker"], worker)
+
     def test_at_exit_runs_only_if_asked(self):
         groups = "workers: {q: 1, r: {env: {RUN_AT_EXIT_HOOKS: 1, RESQUE_PROCLINE_PREFIX: x-}}}"
         self.configure(groups)
@@ -191,6 +208,15 @@ class FailureTests(RubyCase):
         self.assertNotIn("hooks failed", self.pools[0].log)
         self.client.enqueue("q", "Missing")
         self.assertEqual(self.failures(len(cases) + 1)[-1]["exception"], "NameError")
+
+    def test_a_jobs_own_fork_speaks_only_for_itself(self):
+        pool = self.run_pool()
+        for end in ("exit 3", "raise 'in the helper'", "nil"):
+            wait = "Process.wait(pid); note('done', $?.exitstatus)"
+            self.client.enqueue("q", "Run", f"if (pid = fork) then {wait} else {end} end")
+        wait_for(lambda: self.counter() == 3)
+        self.assertEqual((self.labels(), self.failures()), ([3, 1, 0], []))
+        pool.wait_log("in the helper")
 
     def test_a_hook_that_raises(self):
         self.extend("def Job.on_failure_more(*) = raise('in the hook')")

@@ -23,7 +23,7 @@ RUBY = Rules(timeout=5, hooks=True, cut_grace=(1, 4), unknown_grace=60)
 
 
 class World:
-    """One job. What the child says arrives in order, but at any time before the news of its end."""
+    """One job. What the child says arrives in order, at any time before the news of its end."""
 
     def __init__(self, rules, rng, job=JOB):
         self.rules, self.rng, self.job = rules, rng, job

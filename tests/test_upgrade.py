@@ -1,5 +1,6 @@
-"""From the first release, whose code is taken from this repository's history."""
+"""From earlier releases, whose code is taken from this repository's history."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,18 +8,20 @@ import sys
 
 from twisted.trial.unittest import SkipTest
 
-from tests.support import ROOT, PoolCase, gone, kill_all_but, wait_for
+from resque_pool.config.endpoint import RedisTarget, parse
+from resque_pool.protocol.messages import WorkerConfig
+from tests.languages import PHP
+from tests.support import ROOT, PoolCase, gone, kill_all_but, kill_together, wait_for
 
-FIRST_RELEASE = "e28aef8"
 MAIN = "from resque_pool.cli.main import main; main()"
 
 
-class UpgradeTests(PoolCase):
+class ReleaseCase(PoolCase):
     def setUp(self):
         super().setUp()
         self.site = self.top / "site"  # stands for the virtualenv's packages
         self.site.mkdir()
-        archive = ["git", "-C", ROOT, "archive", FIRST_RELEASE, "resque_pool"]
+        archive = ["git", "-C", ROOT, "archive", self.release_commit, "resque_pool"]
         files = subprocess.run(archive, capture_output=True) if shutil.which("git") else None
         if not files or files.returncode:
             raise SkipTest("needs the repository's history")
@@ -34,6 +37,40 @@ class UpgradeTests(PoolCase):
     def upgrade(self):
         shutil.rmtree(self.site / "resque_pool")
         (self.site / "resque_pool").symlink_to(ROOT / "resque_pool")
+
+
+class SecondReleaseTests(ReleaseCase):
+    release_commit = "6828044"
+
+    def test_its_manager_reloads_to_this_release_and_recovers_its_jobs(self):
+        pool = self.run_pool("q: 2", workers=2)
+        old, job = pool.workers, self.hold("old")
+        self.upgrade()
+        self.assertSucceeded(self.cli("reload"))
+        new = self.hold("new")
+        self.assertNotIn(new["worker"], old)
+        kill_together([job["worker"], new["worker"]])
+        failed = sorted(entry["payload"]["args"][0] for entry in self.failures(2))
+        self.assertEqual(failed, ["new", "old"])
+        self.run_one()
+
+    def test_this_manager_reloads_back_to_it(self):
+        (self.site / "resque_pool").rename(self.site / "earlier")
+        shutil.copytree(ROOT / "resque_pool", self.site / "resque_pool")
+        pool = self.run_pool()
+        old = pool.workers
+        shutil.rmtree(self.site / "resque_pool")
+        (self.site / "earlier").rename(self.site / "resque_pool")
+        self.assertSucceeded(self.cli("reload"))
+        self.assertNotIn(self.run_one()["worker"], old)
+
+
+class PhpSecondReleaseTests(SecondReleaseTests):
+    language = PHP
+
+
+class FirstReleaseTests(ReleaseCase):
+    release_commit = "e28aef8"
 
     def test_a_reload_fails_safely_and_a_hot_swap_upgrades(self):
         old = self.start_old()
@@ -70,6 +107,11 @@ class UpgradeTests(PoolCase):
         self.assertEqual(self.labels("start").count("retried"), 3)
         wait_for(lambda: "later" in self.labels())
         self.assertIn("retried 3 jobs", self.cli("failed", "retry", "--all").stdout)
+
+    def test_a_field_from_a_later_manager_is_ignored(self):
+        config = WorkerConfig("worker", ["shop"], RedisTarget(parse(self.server.url), "resque"))
+        message = json.loads(json.dumps({**config._asdict(), "new": 1}))
+        self.assertEqual(WorkerConfig.from_message(message).app, ["shop"])
 
     def test_a_release_with_another_protocol_fails_the_reload(self):
         shutil.rmtree(self.site / "resque_pool")

@@ -68,6 +68,16 @@ class ForkingTests(PoolCase):
         wait_for(lambda: self.counter() == 2)
         self.assertEqual(self.failures(), [])
 
+    def test_a_jobs_own_fork_speaks_only_for_itself(self):
+        pool = self.run_pool()
+        for end in ("sys.exit(3)", "{}['in the helper']", "0"):
+            self.client.enqueue(
+                "q", "Run", f"note('done', os.wait()[1] >> 8) if os.fork() else {end}"
+            )
+        wait_for(lambda: self.counter() == 3)
+        self.assertEqual((self.labels(), self.failures()), ([3, 1, 0], []))
+        self.assertIn("KeyError: 'in the helper'", pool.log)
+
     def test_async(self):
         self.run_pool()
         self.client.enqueue("q", "Async", "a")

@@ -2,7 +2,7 @@
 
 from resque_pool.config.selection import Selection
 from resque_pool.store.connection import Connection
-from resque_pool.store.session import SCRIPTS, Session, Turn
+from resque_pool.store.session import SCRIPTS, Session
 
 
 def finish(coroutine):
@@ -31,7 +31,9 @@ class Turns:
         outcomes = outcomes or {}
         free = [slot for slot in range(len(self.ids)) if slot not in self.jobs]
         slots = [*outcomes, *free]
-        taken = finish(self.session.turn(Turn(slots, len(slots), outcomes)))
+        turn = (slots, len(slots), outcomes)
+        [reply] = self.redis.exchange(self.session.pack_turn(turn, True), 1)
+        taken = self.session.answered(turn, True, reply)
         self.jobs = {n: job for n, job in self.jobs.items() if n not in outcomes} | taken
         return list(taken.values())
 

@@ -46,7 +46,14 @@ class Channel:
         self.write(encode(**message), list(map(os.dup, descriptors)))
 
     def write(self, data: bytes, descriptors: Sequence[int] = ()) -> None:
-        self._outbox.append((data, descriptors))
+        sent = 0
+        if not self._outbox and not descriptors:
+            try:
+                if (sent := self.socket.send(data)) == len(data):
+                    return
+            except OSError:
+                pass  # `flush` meets it again, and knows what it means
+        self._outbox.append((data[sent:], descriptors))
         if not self.flush():
             self.on_blocked()
 

@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 
-from resque_pool.store.outcome import PLAIN, Outcome
+from resque_pool.store.outcome import Outcome
 from resque_pool.store.record import Job
 
 _DELAY = 0.5  # seconds within which a client has created its job's status
@@ -22,19 +22,18 @@ class LateStatuses:
     def __init__(self) -> None:
         self.due = math.inf
         self._succeeded: deque[tuple[float, bytes, bytes]] = deque()
-        self._taken_at = 0.0
+        self._moved = False  # since the last repeats
 
-    def note(self, outcomes: Mapping[int, Outcome], taken: Mapping[int, Job]) -> float:
-        """Return when the next repeats are due."""
-        for outcome in outcomes.values():
-            if outcome.job_id and outcome.plan is PLAIN:
-                self._succeeded.append((time.monotonic(), outcome.job_id, outcome.result))
-                self.due = min(self.due, self._succeeded[-1][0] + _DELAY)
-        for job in taken.values():
-            if job.id:
-                self._taken_at = time.monotonic()
-                self.due = min(self.due, self._taken_at + _DELAY)
-        return self.due
+    def succeeded(self, outcome: Outcome, due: float) -> float:
+        """Return `due`, or the time of the next repeats if that is sooner."""
+        self._succeeded.append((time.monotonic(), outcome.job_id, outcome.result))
+        return self.taken(due)
+
+    def taken(self, due: float) -> float:
+        self._moved = True
+        if self.due == math.inf:
+            self.due = time.monotonic() + _DELAY
+        return due if due < self.due else self.due
 
     def batches(
         self, running: Mapping[int, Job], *, everything: bool = False
@@ -47,6 +46,7 @@ class LateStatuses:
         while succeeded and (everything or succeeded[0][0] + _DELAY <= now):
             _, id, result = succeeded.popleft()
             moves.append((id, b"done", result))
-        self.due = now + _DELAY if succeeded or now < self._taken_at + _DELAY else math.inf
+        self.due = now + _DELAY if succeeded or self._moved else math.inf
+        self._moved = False
         for start in range(0, len(moves), _BATCH):
             yield [part for move in moves[start : start + _BATCH] for part in move]

@@ -83,7 +83,7 @@ class Outcome(NamedTuple):
     again: bytes = b""  # what to queue, if it is requeued or retried
 
 
-_PLAIN_SUCCESS = Outcome(PLAIN)
+SUCCEEDED = Outcome(PLAIN)
 
 
 def timed_out(limit: float) -> Failure:
@@ -103,9 +103,11 @@ def will_requeue(job: Job, cause: Failure) -> bool:
 
 
 def settle(job: Job, result: Result, worker_id: str, requeue: bool) -> Outcome:
+    if result is SUCCESS and not job.id:
+        return SUCCEEDED
     failure, retry, entry, value = result
     if not failure and not retry:
-        return Outcome(PLAIN, job.id, keys.encode(value)) if job.id else _PLAIN_SUCCESS
+        return Outcome(PLAIN, job.id, keys.encode(value))
     plan: dict[str, Any] = {"failed": job.queue} if failure else {}
     again = b""
     if failure and not retry:

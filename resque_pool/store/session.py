@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import os
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from resque_pool.config.selection import Selection
 from resque_pool.store import keys, record, scripts
 from resque_pool.store.connection import TRACK_NEXT, Argument, Command, Refusal, Script, pack
 from resque_pool.store.late_statuses import LateStatuses
-from resque_pool.store.outcome import PLAIN, Outcome
+from resque_pool.store.outcome import PLAIN, SUCCEEDED, Outcome
 from resque_pool.store.queue_list import QueueList
 from resque_pool.store.record import Job
 from resque_pool.store.registry import Owner
@@ -30,6 +31,19 @@ SCRIPTS = (
 )
 
 
+def _pack(arguments: Command) -> bytes:
+    """Without the count that begins a command."""
+    return pack(arguments).partition(b"\n")[2]
+
+
+@functools.cache
+def _numbers(*numbers: int) -> bytes:
+    return _pack(numbers)
+
+
+_SUCCEEDED, _NO_JOB = _pack(SUCCEEDED[:3]), _pack((b"", b"", b""))
+
+
 class Requests(Protocol):
     """A connection that has loaded `SCRIPTS`."""
 
@@ -38,12 +52,9 @@ class Requests(Protocol):
     def ask(self, commands: bytes, count: int) -> Awaitable[list[Any]]: ...
 
 
-class Turn(NamedTuple):
-    """Once it has been sent, it has to be repeated as it is until Redis has answered it."""
-
-    slots: Sequence[int]
-    wanted: int  # how many of them, from the first, may be given a job
-    outcomes: Mapping[int, Outcome]
+# Some slots; how many of them, from the first, may be given a job; and the outcomes of their last
+# jobs. Once it has been sent, it has to be repeated as it is until Redis has answered it.
+Turn = tuple[list[int], int, dict[int, Outcome]]
 
 
 class Session:
@@ -67,14 +78,13 @@ class Session:
         self._queues = QueueList(selection, self._keys)
         self._late = LateStatuses()
         self._turns = 0  # the number of the last turn that Redis is known to have seen
-        self._head: tuple[object, bytes, int] = (None, b"", 0)
+        self._head_for: object = None
         self._watching = True  # whether it is near enough to the front of its wait list
         self._watched: Collection[bytes] = ()
         self._held_queues: set[bytes] = set()  # by a pause or a limit, at the last turn
         self._hold_changes = b""
 
         self.registered = False
-        self.in_doubt = False  # whether Redis may have seen one more turn
         self.waiting = False  # whether it may be on its wait list
         self.paused = False  # by Resque's pause-all-workers
         self.trouble = ""  # what kept the last turn from a queue
@@ -116,45 +126,60 @@ class Session:
         self.turn_due = 0
         self.beat_due = min(time.monotonic() + HEARTBEAT_INTERVAL, self._late.due)
 
-    async def turn(self, turn: Turn, take: bool = True, pid: int = 0) -> dict[int, Job] | None:
-        """The jobs that it took, by slot. None means that the worker has to register again."""
-        queues, outcomes, names = self._queues, turn.outcomes, self._slots
-        if queues.follows_redis and queues.is_stale(self._redis.tracking):
-            if self.waiting or not queues.resting:
-                await self._read_queues()
-        arguments: list[Argument] = [b"%d" % (self._turns + 1), b"%d" % turn.wanted]
-        for slot in turn.slots:
-            arguments += names[slot]
-            if not (outcome := outcomes.get(slot)):
-                arguments.append(b"")
+    def needs_queues(self) -> bool:
+        """Should `read_queues` come before the next turn?"""
+        queues = self._queues
+        return queues.is_stale(self._redis.tracking) and (self.waiting or not queues.resting)
+
+    def pack_turn(self, turn: Turn, take: bool, pid: int = 0) -> bytes:
+        """The caller sends it, and passes the reply to `answered`."""
+        slots, wanted, outcomes = turn
+        queues, second = self._queues, int(time.time())
+        resting = queues.follows_redis and queues.resting
+        state = (take, self.waiting, pid, second, queues.version, resting)
+        if self._head_for != state:
+            self._head_for = state
+            self._pack_head(take, pid, second)
+        number = b"%d" % (self._turns + 1)
+        extras: list[bytes] = []
+        parts = [
+            self._head,
+            _numbers(wanted, len(slots)),
+            b"$%d\r\n%b\r\n" % (len(number), number),
+        ]
+        for slot in slots:
+            parts.append(self._packed[slot])
+            if (outcome := outcomes.get(slot)) is SUCCEEDED or not outcome:
+                parts.append(_SUCCEEDED if outcome else _NO_JOB)
             else:
-                arguments += outcome[:3] if outcome.plan is PLAIN else outcome
-        head, count = self._pack_head(take and turn.wanted > 0, pid)
-        rest = pack(tuple(arguments)).partition(b"\n")[2]
-        was_in_doubt, self.in_doubt, self.turn_due = self.in_doubt, True, math.inf
-        try:
-            [reply] = await self._redis.ask(
-                b"*%d\r\n%b%b" % (count + len(arguments), head, rest), 1
-            )
-        except Refusal:  # an answer, so this attempt took nothing
-            self.in_doubt = was_in_doubt
-            raise
-        self.in_doubt = False
-        if reply[0] == UNREGISTERED:
+                parts.append(_pack(outcome[:3]))
+                extras += outcome[3:] if outcome.plan is not PLAIN else ()
+        count = self._head_count + 3 + 5 * len(slots) + len(extras)
+        self.turn_due = math.inf
+        return b"*%d\r\n%b%b" % (count, b"".join(parts), _pack((*extras,)) if extras else b"")
+
+    def answered(self, turn: Turn, took: bool, reply: list[Any]) -> dict[int, Job] | None:
+        """The jobs that it took, by slot. None means that the worker has to register again."""
+        code, (slots, wanted, outcomes), jobs, at = reply[0], turn, {}, 1
+        if code == UNREGISTERED:
             self.registered = False
             return None
         self._turns += 1
-        jobs = {
-            turn.slots[reply[at] - 1]: Job(keys.decode(reply[at + 1]), *reply[at + 2 : at + 5])
-            for at in range(1, len(reply), 5)
-        }
-        self.beat_due = min(self.beat_due, self._late.note(outcomes, jobs))
-        if reply[0] in (FULL, REPEATED):
-            self.waiting, self.turn_due, self.trouble = reply[0] == REPEATED, 0, ""
+        for outcome in outcomes.values():
+            if outcome.job_id and outcome.plan is PLAIN:
+                self.beat_due = self._late.succeeded(outcome, self.beat_due)
+        for slot in slots[: len(reply) >> 2]:
+            queue, payload, requeues, id = reply[at : (at := at + 4)]
+            if requeues >= 0:
+                jobs[slot] = Job(queue.decode("utf-8", "surrogateescape"), payload, requeues, id)
+            if id:
+                self.beat_due = self._late.taken(self.beat_due)
+        if code in (FULL, REPEATED):
+            self.waiting, self.turn_due, self.trouble = code == REPEATED, 0, ""
         else:
-            self._has_room(take and turn.wanted > 0, *reply[0])
-        if queues.long and jobs and reply[0] == FULL:
-            queues.gave_job(keys.decode(reply[-4]))
+            self._has_room(took and wanted > 0, *code)
+        if self._queues.long and code == FULL:
+            self._queues.gave_job(keys.decode(reply[-4]))
         return jobs
 
     async def look(self) -> None:
@@ -231,7 +256,7 @@ class Session:
                 arguments += [id, record.encode(held[slot], name) if slot in held else b""]
             await self._run(scripts.RESTORE, *arguments)
 
-    async def _read_queues(self) -> None:
+    async def read_queues(self) -> None:
         began, self._queues.stale = time.monotonic(), False
         try:
             [names] = await self._watch(("SMEMBERS", self._keys.queues))
@@ -252,20 +277,16 @@ class Session:
         self.ids = [f"{name}:{','.join(self._selection.wanted)}" for name in names]
         pairs = zip(self.ids, names, strict=True)
         self._slots = [(keys.encode(id), json.dumps(name).encode()) for id, name in pairs]
+        self._packed = list(map(_pack, self._slots))
 
-    def _pack_head(self, take: bool, pid: int) -> tuple[bytes, int]:
-        """The first of a turn's arguments, and their count. They last for up to a second."""
-        queues, second = self._queues, int(time.time())
-        resting = queues.follows_redis and queues.resting
-        state = (take, self.waiting, pid, second, queues.version, resting)
-        if self._head[0] != state:
-            owner, (names, known, more) = self._owner, queues.for_turn()
-            stamp, flags = record.stamp(second) if take else "", (self._count == 1, self.waiting)
-            words = (owner.tag, owner.wait_list, *map(int, flags), known, more, stamp, pid or "")
-            start: Command = ("EVALSHA", scripts.TURN.sha, len(names), *names, self._keys.prefix)
-            head = (*start, *(keys.encode(str(word)) for word in words))
-            self._head = state, pack(head).partition(b"\n")[2], len(head)
-        return self._head[1:]
+    def _pack_head(self, take: bool, pid: int, second: int) -> None:
+        """The first of a turn's arguments stay the same for up to a second."""
+        owner, (names, known, more) = self._owner, self._queues.for_turn()
+        stamp, flags = record.stamp(second) if take else "", (self._count == 1, self.waiting)
+        words = (owner.tag, owner.wait_list, *map(int, flags), known, more, stamp, pid or "")
+        start: Command = ("EVALSHA", scripts.TURN.sha, len(names), *names, self._keys.prefix)
+        head = (*start, *(keys.encode(str(word)) for word in words))
+        self._head, self._head_count = _pack(head), len(head)
 
     def _in_batches(self) -> list[range]:
         starts = range(0, self._count, SLOTS_AT_ONCE)

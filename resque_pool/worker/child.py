@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import signal
 import time
 from collections.abc import Callable, Iterable
@@ -49,6 +50,7 @@ class Child:
         self.pid = 0
         self.left = quota  # how many more jobs it may be handed
         self.slots: set[int] = set()  # whose jobs it is running
+        self.unstarted: set[int] = set()  # those of them that a shared child has yet to start
         self.ready = False  # to be handed one
         self.has_job = False  # its next job came with its fork
         self.idle = False
@@ -56,6 +58,7 @@ class Child:
         self.over = False  # its process has ended
         self.killing = False
         self.gone = False  # and no more is going to be heard of it
+        self.tell: Callable[[bytes], None] = lambda _: None  # until it has connected
         self._loop = loop
         self._listener = listener
         self._channel: Channel | None = None
@@ -67,6 +70,7 @@ class Child:
     def connect(self, pid: int, descriptor: int) -> None:
         self.pid, self._channel, self._since = pid, Channel(descriptor), int(time.time())
         self._loop.attach(self._channel, self._read)
+        self.tell = self._channel.write
         if self.leaving_since < math.inf:
             self.leaving_since = time.monotonic()
             self.tell(_EXIT)
@@ -78,23 +82,20 @@ class Child:
         """For its worker."""
         return f"Forked {self.pid} at {self._since}"
 
-    def tell(self, message: bytes) -> None:
-        if self._channel:
-            self._channel.write(message)
-
-    def hand(self, job: Job, slot: int | None) -> None:
-        """`slot` is None for a child that has only one."""
+    def hand(self, job: Job, slot: int | None) -> bytes:
+        """Return the message to tell it. `slot` is None for a child that has only one."""
         self.left -= 1
         self._handed += 1
         self.slots.add(slot or 0)
+        if slot is not None:
+            self.unstarted.add(slot)
         self.ready, self._heard = self.left > 0, False
         self._last = slot is None and not self.ready
         if self.has_job:
             self.has_job = False
-            self.tell(_head(None, self._last, None, 0) + b"}\n")
-        else:
-            head = _head(job.queue, self._last, slot, job.interruptions)
-            self.tell(b'%b,"bytes":%d}\n%b' % (head, len(job.payload), job.payload))
+            return _head(None, self._last, None, 0) + b"}\n"
+        head = _head(job.queue, self._last, slot, job.interruptions)
+        return b'%b,"bytes":%d}\n%b' % (head, len(job.payload), job.payload)
 
     def show_idle(self) -> None:
         if self.ready and not self.idle:
@@ -152,6 +153,8 @@ class Child:
                 self._ending = True
             else:
                 self._listener.on_message(message)
+        if self.unstarted:
+            os.sched_yield()  # or each report of a batch would interrupt the child, on a busy core
         if channel.closed and not self.over:
             self._loop.unwatch(channel.fd)
             self.retire()

@@ -9,13 +9,14 @@ from collections.abc import Awaitable, Collection
 from resque_pool.config.selection import Selection
 from resque_pool.errors import RedisError
 from resque_pool.protocol.messages import WorkerConfig
+from resque_pool.store.connection import Refusal
 from resque_pool.store.record import Job
 from resque_pool.store.registry import Owner
 from resque_pool.store.session import Session, Turn
 from resque_pool.system import processes
 from resque_pool.system.log import Log
 from resque_pool.worker.child import Killer
-from resque_pool.worker.event_loop import EventLoop, Task, Timer, suspend
+from resque_pool.worker.event_loop import EventLoop, Task, Timer, Waiters
 from resque_pool.worker.orders import Orders
 from resque_pool.worker.pipeline import Pipeline
 from resque_pool.worker.slot import Claimed, Cut, Rules
@@ -38,6 +39,8 @@ class Driver:
         rules: Rules,
         log: Log,
     ) -> None:
+        self._woken = Waiters(loop)
+        self.wake = self._woken.wake
         self.failed = False  # whether its child could not start
         self._loop = loop
         self._redis = redis
@@ -57,7 +60,8 @@ class Driver:
         slots.publish_pid = self._publish_pid
         self._waiting = f"Waiting for {','.join(selection.wanted)}"
         self._turn: Turn | None = None  # until Redis has answered it
-        self._task: Task | None = None  # while it sleeps
+        self._in_doubt = False  # whether Redis may have carried it out
+        self._follows_redis = selection.follows_redis
         self._timer = Timer(loop, self.wake)
         self._listed = self._worked = self._just_worked = self._paused = False
         self._busy = config.concurrency  # slots, as the manager was last told
@@ -67,7 +71,7 @@ class Driver:
 
     async def run(self, *, has_jobs: bool, timed: bool) -> None:
         """`timed` means that it has time limits to enforce."""
-        orders, session, self._has_jobs = self._orders, self._session, has_jobs
+        orders, self._has_jobs = self._orders, has_jobs
         grace = sum(self._rules.cut_grace or ())
         self._manager.send(ready=True, has_jobs=has_jobs, grace=grace, timed=timed)
         orders.on_change = self._follow_orders
@@ -76,9 +80,9 @@ class Driver:
             await self._sleep(math.inf)
         self._redis.listeners.append(self._on_redis_news)
         try:
-            while not orders.stopping or self._slots.jobs or session.in_doubt:
+            while not orders.stopping or self._slots.jobs or self._in_doubt:
                 try:
-                    await self._advance()
+                    await self._next_step()
                 except RedisError as error:
                     patience = grace + _HURRIED_PATIENCE
                     if time.monotonic() > min(self._give_up_at, orders.hurried_at + patience):
@@ -92,63 +96,74 @@ class Driver:
         if self._listed and not self._parent.gone:
             await self._leave()
 
-    def wake(self) -> None:
-        if self._task:
-            self._loop.soon.append(self._task.resume)
-            self._task = None
-
     def lose_worker(self, unread: bool = False) -> None:
         """The worker's process has died. A result that is in hand is still recorded."""
         self._give_up_at = time.monotonic() + _ORPHANED_PATIENCE
         self._slots.lose_worker(unread)
         self._orders.stop()
 
-    async def _advance(self) -> None:
-        """Do the one thing that is most pressing."""
+    def _next_step(self) -> Awaitable[None]:
+        """The one thing that is most pressing."""
         session, slots, now = self._session, self._slots, time.monotonic()
         if not self._redis.connected:
-            return await self._redis.connect()
-        if not self._parent.gone:
-            if not session.registered:
-                return await session.register(slots.jobs, self._announce)
-            if now >= session.beat_due:
-                return await session.beat(slots.jobs, idle=session.waiting)
-        room = 0 if self._turn else slots.room()
-        ended = slots.outcomes and not slots.holding()
-        # A worker with no room takes a turn only to get off its wait list.
-        if self._turn or ended or (now >= session.turn_due if room else session.waiting):
-            return await self._take_turn(room)
-        if slots.claiming():
-            await session.claim_hooks()
-            # Whatever Redis says, since this may repeat a claim whose reply was lost.
-            return slots.feed(0, Claimed())
-        if room and now >= session.look_due:
-            return await session.look()
+            return self._redis.connect()
+        if not session.registered and not self._parent.gone:
+            return session.register(slots.jobs, self._announce)
+        due = math.inf if self._parent.gone else session.beat_due
+        if now >= due:
+            return session.beat(slots.jobs, idle=session.waiting)
+        if self._turn:
+            return self._take_turn(self._turn)
+        if slots.outcomes or session.waiting or len(slots.jobs) < slots.allowed:
+            if slots.holding(now):
+                return self._sleep(due)
+            room = slots.room()
+            # A worker with no room takes a turn only to get off its wait list.
+            if slots.outcomes or (now >= session.turn_due if room else session.waiting):
+                if self._follows_redis and session.needs_queues():
+                    return session.read_queues()
+                return self._take_turn(slots.next_turn(room))
+            if room and now >= session.look_due:
+                return session.look()
+            due = min(due, session.turn_due, session.look_due) if room else due
+        if slots.claiming:
+            return self._claim_hooks()
         if self._backoff:
             self._recovered()
         if not slots.jobs or self._orders.stopping:
             self._show_state()
-        due = math.inf if self._parent.gone else session.beat_due
-        return await self._sleep(min(due, session.turn_due, session.look_due) if room else due)
+        return self._sleep(due)
 
-    async def _take_turn(self, room: int) -> None:
-        session, slots, child = self._session, self._slots, self._slots.child
-        turn = self._turn = self._turn or slots.next_turn(room)
-        pid = child.pid if child and self._rules.hooks else 0
-        taken = await session.turn(turn, slots.allowed > 0, pid)
-        if taken is None:
+    async def _take_turn(self, turn: Turn) -> None:
+        session, slots, was_in_doubt = self._session, self._slots, self._in_doubt
+        take = slots.allowed > 0 and turn[1] > 0
+        pid = slots.child.pid if self._rules.hooks and slots.child else 0
+        self._turn, self._in_doubt = turn, True
+        try:
+            [reply] = await self._redis.ask(session.pack_turn(turn, take, pid), 1)
+        except Refusal:  # an answer, so this attempt took nothing
+            self._in_doubt = was_in_doubt
+            raise
+        self._in_doubt = False
+        if (taken := session.answered(turn, take, reply)) is None:
             if self._parent.gone:  # and has been recovered
                 slots.jobs.clear()
             return
         self._turn = None
         slots.answered(turn, taken)
-        if taken:
+        if taken and not self._just_worked:
             self._just_worked = True
             if not self._worked:
                 self._worked = True
                 self._manager.send(worked=True)
         if session.trouble:
             raise RedisError(f"Redis at {self._redis.endpoint}: {session.trouble}")
+
+    async def _claim_hooks(self) -> None:
+        await self._session.claim_hooks()
+        # Whatever Redis says, since this may repeat a claim whose reply was lost.
+        self._slots.claiming = False
+        self._slots.feed(0, Claimed())
 
     def _publish_pid(self, job: Job, pid: int) -> None:
         """It is sent before the job is handed over, but the job doesn't wait for the answer."""
@@ -221,7 +236,7 @@ class Driver:
         if self._backoff:
             self._complain(error)
             self._manager.send(trouble=str(error))
-        if not self._session.in_doubt:
+        if not self._in_doubt:
             self._show_state()
         wait, self._backoff = self._backoff, min(self._backoff * 2 or 0.02, _MAX_BACKOFF)
         self._backing_off = True
@@ -241,10 +256,8 @@ class Driver:
         self._complaints.clear()
         self._backoff = 0
 
-    def _sleep(self, until: float) -> Awaitable[None]:
+    def _sleep(self, until: float) -> Waiters:
         """It may end early."""
-        self._timer.set(until)
-        return suspend(self._keep)
-
-    def _keep(self, task: Task) -> None:
-        self._task = task
+        if until < self._timer.when:
+            self._timer.set(until)
+        return self._woken

@@ -26,7 +26,7 @@ def main() -> NoReturn:
     with open(os.devnull) as null:
         os.dup2(null.fileno(), 0)
     log = Log("worker", "", "text")
-    loaded = False
+    preloaded = False
     # A preloader's forks come round again, with a channel and a config of their own.
     while channel and (config := channel.config()):
         _set_up(config, log)
@@ -35,21 +35,24 @@ def main() -> NoReturn:
 
             fetcher.main(config, channel, log)
             break
-        if not loaded:
+        if not preloaded:
             output.capture_streams(log)
             with _starting(channel):
                 app.load(config.app)
             homes = (each.site.module for each in REGISTRY.values())
             output.capture_logging(log, [*config.app, *homes])
-            loaded = True
         if config.role == "preloader":
-            channel = preloader.serve(config, channel, log)
+            channel, preloaded = preloader.serve(config, channel, log), True
             continue
         if config.role == "check":
             channel.send(jobs=sorted(REGISTRY))
         else:
-            with _starting(channel), contextlib.closing(Loop()) as loop:
-                loop.run_hooks(hooks.WORKER_START)
+            # A preloader has prepared already, and each step copies more of its pages.
+            if hooks.WORKER_START:
+                with _starting(channel), contextlib.closing(Loop()) as loop:
+                    loop.run_hooks(hooks.WORKER_START)
+            if hooks.WORKER_START or not preloaded:
+                app.prepare_to_fork()
             _exit(Worker(config, channel, log).run())
         break
     _exit(0)

@@ -23,9 +23,11 @@ from resque_pool.protocol.channel import Channel
 
 T = TypeVar("T")
 Callback = Callable[[], object]
+Resume = Callable[..., None]
 OnError = Callable[[Exception], object]
 
 _ORDER = itertools.count()
+_IN, _OUT = select.POLLIN, select.POLLOUT
 
 
 class Task:
@@ -35,9 +37,9 @@ class Task:
         self._on_error = on_error
 
     def resume(self, value: object = None) -> None:
-        """What the coroutine yields is given the task, to resume it with later."""
+        """What the coroutine yields is given this method, to call when the wait is over."""
         try:
-            self._send(value)(self)
+            self._send(value)(self.resume)
         except StopIteration:
             self.done = True
         except Exception as error:
@@ -45,9 +47,25 @@ class Task:
             self._on_error(error)
 
 
+class Waiters:
+    """A task that awaits it sleeps until the next `wake`."""
+
+    def __init__(self, loop: EventLoop) -> None:
+        self._soon = loop.soon
+        self._sleeping: list[Resume] = []
+        self._keep = (self._sleeping.append,)
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return iter(self._keep)  # type: ignore[return-value]
+
+    def wake(self) -> None:
+        while self._sleeping:
+            self._soon.append(self._sleeping.pop())
+
+
 @types.coroutine
-def suspend(keep: Callable[[Task], object]) -> Generator[Any, Any, Any]:
-    return (yield keep)
+def _suspend(keep: Callable[[Resume], object]) -> Generator[Any, None, None]:
+    yield keep
 
 
 class EventLoop:
@@ -58,7 +76,7 @@ class EventLoop:
         self._poll = select.poll()
         self._readers: dict[int, tuple[Callback, OnError]] = {}
         self._writers: dict[int, Callable[[], bool]] = {}
-        self._conditions: list[tuple[Callback, float, Task]] = []
+        self._conditions: list[tuple[Callback, float, Resume]] = []
         woken, self.waker = os.pipe()  # for threads and signals
         os.set_blocking(self.waker, False)
         self.watch(woken, lambda: os.read(woken, 4096))
@@ -76,7 +94,7 @@ class EventLoop:
 
     def watch(self, descriptor: int, read: Callback) -> None:
         self._readers[descriptor] = read, self.on_error
-        self._poll.register(descriptor, select.POLLIN)
+        self._poll.register(descriptor, _IN)
 
     def unwatch(self, descriptor: int) -> None:
         self._writers.pop(descriptor, None)
@@ -87,7 +105,7 @@ class EventLoop:
         """Call `flush` whenever a watched descriptor has room, until it returns True."""
         if descriptor in self._readers:
             self._writers[descriptor] = flush
-            self._poll.register(descriptor, select.POLLIN | select.POLLOUT)
+            self._poll.register(descriptor, _IN | _OUT)
 
     def attach(self, channel: Channel, read: Callback) -> None:
         channel.socket.setblocking(False)
@@ -105,48 +123,50 @@ class EventLoop:
         while not condition():
             if time.monotonic() >= deadline:
                 return False
-            await suspend(lambda task: self._conditions.append((condition, deadline, task)))
+            await _suspend(lambda resume: self._conditions.append((condition, deadline, resume)))
         return True
 
     def run(self, coroutine: Coroutine[Any, Any, object]) -> None:
         main, soon, timers, readers = self.start(coroutine), self.soon, self.timers, self._readers
+        poll = self._poll.poll
         while True:
             while soon:
                 soon.popleft()()
             wake_at = timers[0][0] if timers else math.inf
             if self._conditions:
                 wake_at = min(wake_at, self._test_conditions())
-            if soon:
-                continue
+                if soon:
+                    continue
             if main.done:
                 return
-            for descriptor, events in self._poll.poll(
-                min(max(wake_at - time.monotonic(), 0), 3600) * 1000
+            wait = wake_at - time.monotonic()
+            for descriptor, events in poll(
+                0 if wait < 0 else wait * 1000 if wait < 60 else 60_000
             ):
-                if events & select.POLLOUT:
+                if events != _IN and events & _OUT:
                     self._write(descriptor)
-                if events != select.POLLOUT and (reader := readers.get(descriptor)):
+                if events != _OUT and (reader := readers.get(descriptor)):
                     try:
                         reader[0]()
                     except Exception as error:
                         self.unwatch(descriptor)
                         reader[1](error)
-            # After the reading, so that what has happened in time is never taken for late.
-            while timers and timers[0][0] <= time.monotonic():
+            # Only after a reading, so that what has happened in time is never taken for late.
+            while wait <= 0 and timers and timers[0][0] <= wake_at - wait:
                 when, _, timer = heapq.heappop(timers)
                 timer.fire(when)
 
     def _write(self, descriptor: int) -> None:
         flush = self._writers.get(descriptor)
         if flush and flush() and self._writers.pop(descriptor, None):
-            self._poll.register(descriptor, select.POLLIN)
+            self._poll.register(descriptor, _IN)
 
     def _test_conditions(self) -> float:
         waiting, now = [], time.monotonic()
         for each in self._conditions:
-            condition, deadline, task = each
+            condition, deadline, resume = each
             if now >= deadline or condition():
-                self.soon.append(task.resume)
+                self.soon.append(resume)
             else:
                 waiting.append(each)
         self._conditions[:] = waiting

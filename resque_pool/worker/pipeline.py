@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import socket
 import time
+import types
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Generator
 from typing import Any
 
 from hiredis import ProtocolError, PushNotification, Reader, ReplyError
@@ -14,9 +16,10 @@ from resque_pool.config.endpoint import Endpoint
 from resque_pool.errors import RedisError
 from resque_pool.store.connection import Connection, would_block
 from resque_pool.store.session import SCRIPTS
-from resque_pool.worker.event_loop import EventLoop, Helper, Task, Timer, suspend
+from resque_pool.worker.event_loop import EventLoop, Helper, Resume, Timer
 
 _NOTHING = object()
+_CHECK = 0.25  # seconds between looks at whether Redis is silent
 
 
 class Pipeline:
@@ -34,10 +37,10 @@ class Pipeline:
         self._connecting = False
         self._error = RedisError("Redis is not connected")
         self._outbox = bytearray()
-        self._tasks: deque[Task] = deque()  # that wait for replies
+        self._tasks: deque[Resume] = deque()  # that wait for replies
         self._counts: deque[int] = deque()  # how many each waits for
         self._replies: list[Any] = []
-        self._silent_since = 0.0
+        self._heard, self._silent_since = False, 0.0
         self._timer = Timer(loop, self._check_silence)
 
     async def connect(self) -> None:
@@ -62,17 +65,19 @@ class Pipeline:
         for descriptor in sentinels:
             self._loop.watch(descriptor, lambda: self._lose("a Sentinel has announced a failover"))
 
-    async def ask(self, commands: bytes, count: int) -> list[Any]:
+    @types.coroutine
+    def ask(self, commands: bytes, count: int) -> Generator[Any, Any, list[Any]]:
         if not self.connected:
             raise self._error.with_traceback(None)
         if not self._tasks:
-            self._silent_since = time.monotonic()
-            self._timer.set(self._silent_since + self._redis.timeout)
+            self._heard = True  # silence counts from now
+            if self._timer.when == math.inf:
+                self._timer.set(time.monotonic() + _CHECK)
         if not self._outbox:
             self._loop.soon.append(self.flush)
         self._outbox += commands
         self._counts.append(count)
-        replies: list[Any] | None = await suspend(self._tasks.append)
+        replies: list[Any] | None = yield self._tasks.append
         if replies is None:
             raise self._error.with_traceback(None)
         for reply in replies:
@@ -97,7 +102,7 @@ class Pipeline:
         return not outbox
 
     def _flush_more(self) -> bool:
-        self._silent_since = time.monotonic()
+        self._heard = True
         return self.flush()
 
     def _open(self) -> socket.socket:
@@ -115,7 +120,7 @@ class Pipeline:
             if not data:
                 raise ConnectionResetError("the connection was closed")
             reader.feed(data)
-            self._silent_since = time.monotonic()
+            self._heard = True
             while self.connected and (reply := reader.gets()) is not _NOTHING:
                 if type(reply) is PushNotification:
                     self._tell(reply[1] if reply[0] == b"invalidate" else ())
@@ -126,17 +131,19 @@ class Pipeline:
                     if len(self._replies) == self._counts[0]:
                         replies, self._replies = self._replies, []
                         self._counts.popleft()
-                        tasks.popleft().resume(replies)
+                        tasks.popleft()(replies)
         except (OSError, ProtocolError) as error:
             if not would_block(error):
                 self._lose(error)
 
     def _check_silence(self) -> None:
-        due = self._silent_since + self._redis.timeout
-        if self._tasks and time.monotonic() >= due:
+        now = time.monotonic()
+        if self._heard:
+            self._heard, self._silent_since = False, now - _CHECK / 2
+        if self._tasks and now >= self._silent_since + self._redis.timeout:
             self._lose("timed out")
         elif self._tasks:
-            self._timer.set(due)
+            self._timer.set(now + _CHECK)
 
     def _lose(self, why: object) -> None:
         self._close(self._redis.loss(why))
@@ -152,7 +159,7 @@ class Pipeline:
         self._outbox.clear()
         self._counts.clear()
         while self._tasks:
-            self._loop.soon.append(self._tasks.popleft().resume)
+            self._loop.soon.append(self._tasks.popleft())
         self._tell(None)
 
     def _tell(self, changed: Collection[bytes] | None) -> None:

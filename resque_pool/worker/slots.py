@@ -6,7 +6,7 @@ import itertools
 import math
 import signal
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Protocol
 
 from resque_pool.protocol.channel import encode
@@ -70,6 +70,7 @@ class Slots:
         self.allowed = 0  # how many may be in use
         self.jobs: dict[int, Job] = {}  # that Redis has on record
         self.outcomes: dict[int, Outcome] = {}  # for the next turn
+        self.claiming = False  # whether the app's hooks wait for Redis
         self.child: Child | None = None
         self.states = [machine.EMPTY] * config.concurrency
         self._loop = loop
@@ -81,10 +82,10 @@ class Slots:
         self._timer = Timer(loop, self._on_timer)
         self._free = list(reversed(range(config.concurrency)))  # the lowest is used first
         self._reach = 1  # how many of those a turn is offered
-        self._unstarted: dict[int, float] = {}  # jobs that a shared child has, and since when
-        self._stalled = self._closing = False
+        self._batch: list[bytes] = []  # for a shared child, in one write
+        self._closing = False
         self._forks = self._failed_forks = 0
-        self._forked_at = self._rest_until = self._alive_at = 0.0
+        self._forked_at = self._handed_at = self._rest_until = self._alive_at = 0.0
         self._exit_limit = parent.exit_limit
 
     # For the driver.
@@ -101,45 +102,50 @@ class Slots:
                 return 1
             self._fork(None)  # first, so that a hook that fails in the child fails no job
             return 0
-        if self._unstarted:
-            # More jobs would only wait behind whatever blocks the child, and start in a burst.
-            self._stalled = time.monotonic() > next(iter(self._unstarted.values())) + _STALL
-        return int(min(room, child.left)) if child.ready and not self._stalled else 0
+        if child.unstarted:
+            return 0  # more would only wait behind what blocks the child, and start in a burst
+        return (room if room < child.left else int(child.left)) if child.ready else 0
 
-    def claiming(self) -> bool:
-        """Do the app's hooks wait for Redis? Only a worker with one slot has any."""
-        return self.states[0].phase is machine.CLAIMING
-
-    def holding(self) -> bool:
-        """Is the outcome worth keeping back until the child has exited?"""
-        child = self.child
-        if not (child and self.allowed) or child.ready or self._rules.shared:
+    def holding(self, now: float) -> bool:
+        """Is the next turn worth putting off for a moment, since it will then do more?"""
+        if not (child := self.child) or not self.allowed:
             return False
-        return child.leaving_since < time.monotonic() < child.leaving_since + _HOLD
+        if child.unstarted:
+            return now < self._handed_at + _STALL
+        return now < child.leaving_since + _HOLD < math.inf and not self._rules.shared
 
     def next_turn(self, room: int) -> Turn:
         outcomes, self.outcomes = self.outcomes, {}
         if len(outcomes) > SLOTS_AT_ONCE:
             self.outcomes = dict(itertools.islice(outcomes.items(), SLOTS_AT_ONCE, None))
             outcomes = dict(itertools.islice(outcomes.items(), SLOTS_AT_ONCE))
-        slots, free = list(outcomes), self._free
-        most = min(room - len(self.outcomes), SLOTS_AT_ONCE, len(slots) + self._reach)
-        while free and len(slots) < most:
+            room = max(room - len(self.outcomes), 0)
+        slots, free = [*outcomes], self._free
+        if room <= len(slots):
+            return slots, room, outcomes
+        for _ in range(min(min(room, SLOTS_AT_ONCE) - len(slots), self._reach, len(free))):
             slots.append(free.pop())
-        return Turn(slots, max(min(most, len(slots)), 0), outcomes)
+        return slots, len(slots), outcomes
 
-    def answered(self, turn: Turn, taken: Mapping[int, Job]) -> None:
+    def answered(self, turn: Turn, taken: dict[int, Job]) -> None:
         self._reach = 2 * len(taken) + 2
-        for number in reversed(turn.slots):
-            if number not in taken:
+        if len(taken) < len(turn[0]):
+            for number in reversed([each for each in turn[0] if each not in taken]):
                 self.jobs.pop(number, None)
                 self._free.append(number)
                 self.feed(number, _SETTLED)
-        self.jobs.update(taken)
-        has_child = bool(self.allowed and self.child and self.child.ready)
+        self.jobs |= taken
+        child = self.child
+        has_child = child.ready if child and self.allowed else False
+        if child and has_child and self._rules.shared and taken:
+            self._handed_at = time.monotonic()
+            self._timer.set(self._handed_at + _STALL)
         # Those that have to go back are each put in front, so the last goes first.
         for number in taken if has_child else reversed(list(taken)):
             self.feed(number, Took(taken[number], has_child))
+        if child and self._batch:
+            child.tell(b"".join(self._batch))
+            self._batch.clear()
 
     def allow(self, count: int) -> None:
         self.allowed = count
@@ -167,19 +173,15 @@ class Slots:
     # For the child.
 
     def on_message(self, message: Message) -> None:
-        child = self.child
+        number, child = message.get("slot", 0), self.child
         assert child
-        if "last" in message:
-            child.left, child.ready = 0, False
-        if "peak" in message and message["peak"] > (self._config.max_memory or math.inf):
-            self.tell(over_memory=True)
-        if "shutdown" in message:
-            self.tell(shutdown=True)
+        if len(message) > 2 or (len(message) == 2 and "slot" not in message):
+            self._note_details(message)
         if report := reports.read(message):
-            number = message.get("slot", 0)
-            if self._unstarted.pop(number, None) and self._stalled:
-                self._stalled = False
-                self.wake()
+            if number in child.unstarted:
+                child.unstarted.remove(number)
+                if not child.unstarted:
+                    self.wake()
             self.feed(number, report)
         elif "alive" in message:
             self._alive_at = time.monotonic()
@@ -189,13 +191,20 @@ class Slots:
         elif "error" in message:
             self.tell(error=message["error"])
 
+    def _note_details(self, message: Message) -> None:
+        if "last" in message and self.child:
+            self.child.left, self.child.ready = 0, False
+        if message.get("peak", 0) > (self._config.max_memory or math.inf):
+            self.tell(over_memory=True)
+        if "shutdown" in message:
+            self.tell(shutdown=True)
+
     def on_news(self, news: Event, trouble: str = "") -> None:
         child = self.child
         assert child
         self.feed_all(news)
         if child.gone or (child.over and not child.killing):
-            self.child, self._stalled = None, False
-            self._unstarted.clear()
+            self.child = None
             if trouble and self.allowed:
                 self._rest(trouble)
         self._set_timer()
@@ -237,6 +246,7 @@ class Slots:
             case machine.KILL | machine.RETIRE:
                 self._kill()
             case machine.CLAIM:
+                self.claiming = True
                 self.wake()
             case machine.RUN_HOOKS | machine.SKIP_HOOKS if child:
                 child.tell(encode(hooks=action is machine.RUN_HOOKS))
@@ -254,8 +264,9 @@ class Slots:
         if child.has_job and slot.job.id and slot.phase is machine.RUNNING:
             self.publish_pid(slot.job, child.pid)
         if self._rules.shared:
-            self._unstarted[number] = time.monotonic()
-        child.hand(slot.job, number if self._rules.shared else None)
+            self._batch.append(child.hand(slot.job, number))
+        else:
+            child.tell(child.hand(slot.job, None))
         if child.idle:
             child.idle = False
             self._parent.show(child.title)
@@ -277,13 +288,14 @@ class Slots:
         )
 
     def _end(self, number: int, ending: Outcome) -> None:
-        self.outcomes[number] = ending
+        self.outcomes[number], self.claiming = ending, False
         if child := self.child:
             child.slots.discard(number)
             if not child.ready:
                 child.retire()
                 self._set_timer()
-        self.wake()
+        if not (child and child.unstarted) or time.monotonic() > self._handed_at + _STALL:
+            self.wake()
 
     # The child's life.
 

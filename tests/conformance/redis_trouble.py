@@ -61,12 +61,26 @@ class RedisTrouble:
         self.redis.flushall()
         wait_for(lambda: self.registered_pids() == pool.workers, timeout=5)
 
+    def test_a_running_job_is_recorded_again_when_redis_comes_back_empty(self):
+        self.run_pool(limits={"q": {"running": 1}})
+        job, id = self.hold(), self.registered()[0]
+        self.server.kill()
+        self.server.options = []
+        self.server.start()
+        wait_for(lambda: self.redis.exists(f"resque:worker:{id}"), timeout=5)
+        self.assertEqual(self.redis.scard("resque:pool:running:q"), 1)
+        os.kill(job["worker"], signal.SIGKILL)
+        self.assertEqual(self.failures(1)[0]["payload"]["args"], ["held"])
+
     def test_read_only(self):
         pool = self.run_pool()
         self.hold(job="HoldThenFail")
         self.redis.replicaof("127.0.0.1", free_port())
         self.release()
         pool.wait_log("WARNING [q] Redis at")
+        # It connects anew, since the name may lead to a new master by now.
+        before = self.redis.info()["total_connections_received"]
+        wait_for(lambda: self.redis.info()["total_connections_received"] > before + 2)
         self.redis.replicaof("no", "one")
         self.run_one()
         self.assertEqual(len(self.failures()), 1)

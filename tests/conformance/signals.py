@@ -163,8 +163,7 @@ class Signals:
 
 class RunnerSignals:
     def test_a_job_that_goes_back_at_a_pause_is_not_run_too(self):
-        with open(self.dir / self.language.app(), "a") as app:
-            app.write(self.language.slow_fork)
+        self.extend(self.language.slow_fork)
         self.client.enqueue_many("q", "Note", [["a"], ["b"]])
         self.configure("q: 1")
         pool = self.start()

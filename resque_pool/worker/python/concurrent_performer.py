@@ -41,7 +41,7 @@ class ConcurrentPerformer(BasePerformer):
         self._buffering = buffers.find()
         self._context = contextvars.copy_context()
         follow_jobs(self._loop)
-        self._loop.add_reader(self._channel.fd, self._read)
+        self._loop.add_reader(self._channel.fd, self._read)  # in a copy of the same context
         self._send(encode(ready=True))
         while not self._stopped:
             # asyncio lets these out of any task, and one job must not end the others.
@@ -54,7 +54,7 @@ class ConcurrentPerformer(BasePerformer):
 
     def _send(self, message: bytes) -> None:
         with self._sending:
-            super()._send(message)
+            self._channel.write(message)
 
     def _begin(self, run: SlotRun) -> None:
         CURRENT.set(run)
@@ -106,7 +106,7 @@ class ConcurrentPerformer(BasePerformer):
 
     def _start_tasks(self, runs: list[SlotRun]) -> None:
         for run in runs:
-            run.task = self._context.run(asyncio.Task, self._on_loop(run), loop=self._loop)
+            run.task = asyncio.Task(self._on_loop(run), loop=self._loop)
         self._loop.call_soon(self._start_again, runs)
 
     def _start_again(self, runs: list[SlotRun]) -> None:

@@ -6,6 +6,7 @@ import fcntl
 import gc
 import os
 import resource
+import select
 import signal
 import sys
 import time
@@ -122,8 +123,11 @@ class Performer(BasePerformer):
 
     def _work(self) -> None:
         channel, order = self._channel, Message()
+        (poll := select.poll()).register(channel.fd, select.POLLIN)
         while not (order.get("last") or "exit" in order or self._spent):
             while not channel.messages:
+                if self._prepared:
+                    poll.poll()  # a blocking read would also be woken as the worker reads
                 if not channel.receive():
                     return
             if job := self._job(order := channel.messages.popleft()):

@@ -22,7 +22,6 @@ from resque_pool.worker.driver import Driver
 from resque_pool.worker.event_loop import EventLoop
 from resque_pool.worker.orders import Orders
 from resque_pool.worker.pipeline import Pipeline
-from resque_pool.worker.python import app
 from resque_pool.worker.python.jobs import REGISTRY
 from resque_pool.worker.python.performer import BasePerformer, Performer
 from resque_pool.worker.python.signals import Signals
@@ -43,7 +42,6 @@ class Worker:
         self._loop = loop = EventLoop(self._crash)
         orders = Orders(loop, manager, config)
         self._signals = Signals(loop, orders, self._reopen_logs, self._reap)
-        app.prepare_to_fork()
         self._performer: BasePerformer
         if config.concurrency == 1:
             self._performer = Performer(config, log)

@@ -10,7 +10,8 @@ return function(ids)
   end
 
   -- Pops what the queue's hold allows, and notes the queue if that kept jobs back.
-  function turn.pop(key, queue, wanted)
+  function turn.pop(key, wanted)
+    local queue = string.sub(key, #P + #'queue:' + 1)
     local hold = gate.hold_on(queue)
     if not hold then return try('LPOP', key, wanted) end
     local room, why, delay = gate.room_for(queue, hold, tonumber(wanted), leaving[queue] or 0)

@@ -4,7 +4,6 @@ local job = {}
 
 -- The id is '' if the job has none. php-resque's prefix for the job follows it, after a zero byte.
 function job.identify(payload)
-  if string.sub(payload, -2) == ']}' then return '' end  -- an id would follow the arguments
   -- php-resque's own spelling is read from the end, which spares decoding the arguments.
   local start = string.find(payload, '],"id"', -160, true) or #payload
   local id, rest = string.match(payload, '^%],"id":"(%w+)"(.*)}$', start)
