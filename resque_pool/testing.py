@@ -8,10 +8,10 @@ from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
 from resque_pool import client
+from resque_pool.api.hooks import RunningJob
+from resque_pool.api.jobs import REGISTRY, JobFunction
 from resque_pool.errors import PayloadError
 from resque_pool.worker.python import perform
-from resque_pool.worker.python.hooks import RunningJob
-from resque_pool.worker.python.jobs import REGISTRY, JobFunction
 from resque_pool.worker.python.loop import Loop, await_job
 
 

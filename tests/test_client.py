@@ -9,9 +9,9 @@ from twisted.trial.unittest import SkipTest
 
 import resque_pool
 from resque_pool import Client, PayloadError, RedisError, client, job
+from resque_pool.api import jobs
 from resque_pool.config import endpoint
 from resque_pool.store.payload import ACTIVE_JOB
-from resque_pool.worker.python import jobs
 from tests.proxy import Proxy
 from tests.support import SHARED, PoolCase, wait_for
 

@@ -15,8 +15,8 @@ from uuid import UUID
 from twisted.trial.unittest import SynchronousTestCase
 
 from resque_pool import PayloadError, job
+from resque_pool.api import jobs
 from resque_pool.testing import capture_jobs
-from resque_pool.worker.python import jobs
 from tests.languages import PHP
 from tests.support import PoolCase, RedisServer, wait_for
 

@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from resque_pool import client
+from resque_pool.api import hooks
+from resque_pool.api.jobs import REGISTRY
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import SIGNALS, WorkerConfig
 from resque_pool.system import titles
 from resque_pool.system.log import Log
-from resque_pool.worker.python import app, hooks, output, preloader
-from resque_pool.worker.python.jobs import REGISTRY
+from resque_pool.worker.python import app, output, preloader
 from resque_pool.worker.python.loop import Loop
 from resque_pool.worker.python.worker import Worker
 

@@ -9,15 +9,16 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from resque_pool.worker.python import buffers, hooks
-from resque_pool.worker.python.jobs import REGISTRY
+from resque_pool.api import hooks
+from resque_pool.api.jobs import REGISTRY
+from resque_pool.worker.python import buffers
 
 
 def load(modules: Sequence[str]) -> None:
     # The real path: a release must not import half of its successor once `current` moves.
     sys.path.insert(0, os.getcwd())
     if os.environ.get("DJANGO_SETTINGS_MODULE"):
-        from resque_pool.worker.python import django_app
+        from resque_pool.api import django_app
 
         django_app.set_up()
     for name in modules:

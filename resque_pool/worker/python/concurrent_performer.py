@@ -11,13 +11,14 @@ import threading
 import time
 from types import FrameType
 
+from resque_pool.api import hooks
+from resque_pool.api.hooks import RunningJob
+from resque_pool.api.jobs import JobTimeout
 from resque_pool.protocol.channel import encode
 from resque_pool.store.record import Job
 from resque_pool.system import processes
-from resque_pool.worker.python import app, buffers, hooks
+from resque_pool.worker.python import app, buffers
 from resque_pool.worker.python.concurrent_run import CURRENT, SharedLoop, SlotRun, follow_jobs
-from resque_pool.worker.python.hooks import RunningJob
-from resque_pool.worker.python.jobs import JobTimeout
 from resque_pool.worker.python.loop import await_job
 from resque_pool.worker.python.perform import own_scope
 from resque_pool.worker.python.performer import BasePerformer

@@ -16,9 +16,9 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from resque_pool.api.hooks import RunningJob
+from resque_pool.api.jobs import JobTimeout
 from resque_pool.config.values import MAX_SLOTS
-from resque_pool.worker.python.hooks import RunningJob
-from resque_pool.worker.python.jobs import JobTimeout
 from resque_pool.worker.python.loop import CANCEL_WAIT, Loop, awaiting, within_hooks
 from resque_pool.worker.python.perform import Run
 

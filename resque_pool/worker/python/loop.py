@@ -7,8 +7,8 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from resque_pool.worker.python import hooks
-from resque_pool.worker.python.hooks import RunningJob
+from resque_pool.api import hooks
+from resque_pool.api.hooks import RunningJob
 
 CANCEL_WAIT = 1  # seconds for a failed job's tasks to clean up
 

@@ -9,6 +9,8 @@ import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from resque_pool.api import activejob, arguments, hooks, jobs
+from resque_pool.api.jobs import REGISTRY, JobFunction
 from resque_pool.errors import PayloadError
 from resque_pool.protocol.messages import WorkerConfig
 from resque_pool.store import delayed, payload
@@ -16,8 +18,7 @@ from resque_pool.store.outcome import SUCCESS, Failure, Result, Retry, tally, ti
 from resque_pool.store.record import Job
 from resque_pool.store.store import Store
 from resque_pool.system.log import Log
-from resque_pool.worker.python import activejob, app, arguments, buffers, hooks, jobs, output
-from resque_pool.worker.python.jobs import REGISTRY, JobFunction
+from resque_pool.worker.python import app, buffers, output
 from resque_pool.worker.python.loop import Loop
 
 R = TypeVar("R", bound="Run")

@@ -14,6 +14,7 @@ import traceback
 from types import FrameType
 from typing import Any, NoReturn
 
+from resque_pool.api.jobs import JobTimeout
 from resque_pool.protocol.channel import Channel, encode
 from resque_pool.protocol.messages import Message, WorkerConfig
 from resque_pool.store.outcome import SUCCESS, Result
@@ -21,7 +22,6 @@ from resque_pool.store.record import Job
 from resque_pool.system import processes, titles
 from resque_pool.system.log import Log
 from resque_pool.worker.python import buffers
-from resque_pool.worker.python.jobs import JobTimeout
 from resque_pool.worker.python.loop import Loop, awaiting
 from resque_pool.worker.python.perform import Judge, Run, own_scope
 from resque_pool.worker.reports import CLOSED_STATUS

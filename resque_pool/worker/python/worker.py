@@ -10,6 +10,7 @@ import signal
 import traceback
 from typing import NoReturn
 
+from resque_pool.api.jobs import REGISTRY
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import WorkerConfig
 from resque_pool.store.outcome import Failure
@@ -22,7 +23,6 @@ from resque_pool.worker.driver import Driver
 from resque_pool.worker.event_loop import EventLoop
 from resque_pool.worker.orders import Orders
 from resque_pool.worker.pipeline import Pipeline
-from resque_pool.worker.python.jobs import REGISTRY
 from resque_pool.worker.python.performer import BasePerformer, Performer
 from resque_pool.worker.python.signals import Signals
 from resque_pool.worker.slot import Rules

@@ -11,9 +11,9 @@ from datetime import datetime
 from types import CodeType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
+from resque_pool.api.arguments import Parameters
 from resque_pool.client import default_client
 from resque_pool.config import values
-from resque_pool.worker.python.arguments import Parameters
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -11,7 +11,7 @@ from django.core.cache import close_caches
 from django.db import close_old_connections, connections, reset_queries
 from django.utils.module_loading import autodiscover_modules
 
-from resque_pool.worker.python import hooks
+from resque_pool.api import hooks
 
 
 def set_up() -> None:

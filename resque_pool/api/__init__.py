@@ -1,0 +1,1 @@
+"""What a Python app uses to declare its jobs and hooks."""
