@@ -57,7 +57,7 @@ class Driver:
         )
         self._slots = slots = Slots(loop, killer, parent, config, rules, log)
         slots.ids, slots.wake, slots.tell = lambda: session.ids, self.wake, self._tell
-        slots.publish_pid = self._publish_pid
+        slots.publish_pid, slots.obey = self._publish_pid, orders.obey
         self._waiting = f"Waiting for {','.join(selection.wanted)}"
         self._turn: Turn | None = None  # until Redis has answered it
         self._in_doubt = False  # whether Redis may have carried it out
@@ -206,8 +206,7 @@ class Driver:
         self.wake()
 
     def _tell(self, **news: object) -> None:
-        if "shutdown" not in news:
-            self._manager.send(**news)
+        self._manager.send(**news)
         if "trouble" not in news:
             self.failed |= "error" in news
             self._orders.stop()

@@ -66,6 +66,7 @@ class Slots:
         self.ids: Callable[[], list[str]] = list  # under which Redis lists them
         self.wake: Callable[[], None] = lambda: None  # there may be a reason to take a turn
         self.tell: Callable[..., None] = lambda **_: None  # news for the manager
+        self.obey: Callable[[int], None] = lambda _: None  # a signal that the app has asked for
         self.publish_pid: Callable[[Job, int], None] = lambda *_: None
         self.allowed = 0  # how many may be in use
         self.jobs: dict[int, Job] = {}  # that Redis has on record
@@ -196,8 +197,8 @@ class Slots:
             self.child.left, self.child.ready = 0, False
         if message.get("peak", 0) > (self._config.max_memory or math.inf):
             self.tell(over_memory=True)
-        if "shutdown" in message:
-            self.tell(shutdown=True)
+        if "signal" in message:
+            self.obey(message["signal"])
 
     def on_news(self, news: Event, trouble: str = "") -> None:
         child = self.child

@@ -165,7 +165,7 @@ module ResquePoolRunner
 
     def report
       said = { done: true }
-      said[:shutdown] = true if @worker.shutdown?
+      said[:signal] = Signal.list["QUIT"] if @worker.shutdown?
       said[:peak] = File.read("/proc/self/status")[/VmHWM:\s*(\d+)/, 1].to_i * 1024 if @config["measure"]
       if (error = @failure&.error)
         said[:error] = Channel.text("#{error.class}: #{error.message}")
