@@ -25,6 +25,7 @@ from resque_pool.system.threads import Threads
 
 _RETRY = 0.25
 _HOOKS_WAIT = 30  # for a fetcher, which itself gives the hooks less
+_DEATH_WAIT = 1
 
 
 class Recoverer:
@@ -78,10 +79,17 @@ class Recoverer:
 
     async def through_hooks(self, dead: Dead, target: RedisTarget) -> str:
         """Let the app settle a job whose processes have ended. Say where it went, if it did."""
-        if preloader := self._apps.with_hooks_for(dead, target):
+        asked = None
+        while (fetcher := self._apps.with_hooks_for(dead, target)) and fetcher is not asked:
             with contextlib.suppress(Timeout):
-                request = Deferred.fromCoroutine(preloader.recover(dead))
-                return await request.addTimeout(_HOOKS_WAIT, self._clock)  # type: ignore[arg-type]
+                request = Deferred.fromCoroutine(fetcher.recover(dead))
+                if went := await request.addTimeout(_HOOKS_WAIT, self._clock):  # type: ignore[arg-type]
+                    return went
+            if asked:
+                break
+            # The worker may have died of its fetcher's death, which is sometimes seen later.
+            await poll(self._clock, lambda: fetcher.error, _DEATH_WAIT)
+            asked = fetcher
         return ""
 
     async def _end_processes(self, tag: int) -> None:
