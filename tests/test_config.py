@@ -15,6 +15,7 @@ from resque_pool.config import endpoint, poolfile, render, values
 from resque_pool.config.endpoint import Endpoint
 from resque_pool.config.settings import SETTINGS
 from resque_pool.config.source import Source
+from resque_pool.launch.environment import worker_environ
 from tests.support import CLASSIC, ROOT, SHARED, need
 
 
@@ -106,6 +107,12 @@ class GroupTests(ConfigCase):
     def test_a_groups_own_app_beats_the_pools_command(self):
         config = self.load("a: 1\nworkers: {b: {app: shop}}", flags={"command": "sh"})
         self.assertEqual([group.language for group in config.groups], [None, "python"])
+
+    def test_every_app_is_told_whether_to_warm_up(self):
+        warm, cold = self.load("a: 1\nworkers: {b: {warm_up: false}}").groups
+        told = [worker_environ(group, {})["RESQUE_POOL_WARM_UP"] for group in (warm, cold)]
+        self.assertEqual(told, ["true", "false"])
+        self.assertNotEqual(warm.app_key, cold.app_key)
 
     def test_the_other_pools_variables(self):
         env = {"REDIS_URL": "redis://cache", "FORK_PER_JOB": "false"}

@@ -35,6 +35,7 @@ _NOT_FOR_COMMANDS = (
     "limits",
     "preload",
     "unknown_job_grace",
+    "warm_up",
 )
 
 

@@ -77,7 +77,13 @@ class GroupConfig:
     def app_key(self) -> Hashable:
         """Equal for groups that can share one load of their app."""
         settings = self.settings
-        app = (self.language, settings.app, settings.interpreter, settings.preload)
+        app = (
+            self.language,
+            settings.app,
+            settings.interpreter,
+            settings.preload,
+            settings.warm_up,
+        )
         env = tuple(sorted((settings.env or {}).items()))
         return app, env, settings.directory, settings.target, tuple(self.fixed)
 

@@ -77,6 +77,9 @@ class Settings:
         "false",
         "Load the app once, and fork workers from it (Linux). Unset, it is true for Ruby and PHP.",
     )
+    warm_up: bool = _setting(
+        values.boolean, "true", "Do the framework's lazy set-up once, before the fork."
+    )
     job_timeout: float | None = _setting(
         optional(values.time_limit), "none", "End and fail a job that runs this long."
     )

@@ -64,4 +64,7 @@ def worker_environ(config: GroupConfig, inherited: Mapping[str, str]) -> dict[st
         environ.update(settings.redis.php_variables(), RESQUE_POOL_REDIS=settings.redis.url())
     if origins.get("namespace", "default") != "default":
         environ["PREFIX"] = environ["RESQUE_POOL_NAMESPACE"] = settings.namespace
-    return environ | dict(settings.env or {})
+    environ.update(settings.env or {})
+    if config.language:
+        environ["RESQUE_POOL_WARM_UP"] = str(settings.warm_up).lower()
+    return environ
