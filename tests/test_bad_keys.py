@@ -40,6 +40,9 @@ class ScriptTests(PoolCase):
     def by_its_worker(self, job, result):
         self.session.take({0: outcome.settle(job, result, self.session.ids[0], True)})
 
+    def given_back(self, job, result):
+        self.session.take({0: outcome.give_back(job, self.session.ids[0])})
+
     def by_another(self, job, result):
         store = Store(self.target)
         self.addCleanup(store.redis.close)
@@ -75,7 +78,7 @@ class ScriptTests(PoolCase):
 
     def test_a_repeat_neither_loses_nor_doubles(self):
         spoilers = (self.redis.set, self.redis.sadd)
-        cases = [(self.by_its_worker, name) for name in RESULTS]
+        cases = [(self.by_its_worker, name) for name in RESULTS] + [(self.given_back, "requeue")]
         for settle, name in [*cases, (self.by_another, "failure"), (self.by_another, "requeue")]:
             keys = self.keys_touched(settle, RESULTS[name])
             self.assertGreater(len(keys), 4)
@@ -83,6 +86,11 @@ class ScriptTests(PoolCase):
                 self.repeat(settle, RESULTS[name], key, spoil)
                 found = self.copies(JOB), self.copies(NEXT)
                 self.assertEqual(found, (name != "success", 1), (settle, name, key))
+
+    def test_a_turn_that_only_leaves_the_wait_list_keeps_the_copy_of_the_record(self):
+        self.begin()
+        self.assertEqual(self.session.take(), [])
+        self.assertIn(JOB, self.redis.get(f"resque:pool:job:{self.owner.tag}"))
 
 
 class PoolTests(PoolCase):

@@ -254,6 +254,36 @@ class AppTests(AppCase):
         failed = sorted(entry["exception"] for entry in self.failures())
         self.assertEqual((self.labels(), failed), (["beside"], ["Odd", "PayloadError"]))
 
+    def test_a_job_that_cancels_its_own_task_runs_once(self):
+        self.run_app(
+            """
+            @job
+            async def cancels(n):
+                note("start", n), asyncio.current_task().cancel()
+            """
+        )
+        self.run_jobs("cancels", 1)
+        self.run_one()
+        self.assertEqual(self.labels("start"), [0])
+
+    def test_a_job_gets_its_thread_once_there_is_room_for_one(self):
+        pool = self.run_app(
+            """
+            import jobs, threading
+
+            @job
+            async def leaves_no_room(label):
+                threading.stack_size(1 << 50)
+                await jobs.hold_asynchronously(label)
+                threading.stack_size(0)
+            """
+        )
+        self.hold(job="leaves_no_room")
+        self.client.enqueue("q", "Note", "waits")
+        pool.wait_log("a job waits for a thread")
+        self.release()
+        wait_for(lambda: self.labels() == ["held", "waits"])
+
     def test_a_blocked_write_holds_up_no_other_job(self):
         self.run_app(
             """

@@ -2,6 +2,8 @@
 
 import gzip
 import http.server
+import os
+import signal
 import threading
 
 from tests.support import PoolCase, free_port, gone, wait_for
@@ -304,6 +306,19 @@ class OtherTests(AppCase):
             words in pool.log for words in ("of web.client", "of chosen", "slow", "own record")
         ]
         self.assertEqual(shown, [False, True, True, True])
+
+    def test_a_fork_that_a_job_left_does_not_hide_that_the_next_never_started(self):
+        self.run_app(
+            "job(name='forks')(lambda n: note('start', n) if os.fork() else time.sleep(600))",
+            jobs_per_fork="unlimited",
+        )
+        self.run_jobs("forks", 1)
+        os.kill(child := self.wait_started(0)["pid"], signal.SIGSTOP)
+        self.client.enqueue("q", "Note", "next")
+        wait_for(lambda: self.status()["groups"][0]["workers"][0]["jobs"])
+        os.kill(child, signal.SIGKILL)
+        wait_for(lambda: self.counter() == 2)
+        self.assertEqual((self.labels(), self.failures()), (["next"], []))
 
     def test_the_attempt_number(self):
         self.run_app(

@@ -69,6 +69,7 @@ class Result(NamedTuple):
 
 
 SUCCESS = Result()
+_NOT_GIVEN_BACK = Failure(DIRTY_EXIT, "the job never started, and could not go back to its queue")
 
 PLAIN = b"{}"  # the plan for a success that only has to be counted
 
@@ -126,10 +127,11 @@ def settle(job: Job, result: Result, worker_id: str, requeue: bool) -> Outcome:
     return Outcome(plan_json, job.id, b"", entry or b"", again)
 
 
-def give_back(job: Job) -> Outcome:
-    """For a job that was taken but never started."""
-    plan = json.dumps({"requeue": _requeue(job, 0)}, ensure_ascii=False)
-    return Outcome(keys.encode(plan), job.id, again=job.payload)
+def give_back(job: Job, worker_id: str = "") -> Outcome:
+    """For a job that was taken but never started. It fails only if its queue won't have it."""
+    plan = json.dumps({"requeue": _requeue(job, 0), "failed": job.queue}, ensure_ascii=False)
+    entry = failure_entry(job, _NOT_GIVEN_BACK, worker_id)
+    return Outcome(keys.encode(plan), job.id, b"", entry, job.payload)
 
 
 def tally(job: Job) -> str:

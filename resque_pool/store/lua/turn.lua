@@ -96,8 +96,9 @@ while filled < room and i <= queues do
   end
 end
 
--- With nothing popped yet, a full Redis would refuse any other first write.
-if filled == 0 then call('DEL', copy_key or P .. 'pool:nothing') end
+-- With nothing popped yet, a full Redis would refuse any other first write. A turn with no
+-- slot only leaves the wait list, and a job may be running.
+if filled == 0 then call('DEL', count ~= '0' and copy_key or P .. 'pool:nothing') end
 call('MSET', unpack(writes, 1, written))
 if large then
   for key, payload in pairs(large) do

@@ -23,6 +23,8 @@ from resque_pool.worker.python.loop import await_job
 from resque_pool.worker.python.perform import own_scope
 from resque_pool.worker.python.performer import BasePerformer
 
+_THREAD_RETRY = 1  # seconds between tries, at the limit on processes
+
 
 class ConcurrentPerformer(BasePerformer):
     def _work(self) -> None:
@@ -59,6 +61,7 @@ class ConcurrentPerformer(BasePerformer):
 
     def _begin(self, run: SlotRun) -> None:
         CURRENT.set(run)
+        run.started = True
         # First, so that it has passed by the time that the worker says so.
         run.deadline = time.monotonic() + (run.limit or math.inf)
         if run.function.timeout:
@@ -112,7 +115,7 @@ class ConcurrentPerformer(BasePerformer):
 
     def _start_again(self, runs: list[SlotRun]) -> None:
         """A job that cancels every other task may have got to some before their first step."""
-        if unstarted := [run for run in runs if run.task and run.task.cancelled()]:
+        if unstarted := [run for run in runs if not run.started]:
             self._start_tasks(unstarted)
 
     async def _on_loop(self, run: SlotRun) -> None:
@@ -158,13 +161,17 @@ class ConcurrentPerformer(BasePerformer):
         self._waiting.put(run)
         if self._idle_threads:
             self._idle_threads.pop()
-            return
+        else:
+            self._start_thread()
+
+    def _start_thread(self, *, again: bool = False) -> None:
         try:
             threading.Thread(target=self._serve, daemon=True).start()
         except RuntimeError as error:
-            self._judge.log.event(
-                "warning", f"a job waits for a thread: {processes.explain(error)}"
-            )
+            if not again:
+                why = processes.explain(error)
+                self._judge.log.event("warning", f"a job waits for a thread: {why}")
+            self._loop.call_later(_THREAD_RETRY, lambda: self._start_thread(again=True))
 
     # On a job's thread.
 

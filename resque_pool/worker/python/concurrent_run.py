@@ -33,7 +33,7 @@ class SlotRun(Run):
     deadline = math.inf
     task: asyncio.Task[Any] | None = None
     thread = 0
-    interruptible = False
+    started = interruptible = False
     threads = 0  # of the loop's executors, that are working for it
     _tasks: set[asyncio.Task[Any]] | None = None  # those that the job has started
 
