@@ -47,7 +47,7 @@ class BasePerformer:
             processes.die_with_parent()
             self._pid, self._channel = os.getpid(), Channel(descriptor)
             fcntl.fcntl(descriptor, fcntl.F_SETOWN, self._pid)  # a mark that is quick to check
-            # If a job's own fork kept it open, our death would not show that a job was left unread.
+            # If a job's own fork kept it open, our death would not show a job left unread.
             os.register_at_fork(after_in_child=self._channel.socket.close)
             if os.getppid() == self._worker_pid:
                 self._work()
