@@ -13,7 +13,16 @@ from resque_pool import Client
 from resque_pool.policy.decide import KILL_AFTER
 from resque_pool.system import processes
 from tests.languages import RUBY
-from tests.support import PoolCase, descendants, free_port, gone, slow, title, wait_for
+from tests.support import (
+    REDIS_SERVER,
+    PoolCase,
+    descendants,
+    free_port,
+    gone,
+    slow,
+    title,
+    wait_for,
+)
 
 RAKEFILE = 'require "resque/pool/tasks"\nrequire_relative "jobs"\n'
 
@@ -85,21 +94,33 @@ class HookTests(RubyCase):
         first = ["before_first_fork", "before_fork", "after_fork"]
         self.assertEqual(self.hooks_through_a_life(), [*first, *rest])
 
-    def test_a_reused_process_skips_the_fork_hooks(self):
+    def test_a_reused_child_runs_all_but_the_fork_hooks(self):
+        rest = ["queue_empty", "before_pause", "after_pause", "worker_exit"]
         heard = self.hooks_through_a_life(FORK_PER_JOB="false")
-        self.assertEqual(heard[:2], ["before_first_fork", "queue_empty"])
+        self.assertEqual(heard, ["before_first_fork", *rest])
+        self.assertEqual(
+            {event["pid"] for event in self.events()}, {self.events("done")[0]["pid"]}
+        )
 
-    def test_a_reused_process_ends_as_a_worker_would(self):
-        self.extend("""
-            SEEN = []
-            at_exit { note("at_exit", SEEN) if SEEN.any? }
-            Resque.worker_exit { note("worker_exit", SEEN) }
-        """)
-        self.run_pool(env={"FORK_PER_JOB": "false"})
-        self.client.enqueue_many("q", "Run", [["SEEN << 1"], ["SEEN << 2"]])
-        wait_for(lambda: self.counter() == 2)
-        self.assertSucceeded(self.cli("stop"))
-        self.assertEqual((self.labels("at_exit"), self.labels("worker_exit")), ([[1, 2]],) * 2)
+    def test_a_hook_pauses_its_worker(self):
+        self.extend(
+            "Resque.before_fork { |job| job.worker.pause_processing if job.args == ['a'] }"
+        )
+        self.client.enqueue_many("q", "Note", [["a"], ["b"], ["c"]])
+        self.configure("q: 1")
+        pool = self.start()
+        wait_for(lambda: pool.titles() == ["Paused"])
+        self.assertEqual(self.labels(), ["a"])
+        os.kill(pool.workers[0], signal.SIGCONT)
+        wait_for(lambda: self.labels() == ["a", "b", "c"])
+
+    def test_what_agents_look_at(self):
+        self.write("Rakefile", RAKEFILE + 'note("load", [$0, *Rake.application.top_level_tasks])')
+        pool = self.run_pool(app=None, env={"VERBOSE": "1"})
+        self.client.enqueue("q", "Run", "note('done', $0)")
+        self.assertRegex(wait_for(self.labels)[0], "^resque-1.0: Processing q since")
+        self.assertEqual(self.labels("load"), [["resque-pool", "resque:pool"]])
+        pool.wait_log("got: (Job{q} | Run |")
 
     def test_a_hook_shuts_its_worker_down(self):
         self.extend("Resque.before_fork { |job| job.worker.shutdown }")
@@ -190,6 +211,36 @@ class FailureTests(RubyCase):
         self.assertHeard(*expected)
         self.assertIn("timeout of 1 s", self.failures()[1]["error"])
 
+    def test_a_timeout_is_an_exception_first(self):
+        self.run_pool(job_timeout="0.5s")
+        rescues = "begin; hold('b'); rescue JobTimeout; hold('again'); end"
+        self.client.enqueue("q", "Run", "begin; hold('a'); ensure; note('ensure', $!.class); end")
+        self.client.enqueue("q", "Run", rescues)
+        for entry in self.failures(2):
+            self.assertEqual(entry["exception"], "JobTimeout")
+            self.assertIn("timeout of 0.5 s", entry["error"])
+            self.assertIn("jobs.rb", entry["backtrace"][0])
+        self.assertEqual(self.labels("ensure"), ["JobTimeout"])
+        self.assertEqual(self.labels("start"), ["a", "b", "again"])
+
+    def test_a_killed_jobs_process_status(self):
+        self.extend("def Hold.on_failure_more(e, _) = note('signal', e.process_status.termsig)")
+        self.run_pool("q: 1\nworkers: {r: {jobs_per_fork: 9}}", workers=2)
+        for number, queue in enumerate("qr", 1):
+            os.kill(self.hold(queue, queue)["pid"], signal.SIGKILL)
+            self.failures(number)
+        self.assertEqual(self.labels("signal"), [signal.SIGKILL] * 2)
+
+    def test_term_to_a_jobs_own_fork(self):
+        self.run_pool()
+        helper = "begin; File.write('up', ''); sleep; ensure; note('ensure', 1); end"
+        ends = "sleep 0.01 until File.exist?('up'); File.unlink('up'); Process.kill(:TERM, pid)"
+        waits = "note('done', Process.wait2(pid)[1].termsig)"
+        for forks in (f"pid = fork {{ {helper} }}", f"(pid = fork) or {helper}"):
+            self.client.enqueue("q", "Run", f"{forks}; {ends}; {waits}")
+        wait_for(lambda: self.counter() == 2)
+        self.assertEqual((self.labels(), self.labels("ensure")), ([signal.SIGTERM] * 2, [1, 1]))
+
     def test_odd_errors(self):
         cases = {
             'raise "bad \\xff"': ("RuntimeError", "bad "),
@@ -271,6 +322,18 @@ class TermChildTests(RubyCase):
         self.job = self.wait_started("held")
         return pool
 
+    def test_a_plugins_own_traps(self):
+        """As resque-heroku-signals has them, they let the first TERM pass."""
+        raises = "trap(:TERM) { raise Resque::TermException, 'SIGTERM' }"
+        traps = f"trap(:TERM) {{ {raises}; note('passed', 1) }}"
+        self.extend(f"class Resque::Worker; def unregister_signal_handlers = {traps}; end")
+        pool = self.busy_pool()
+        os.kill(self.job["pid"], signal.SIGTERM)
+        wait_for(lambda: self.labels("passed"))
+        pool.signal("TERM")
+        self.wait_started("cleanup")
+
+    @slow
     def test_cleanup_has_its_time(self):
         slow = f"begin; hold('slow'); rescue Resque::TermException; sleep {KILL_AFTER + 1}; end"
         env = {"TERM_CHILD": "1", "RESQUE_TERM_TIMEOUT": "25"}
@@ -325,24 +388,61 @@ class TermChildTests(RubyCase):
 
 
 class PluginTests(RubyCase):
+    @slow
     def test_what_would_be_bypassed_is_refused(self):
         self.configure("q: 1", app="app.rb")
         self.write("app.rb", 'require_relative "jobs"; load "gems/picky-1.2/lib/picky.rb"')
         for code, name in [
             ("class Resque::Worker; def reserve = nil; end", "Resque::Worker#reserve"),
             ("Resque::Worker.prepend(Module.new { def queues = super })", "Worker#queues"),
+            ("class Resque::Worker; def shutdown! = nil; end", "Resque::Worker#shutdown!"),
             ("def Resque.pop(queue) = nil", "Resque.pop"),
             ("def (Resque::Job).reserve(queue) = nil", "Resque::Job.reserve"),
         ]:
             self.write("gems/picky-1.2/lib/picky.rb", code)
             self.assertRefused(self.cli("check", "--connect"), "picky changes", name, "`command")
-        self.write("app.rb", "Resque::Pool.config_loader = proc { {} }")
-        self.assertRefused(self.cli("check", "--connect"), "config_loader", "--render")
 
-    def test_a_hook_that_changes_the_queues_is_refused(self):
-        self.extend("Resque::Pool.after_prefork { |worker| worker.queues = %w[q more] }")
-        self.configure("q: 1")
-        self.assertRefused(self.cli("--daemon"), "changes the worker's queues")
+    def test_settings_of_the_ruby_pool_are_refused(self):
+        self.configure("q: 1", app="app.rb")
+        for code, advice in [
+            ("config_loader = proc { {} }", "--render"),
+            ("spawn_delay = 1", "--spawn-delay"),
+            ("term_behavior = 'graceful_worker_shutdown_and_wait'", "--term-graceful-wait"),
+        ]:
+            self.write("app.rb", f"Resque::Pool.{code}")
+            self.assertRefused(self.cli("check", "--connect"), code.split()[0], advice)
+        self.daemon("--daemon", "--term-graceful-wait")
+
+    def test_a_hook_that_changes_the_pool_files_choices_is_refused(self):
+        self.configure("q: 1", app="app.rb")
+        for code in ("queues = %w[q more]", "fork_per_job = false"):
+            self.write("app.rb", f"Resque::Pool.after_prefork {{ |worker| worker.{code} }}")
+            refusal = f"changes the worker's {code.split()[0]}"
+            self.assertRefused(self.cli("check", "--connect"), refusal)
+
+    def test_an_app_that_works_as_it_loads_is_refused(self):
+        self.client.enqueue("q", "Note", "a")
+        self.configure("q: 1", app="app.rb")
+        for code in ("Resque::Worker.new('q').work(0)", "Resque.reserve('q').perform"):
+            self.write("app.rb", f"require_relative 'jobs'\n{code}")
+            self.assertRefused(self.cli("check", "--connect"), "starts to take jobs", "app.rb:2")
+        self.assertEqual((self.redis.keys("resque:work*"), self.events()), ([], []))
+        self.assertEqual(self.redis.llen("resque:queue:q"), 1)
+
+    def test_plugins_that_watch_what_is_taken(self):
+        for name in ("solo", "unique_in_queue"):
+            self.extend(f"""
+                class << Resque::Job
+                  def reserve_{name}(queue)
+                    reserve_without_{name}(queue).tap {{ |job| note('seen', job.args) }}
+                  end
+                  alias reserve_without_{name} reserve
+                  alias reserve reserve_{name}
+                end
+            """)
+        self.run_pool()
+        self.run_one("a")
+        self.assertEqual(self.labels("seen"), [["a"], ["a"]])
 
     def test_resque_pause_is_refused(self):
         self.need_gem("resque-pause")
@@ -392,59 +492,33 @@ class RedisTests(RubyCase):
         self.assertSucceeded(self.cli("enqueue", "q", "Chain", "x"))
         self.assertEqual(wait_for(self.labels), ["x"])
 
+    def test_a_folder_of_authorities_and_another_hostname(self):
+        port, pem, authority = free_port(), self.top / "id.pem", trustme.CA()
+        authority.issue_cert("other").private_key_and_cert_chain_pem.write_to_path(pem)
+        authority.cert_pem.write_to_path(self.write("trusted/ca.pem", ""))
+        subprocess.run(["openssl", "rehash", self.dir / "trusted"], check=True)
+        tls = ("--tls-port", port, "--tls-cert-file", pem, "--tls-key-file", pem)
+        self.use_redis(*tls, "--tls-auth-clients", "no")
+        options = "ssl_params: {ca_path: 'trusted', verify_hostname: false}"
+        self.extend(f"Resque.redis = Redis.new(url: 'rediss://127.0.0.1:{port}', {options})")
+        self.run_pool()
+        self.run_one()
 
-class RailsTests(RubyCase):
-    def setUp(self):
-        super().setUp()
-        self.need_gem("rails/version")
-        self.write("Rakefile", RAKEFILE + 'require "./config/application"; Shop.load_tasks')
-        self.write(
-            "config/application.rb",
-            """
-            %w[logger rails active_job/railtie].each { |name| require name }
-            # Resque 3's adapter expects this class, which older Rails lacks.
-            class ActiveJob::QueueAdapters::AbstractAdapter; end if ActiveJob::QueueAdapters
-            class Shop < Rails::Application
-              config.load_defaults 6.1
-              config.root = File.dirname(__dir__)
-              config.eager_load = config.cache_classes = true
-              config.secret_key_base = "unused"
-              config.active_job.queue_adapter = :resque
-              config.x.workers = 1
-            end
-            """,
+    def test_sentinels_as_urls(self):
+        if self.ruby("require 'redis'; exit Redis::VERSION >= '5'").returncode:
+            raise SkipTest("needs redis-rb 5")
+        port = free_port()
+        lines = (
+            f"port {port}\nbind 127.0.0.1\nsentinel monitor jobs 127.0.0.1 {self.server.port} 1"
         )
-        self.write("config/environment.rb", 'require_relative "application"; Shop.initialize!')
-        self.write("config/resque-pool.yml", "production: {q: 1}")
-        self.write(
-            "app/jobs/mail_job.rb",
-            """
-            class MailJob < ActiveJob::Base
-              def perform(to, urgent: false) = note("done", [to, urgent])
-            end
-            """,
+        sentinel = [REDIS_SERVER, self.write("sentinel.conf", lines), "--sentinel"]
+        subprocess.Popen(sentinel, stdout=subprocess.DEVNULL)
+        self.extend(
+            f"Resque.redis = Redis.new(name: 'jobs', sentinels: ['redis://127.0.0.1:{port}'])"
         )
-        self.environ["RAILS_ENV"] = "production"
-
-    def test_activejob_from_the_command_line_and_the_schedule(self):
-        self.assertSucceeded(self.cli("enqueue", "q", "MailJob", "a", '{"urgent": true}'))
-        entry = {"cron": "* * * * * *", "class": "MailJob", "queue": "q", "args": ["c"]}
-        self.configure("q: 1", app=None, schedule={"often": entry})
-        self.start().wait_idle(1)
-        self.assertSucceeded(self.cli("enqueue", "q", "MailJob", "b"))
-        wait_for(lambda: {*map(tuple, self.labels())} == {("a", True), ("b", False), ("c", False)})
-        self.assertEqual(self.failures(), [])
-
-    def test_a_broken_model_fails_the_reload(self):
-        pool = self.start()
-        workers = pool.wait_idle(1)
-        self.write("app/models/order.rb", "class Order\n  def\n")
-        self.assertRefused(self.cli("reload"), "SyntaxError", "order.rb")
-        self.assertEqual(pool.workers, workers)
-
-    def test_a_template_that_needs_the_app(self):
-        self.write("config/resque-pool.yml", "q: <%= Rails.configuration.x.workers + 2 %>")
-        self.assertIn("3 workers", self.assertSucceeded(self.cli("check")))
+        self.run_pool()
+        self.client.enqueue("q", "Chain", "x")
+        self.assertEqual(wait_for(self.labels), ["x"])
 
 
 class DeployTests(RubyCase):

@@ -16,10 +16,10 @@ KILLED = Failure(DIRTY_EXIT, "killed", interrupted=True)
 STOP, USR1 = m.Cut(KILLED, hurry=True), m.Cut(Failure(DIRTY_EXIT, "USR1"))
 ENDS = (Action.SETTLE, Action.GIVE_BACK, Action.REQUEUE, Action.ABANDON)
 
-PYTHON = Rules(timeout=5, timeout_grace=1)
+PYTHON = Rules(timeout=5, interrupts=True)
 SHARED = PYTHON._replace(shared=True)
 PHP = Rules(timeout=5, hooks=True, exit_succeeds=True)
-RUBY = Rules(timeout=5, hooks=True, cut_grace=(1, 4), unknown_grace=60)
+RUBY = Rules(timeout=5, interrupts=True, hooks=True, cut_grace=(1, 4), unknown_grace=60)
 
 
 class World:
@@ -60,7 +60,7 @@ class World:
             case Action.SKIP_HOOKS if self.child == "asking":
                 self.child = "idle"
                 self.said.append(m.Done())
-            case Action.INTERRUPT:
+            case Action.TIME_OUT | Action.CUT_OFF:
                 self.signalled = True
             case Action.KILL | Action.RETIRE:
                 self.killing = True
@@ -227,7 +227,7 @@ def play(rules, *events, has_child=True):
 class ExampleTests(SynchronousTestCase):
     def test_a_timeout_raises_and_then_kills(self):
         slot, actions, now = play(PYTHON, m.Tick(), m.Stuck(("here",)), m.Tick(), m.Killed())
-        self.assertEqual((actions, now), (["INTERRUPT", None, "KILL", "SETTLE"], 6))
+        self.assertEqual((actions, now), (["TIME_OUT", None, "KILL", "SETTLE"], 6))
         self.assertEqual(slot.result.failure[::2], (JOB_TIMEOUT, ("here",)))
 
     def test_a_jobs_own_timeout_replaces_the_groups(self):
@@ -252,7 +252,7 @@ class ExampleTests(SynchronousTestCase):
 
     def test_a_job_that_is_cut_off_runs_on_and_then_cleans_up(self):
         _, actions, now = play(RUBY, STOP, m.Tick(), STOP, m.Tick())
-        self.assertEqual((actions, now), ([None, "INTERRUPT", None, "KILL"], 5))
+        self.assertEqual((actions, now), ([None, "CUT_OFF", None, "KILL"], 5))
 
     def test_the_exit_status_decides(self):
         for rules, said, clean, action in [

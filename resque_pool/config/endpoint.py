@@ -18,8 +18,9 @@ _URL = re.compile(
 )
 _HOST = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*))(?::([0-9]{1,5}))?(?::([0-9]+))?")
 _SCHEMES = ("redis", "rediss", "tcp", "unix", "redis+sentinel", "rediss+sentinel")
-_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
-_OPTIONS = (*_TLS_FILES, "ssl_cert_reqs", "sentinel_username", "sentinel_password")
+_TLS_FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
+_TLS_CHECKS = ("ssl_cert_reqs", "ssl_check_hostname")
+_OPTIONS = (*_TLS_FILES, *_TLS_CHECKS, "sentinel_username", "sentinel_password")
 _PHP_OPTIONS = ("timeout", "persistent", "max_connect_retries")  # only passed on
 
 

@@ -83,6 +83,7 @@ class GroupConfig:
             settings.interpreter,
             settings.preload,
             settings.warm_up,
+            self.language == "ruby" and settings.jobs_per_fork == 1,  # see FORK_PER_JOB
         )
         env = tuple(sorted((settings.env or {}).items()))
         return app, env, settings.directory, settings.target, tuple(self.fixed)

@@ -64,6 +64,9 @@ def worker_environ(config: GroupConfig, inherited: Mapping[str, str]) -> dict[st
         environ.update(settings.redis.php_variables(), RESQUE_POOL_REDIS=settings.redis.url())
     if origins.get("namespace", "default") != "default":
         environ["PREFIX"] = environ["RESQUE_POOL_NAMESPACE"] = settings.namespace
+    if config.language == "ruby":  # agents read it as they load, and so does the runner
+        environ.pop("FORK_PER_JOB", None)
+        environ.update({} if settings.jobs_per_fork == 1 else {"FORK_PER_JOB": "false"})
     environ.update(settings.env or {})
     if config.language:
         environ["RESQUE_POOL_WARM_UP"] = str(settings.warm_up).lower()

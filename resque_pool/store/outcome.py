@@ -127,7 +127,7 @@ def settle(job: Job, result: Result, worker_id: str, requeue: bool) -> Outcome:
     return Outcome(plan_json, job.id, b"", entry or b"", again)
 
 
-def give_back(job: Job, worker_id: str = "") -> Outcome:
+def give_back(job: Job, worker_id: str) -> Outcome:
     """For a job that was taken but never started. It fails only if its queue won't have it."""
     plan = json.dumps({"requeue": _requeue(job, 0), "failed": job.queue}, ensure_ascii=False)
     entry = failure_entry(job, _NOT_GIVEN_BACK, worker_id)

@@ -38,21 +38,23 @@ class Killer:
         processes.kill_trees({tag: self._waiting.pop(tag) for tag in list(self._waiting)})
 
 
-class Listener(Protocol):
+class Observer(Protocol):
     def on_message(self, message: Message) -> None: ...
 
     def on_news(self, news: Forked | Withdrawn | Exited | Killed, trouble: str = "") -> None: ...
 
 
 class Child:
-    def __init__(self, loop: EventLoop, listener: Listener, tag: int, quota: float) -> None:
+    def __init__(self, loop: EventLoop, observer: Observer, tag: int, quota: float) -> None:
         self.tag = tag
         self.pid = 0
         self.left = quota  # how many more jobs it may be handed
         self.slots: set[int] = set()  # whose jobs it is running
         self.unstarted: set[int] = set()  # those of them that a shared child has yet to start
+        self.starting = False  # it has yet to say that it is ready
+        self.hooks = 0  # of its worker's, that it is to run or is running
         self.ready = False  # to be handed one
-        self.has_job = False  # its next job came with its fork
+        self.forked_with_job = False
         self.idle = False
         self.leaving_since = math.inf
         self.over = False  # its process has ended
@@ -60,12 +62,13 @@ class Child:
         self.gone = False  # and no more is going to be heard of it
         self.tell: Callable[[bytes], None] = lambda _: None  # until it has connected
         self._loop = loop
-        self._listener = listener
+        self._observer = observer
         self._channel: Channel | None = None
         self._heard = False  # since it was last handed a job
         self._last = False  # whether it knows that it is to exit after its job
         self._ending = self._dismissed = False
         self._handed = 0
+        self._hooks_due = b""
 
     def connect(self, pid: int, descriptor: int) -> None:
         self.pid, self._channel, self._since = pid, Channel(descriptor), int(time.time())
@@ -75,7 +78,7 @@ class Child:
             self.leaving_since = time.monotonic()
             self.tell(_EXIT)
         else:
-            self._listener.on_news(Forked())
+            self._observer.on_news(Forked())
 
     @property
     def title(self) -> str:
@@ -89,10 +92,11 @@ class Child:
         self.slots.add(slot or 0)
         if slot is not None:
             self.unstarted.add(slot)
-        self.ready, self._heard = self.left > 0, False
+        self.ready = self.left > 0
+        self._heard = slot is not None  # a shared child says which jobs have started
         self._last = slot is None and not self.ready
-        if self.has_job:
-            self.has_job = False
+        if self.forked_with_job:
+            self.forked_with_job = False
             return _head(None, self._last, None, 0) + b"}\n"
         head = _head(job.queue, self._last, slot, job.interruptions)
         return b'%b,"bytes":%d}\n%b' % (head, len(job.payload), job.payload)
@@ -101,6 +105,14 @@ class Child:
         if self.ready and not self.idle:
             self.idle = True
             self.tell(_IDLE)
+
+    def ask_for_hooks(self, *names: str) -> None:
+        """Not during a job, which would then count as unread if the child died."""
+        self.hooks += len(names)
+        self._hooks_due += b"".join(encode(hook=name) for name in names)
+        if not self.slots:
+            self.tell(self._hooks_due)
+            self._hooks_due = b""
 
     def retire(self) -> None:
         """It gets no more jobs, and is told to exit once those that it has are over."""
@@ -123,7 +135,7 @@ class Child:
             self.over = True
             unread = self._hear_the_rest()
             self.gone = True
-            self._listener.on_news(Killed(unread))
+            self._observer.on_news(Killed(unread))
 
         if not self.killing:
             self.killing, self.left, self.ready = True, 0, False
@@ -135,12 +147,12 @@ class Child:
             unread, how = self._hear_the_rest(), processes.describe_exit(status)
             useless = self._handed <= unread and not (self._dismissed or self.killing)
             trouble = f"a new job child {how} before it took a job" if useless else ""
-            self._listener.on_news(reports.exited(self.pid, status, unread=unread), trouble)
+            self._observer.on_news(reports.exited(self.pid, status, unread=unread), trouble)
 
     def never_came(self, why: str) -> None:
         if not self.over:
             self.over = True
-            self._listener.on_news(Withdrawn(), why)
+            self._observer.on_news(Withdrawn(), why)
 
     def _read(self) -> bool:
         """Return whether there may be more."""
@@ -152,7 +164,8 @@ class Child:
             if "ending" in (message := messages.popleft()):
                 self._ending = True
             else:
-                self._listener.on_message(message)
+                self.hooks -= "hooked" in message
+                self._observer.on_message(message)
         if self.unstarted:
             os.sched_yield()  # or each report of a batch would interrupt the child, on a busy core
         if channel.closed and not self.over:

@@ -63,7 +63,7 @@ class Driver:
         self._in_doubt = False  # whether Redis may have carried it out
         self._follows_redis = selection.follows_redis
         self._timer = Timer(loop, self.wake)
-        self._listed = self._worked = self._just_worked = self._paused = False
+        self._listed = self._worked = self._just_worked = self._paused = self._stopping = False
         self._busy = config.concurrency  # slots, as the manager was last told
         self._backoff, self._backing_off = 0.0, False
         self._complaints: set[str] = set()
@@ -115,7 +115,7 @@ class Driver:
         if self._turn:
             return self._take_turn(self._turn)
         if slots.outcomes or session.waiting or len(slots.jobs) < slots.allowed:
-            if slots.holding(now):
+            if slots.turn_can_wait(now):
                 return self._sleep(due)
             room = slots.room()
             # A worker with no room takes a turn only to get off its wait list.
@@ -203,6 +203,9 @@ class Driver:
         if orders.paused != self._paused:
             self._paused = orders.paused
             self._parent.run_hook("before_pause" if orders.paused else "after_pause")
+        if orders.stopping and not self._stopping:
+            self._stopping = True
+            self._parent.run_hook("shutdown")
         self.wake()
 
     def _tell(self, **news: object) -> None:

@@ -17,6 +17,7 @@ from resque_pool.store.record import Job
 
 HOOK_LIMIT = 15  # seconds for the app's failure hooks, after which the pool records the failure
 HURRIED_LIMIT = 3  # the same, once the worker has been told to stop now
+CLEAN_UP_LIMIT = 1  # seconds between a timeout's exception and the kill
 _KILL_AGAIN = 10
 
 UNSTARTED = Failure(DIRTY_EXIT, "its worker died before the job could start", interrupted=True)
@@ -27,10 +28,11 @@ class Rules(NamedTuple):
 
     requeue: bool = False
     timeout: float = math.inf
-    timeout_grace: float = 0  # seconds between a timeout's exception and the kill
-    cut_grace: tuple[float, float] | None = None  # for any other cause: before and after it
+    interrupts: bool = False  # a timeout raises an exception in the job before it is killed
+    cut_grace: tuple[float, float] | None = None  # for any other cause: seconds before and after
     unknown_grace: float | None = None
     shared: bool = False  # its child runs several slots' jobs, and says when it starts each
+    starts_child: bool = False  # it runs the app's start-up hooks, so it comes before any job
     hooks: bool = False  # the app has to be told of each failure
     exit_succeeds: bool = False  # a job that ends its process with status 0 is done
 
@@ -49,7 +51,8 @@ class Phase(Enum):
 class Action(Enum):
     FORK = auto()
     HAND = auto()  # give the child its job
-    INTERRUPT = auto()
+    TIME_OUT = auto()  # have the job raise, for one reason or the other
+    CUT_OFF = auto()
     RETIRE = auto()  # let the child finish any other jobs and exit, and then kill what is left
     KILL = auto()
     CLAIM = auto()
@@ -64,8 +67,8 @@ class Action(Enum):
 
 
 IDLE, FORKING, RUNNING, INTERRUPTING, KILLING, CLAIMING, HOOKS, SETTLING = Phase
-(FORK, HAND, INTERRUPT, RETIRE, KILL, CLAIM, RUN_HOOKS, SKIP_HOOKS, FORK_FOR_HOOKS) = [*Action][:9]
-SETTLE, GIVE_BACK, REQUEUE, ABANDON = [*Action][9:]
+FORK, HAND, TIME_OUT, CUT_OFF, RETIRE, KILL, CLAIM, RUN_HOOKS, SKIP_HOOKS = [*Action][:9]
+FORK_FOR_HOOKS, SETTLE, GIVE_BACK, REQUEUE, ABANDON = [*Action][9:]
 
 
 class Slot(NamedTuple):
@@ -78,7 +81,7 @@ class Slot(NamedTuple):
     cause: Failure | None = None  # why it is being ended, or has ended, with no result
     backtrace: tuple[str, ...] = ()  # where it was stuck
     exiting: Exiting | None = None
-    interrupted: bool = False  # so its processes are killed, however it ends
+    made_to_raise: bool = False  # so its processes are killed, however it ends
     asking: bool = False  # its child waits to hear whether to run the hooks
     hooked: bool = False  # the hooks have had their one chance
     trouble: str = ""  # why they have recorded nothing
@@ -222,7 +225,7 @@ def _forking(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
 
 def _running(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
     if type(event) is Done:
-        if slot.interrupted and not rules.shared:  # a shared child reports only what has ended
+        if slot.made_to_raise and not rules.shared:  # a shared child reports only what has ended
             return _kill(slot._replace(result=event.result), now, RETIRE)
         return Slot(SETTLING, slot.job, math.inf, True, event.result), SETTLE
     if type(event) is Started:
@@ -240,7 +243,7 @@ def _running(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
             return _end(slot, GIVE_BACK)
         case Exited():
             slot = _exited(slot, event, rules)
-            if slot.result and not slot.interrupted:
+            if slot.result and not slot.made_to_raise:
                 return _end(slot, SETTLE)
             return _kill(slot, now)
         case Killed():
@@ -263,11 +266,13 @@ def _running(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
 def _overdue(slot: Slot, now: float, rules: Rules) -> Step:
     if slot.phase is INTERRUPTING or not slot.started:
         return _kill(slot, now, RETIRE if rules.shared else KILL)
-    grace = rules.cut_grace[1] if slot.cause and rules.cut_grace else rules.timeout_grace
+    cut_grace = rules.cut_grace if slot.cause else None
+    grace = cut_grace[1] if cut_grace else CLEAN_UP_LIMIT * rules.interrupts
     slot = slot._replace(cause=slot.cause or outcome.timed_out(slot.limit or rules.timeout))
     if not grace:
         return _kill(slot, now)
-    return slot._replace(phase=INTERRUPTING, deadline=now + grace, interrupted=True), INTERRUPT
+    slot = slot._replace(phase=INTERRUPTING, deadline=now + grace, made_to_raise=True)
+    return slot, CUT_OFF if cut_grace else TIME_OUT
 
 
 def _killing(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
@@ -316,7 +321,7 @@ def _hooks(slot: Slot, event: Event, now: float) -> Step:
     match event:
         case Forked():
             return slot, HAND
-        case Done() if slot.interrupted and slot.asking:
+        case Done() if slot.made_to_raise and slot.asking:
             return _kill(_done(slot, event), now, RETIRE)
         case Done():
             return _end(_done(slot, event), SETTLE)
@@ -333,7 +338,7 @@ def _note(slot: Slot, event: Stuck | Exiting) -> Slot:
 
 def _failing(slot: Slot, event: Failing, rules: Rules) -> Slot:
     """A job that will run again has not failed, so its hooks are passed over."""
-    job, cause = slot.job, slot.cause if slot.interrupted else None
+    job, cause = slot.job, slot.cause if slot.made_to_raise else None
     if cause and rules.requeue and outcome.will_requeue(job, cause):
         return slot._replace(result=Result(cause), hooked=True)
     if event.unknown and rules.unknown_grace and (name := payload.name(job.payload)):

@@ -24,7 +24,10 @@ from resque_pool.worker.event_loop import EventLoop, Timer
 from resque_pool.worker.slot import Action, Cut, Event, Rules, Slot, Took, step
 
 _FORK_WAIT = 0.5  # seconds in which a worker with no slow hook has forked
-_HOLD = 1  # seconds for which an outcome waits for its child's exit, to share a turn with a take
+_START_LIMIT = 60  # seconds for the hooks in a child that is forked before it has a job
+_EXIT_WAIT = (
+    1  # seconds for which an outcome waits for its child's exit, to share a turn with a take
+)
 _STALL = 0.05  # seconds in which a shared child that isn't blocked starts a job
 _SILENCE = 5  # seconds for which a job that has timed out may block its shared child
 _BLOCKED = "the job was cut off: another had timed out and blocked their process"
@@ -86,7 +89,7 @@ class Slots:
         self._batch: list[bytes] = []  # for a shared child, in one write
         self._closing = False
         self._forks = self._failed_forks = 0
-        self._forked_at = self._handed_at = self._rest_until = self._alive_at = 0.0
+        self._forked_at = self._handed_at = self._retry_at = self._alive_at = 0.0
         self._exit_limit = parent.exit_limit
 
     # For the driver.
@@ -97,23 +100,23 @@ class Slots:
         if room <= 0 or self._parent.busy:
             return 0
         if not child:
-            if time.monotonic() < self._rest_until:
+            if time.monotonic() < self._retry_at:
                 return 0
-            if not self._rules.shared:
+            if not self._rules.starts_child:
                 return 1
             self._fork(None)  # first, so that a hook that fails in the child fails no job
             return 0
-        if child.unstarted:
+        if child.unstarted or child.hooks:
             return 0  # more would only wait behind what blocks the child, and start in a burst
         return (room if room < child.left else int(child.left)) if child.ready else 0
 
-    def holding(self, now: float) -> bool:
+    def turn_can_wait(self, now: float) -> bool:
         """Is the next turn worth putting off for a moment, since it will then do more?"""
         if not (child := self.child) or not self.allowed:
             return False
         if child.unstarted:
             return now < self._handed_at + _STALL
-        return now < child.leaving_since + _HOLD < math.inf and not self._rules.shared
+        return now < child.leaving_since + _EXIT_WAIT < math.inf and not self._rules.shared
 
     def next_turn(self, room: int) -> Turn:
         outcomes, self.outcomes = self.outcomes, {}
@@ -187,7 +190,9 @@ class Slots:
         elif "alive" in message:
             self._alive_at = time.monotonic()
         elif "ready" in message:
-            child.ready = child.left > 0
+            child.ready, child.starting = child.left > 0, False
+            self.wake()
+        elif "hooked" in message:
             self.wake()
         elif "error" in message:
             self.tell(error=message["error"])
@@ -207,7 +212,7 @@ class Slots:
         if child.gone or (child.over and not child.killing):
             self.child = None
             if trouble and self.allowed:
-                self._rest(trouble)
+                self._back_off(trouble)
         self._set_timer()
         self.wake()
 
@@ -233,15 +238,16 @@ class Slots:
     def _act(self, number: int, slot: Slot, action: Action) -> None:
         child = self.child
         match action:
-            case machine.FORK if child or self._rules.shared or not self.allowed:
+            case machine.FORK if child or self._rules.starts_child or not self.allowed:
                 self.feed(number, machine.Withdrawn())
             case machine.FORK | machine.FORK_FOR_HOOKS:
                 self._fork(slot.job, slot.result and slot.result.failure)
-            case machine.INTERRUPT if child:
-                child.signal(signal.SIGURG)
+            case machine.TIME_OUT | machine.CUT_OFF if child:
+                child.signal(signal.SIGURG if action is machine.TIME_OUT else signal.SIGPWR)
             case machine.RETIRE if child:
                 self._alive_at = self._alive_at or time.monotonic()
-                child.slots.discard(number)
+                if slot.started:  # one that hasn't may yet, and the child has to stay for it
+                    child.slots.discard(number)
                 child.retire()
                 self._set_timer()
             case machine.KILL | machine.RETIRE:
@@ -252,7 +258,7 @@ class Slots:
             case machine.RUN_HOOKS | machine.SKIP_HOOKS if child:
                 child.tell(encode(hooks=action is machine.RUN_HOOKS))
             case machine.GIVE_BACK:
-                self._end(number, outcome.give_back(slot.job))
+                self._end(number, outcome.give_back(slot.job, self.ids()[number]))
             case machine.REQUEUE:
                 self._settle(number, slot, Result(machine.UNSTARTED), True)
             case machine.ABANDON:
@@ -262,7 +268,7 @@ class Slots:
     def _hand(self, number: int, slot: Slot) -> None:
         child = self.child
         assert child
-        if child.has_job and slot.job.id and slot.phase is machine.RUNNING:
+        if child.forked_with_job and slot.job.id and slot.phase is machine.RUNNING:
             self.publish_pid(slot.job, child.pid)
         if self._rules.shared:
             self._batch.append(child.hand(slot.job, number))
@@ -278,6 +284,8 @@ class Slots:
             # An app with hooks of its own has its own place for backtraces.
             describe = failure.headline if self._rules.hooks else failure.report
             self._log.event("warning", describe(payload.name(job.payload), job.queue))
+        if failure and self.child and not self._rules.shared:
+            self.child.ready = False  # the job may have left a transaction open, or worse
         if slot.trouble:
             why = f"the app's hooks failed: {slot.trouble}"
             self._log.event("warning", f"the pool records the failure, since {why}")
@@ -295,6 +303,8 @@ class Slots:
             if not child.ready:
                 child.retire()
                 self._set_timer()
+            elif child.hooks:
+                child.ask_for_hooks()
         if not (child and child.unstarted) or time.monotonic() > self._handed_at + _STALL:
             self.wake()
 
@@ -306,6 +316,7 @@ class Slots:
         quota = 1 if failure else self._config.jobs_per_fork or math.inf
         tag = processes.child_tag(self._parent.tag, self._forks)
         self.child = Child(self._loop, self, tag, quota)
+        self.child.starting = not job
         self._parent.fork(self.child, job, self.ids()[0], failure)
         self._set_timer()
 
@@ -320,10 +331,10 @@ class Slots:
                 self._log.event("error", "the worker is killed, since it has not forked in time")
             child.kill(lambda *_: self._killer.kill(parent.tag, parent.pid))
 
-    def _rest(self, trouble: str) -> None:
+    def _back_off(self, trouble: str) -> None:
         """A worker whose children can't start takes jobs ever more slowly, and says why."""
         self._failed_forks += 1
-        self._rest_until = time.monotonic() + min(0.02 * 2 ** min(self._failed_forks, 9), 1)
+        self._retry_at = time.monotonic() + min(0.02 * 2 ** min(self._failed_forks, 9), 1)
         if self._failed_forks in (1, 2):
             self._log.event("warning", trouble)
         if self._failed_forks > 1:
@@ -332,11 +343,11 @@ class Slots:
     def _set_timer(self) -> None:
         child, now = self.child, time.monotonic()
         if not child:
-            due = self._rest_until
-        elif not child.pid or (self._alive_at and child.slots):
+            due = self._retry_at
+        elif not child.pid or (self._alive_at and child.slots) or (child.starting and child.left):
             due = now + _FORK_WAIT
-        elif now < child.leaving_since + _HOLD:
-            due = child.leaving_since + _HOLD
+        elif now < child.leaving_since + _EXIT_WAIT:
+            due = child.leaving_since + _EXIT_WAIT
         else:
             due = max(child.leaving_since + self._exit_limit, now + 0.01)
         if due > now:
@@ -364,9 +375,12 @@ class Slots:
         elif not child.pid and now >= self._forked_at + _FORK_WAIT:
             # Ruby waits for as long as a fork is refused. The job is better off in its queue.
             if limit := processes.limit_reached():
-                self._rest(f"the worker can't fork: {limit}")
+                self._back_off(f"the worker can't fork: {limit}")
             if limit or processes.stopped(self._parent.pid):
                 self.feed_all(machine.Withdrawn())
+        elif child.starting and now >= self._forked_at + _START_LIMIT:
+            self._back_off(f"the app's hooks for a new job child took more than {_START_LIMIT} s")
+            self._kill()
         elif self._alive_at and child.slots:
             # A job that has timed out won't end, and its neighbours are left to finish.
             if now < self._alive_at + _SILENCE:

@@ -15,6 +15,15 @@ from tests.support import gone, title, wait_for
 
 
 class OneAtATime:
+    def test_no_job_follows_a_failure_in_its_process(self):
+        """It may have left a transaction open."""
+        self.client.enqueue_many("q", "Work", [["a", 0, True], ["b"], ["c"]])
+        self.run_pool()
+        wait_for(lambda: self.counter() == 3)
+        a, b, c = (event["pid"] for event in self.events("done"))
+        self.assertNotEqual(a, b)
+        self.assertEqual(b == c, "jobs_per_fork" in self.settings)
+
     def test_priority(self):
         """Each fetch starts again from the first queue."""
         self.client.enqueue_many("low", "Note", [["low1"], ["low2"]])

@@ -4,7 +4,7 @@ require "json"
 require "redis/namespace"
 
 module Resque
-  DirtyExit = Class.new(RuntimeError)
+  DirtyExit = Class.new(RuntimeError) { attr_reader :process_status }
   PruneDeadWorkerDirtyExit = Class.new(DirtyExit)
   TermException = Class.new(SignalException)
 
@@ -16,7 +16,7 @@ module Resque
       @redis = DataStore.new(server.is_a?(Redis::Namespace) ? server : Redis::Namespace.new(:resque, redis: server))
     end
 
-    %i[before_first_fork before_fork after_fork before_pause after_pause queue_empty worker_exit].each do |name|
+    %i[before_first_fork before_fork after_fork before_pause after_pause queue_empty shutdown worker_exit].each do |name|
       hooks = []
       define_method(name) { |&hook| hook ? hooks << hook : hooks }
     end
@@ -26,6 +26,10 @@ module Resque
     def pop(queue) = decode(redis.pop_from_queue(queue))
     def reserve(queue) = Job.reserve(queue)
     def enqueue_to(queue, job, *args) = redis.rpush("queue:#{queue}", JSON.generate(class: job.to_s, args: args))
+  end
+
+  module Logging
+    def self.info(text) = ENV["VERBOSE"] && puts("*** #{text}")
   end
 
   class DataStore
@@ -47,6 +51,7 @@ module Resque
     def self.reserve(queue) = new(queue, Resque.pop(queue))
     def initialize(queue, payload) = (@queue, @payload = queue, payload)
     def args = payload["args"]
+    def inspect = "(Job{#{queue}} | #{payload['class']} | #{args.inspect})"
 
     def perform
       Resque.constantize(payload["class"]).perform(*args)
@@ -83,7 +88,10 @@ module Resque
     end
 
     def to_s = @to_s || "#{Socket.gethostname}:#{pid}:#{queues.join(',')}"
-    def shutdown = @shutdown = true
+    def shutdown = (@shutdown = true) && run_hook(:shutdown)
+    def reconnect; end
+    def unregister_signal_handlers; end
+    def work(*) = perform(reserve)
     def shutdown? = @shutdown
     def fork_per_job? = @fork_per_job
     def reserve = Resque.reserve(queues.first)

@@ -13,23 +13,33 @@ module ResquePoolRunner
       require "resque/pool"
     end
 
+    # It yields a refusal at once if the app starts to work, since Resque would rescue one.
     def load(path)
       ARGV.clear
-      return load_rakefile(path) unless path.end_with?(".rb")
+      traces = [Resque::Worker.instance_method(:work), Resque.method(:pop)].map do |method|
+        trace(:call, target: method) do
+          place = Errors.frames(caller).grep_v(%r{/resque(/[^/]+)?\.rb:}).first
+          yield Refusal.new("it starts to take jobs while it loads, at #{place}. " \
+                            "Name a file that only loads the jobs, or run this one as a `command`.")
+        end
+      end
+      # Resque loads its Railtie only if Rails has come first.
+      traces << trace(:class) { |point| require "resque/railtie" if point.path.end_with?("/rails/engine.rb") }
+      path.end_with?(".rb") ? require(path) : load_rakefile(path)
+    ensure
+      traces&.each(&:disable)
+    end
 
-      require path
-      eager_load
+    def trace(event, **where, &block)
+      TracePoint.new(event, &block).tap { |trace| trace.enable(**where) }
     end
 
     def load_rakefile(path)
       require "resque/pool/tasks"
-      Rake.application.init("rake", ["--rakefile", path])
+      Rake.application.init("rake", ["--rakefile", path, "resque:pool"])
       Rake.application.raw_load_rakefile
-      config = rails&.config
-      config.rake_eager_load = true if config.respond_to?(:rake_eager_load=)
-      invoke("resque:setup", *("environment" if rails), "resque:preload")
-      eager_load
-      invoke("resque:pool:setup")
+      keep_eager_load if rails
+      invoke("resque:setup", *("environment" if rails), "resque:preload", "resque:pool:setup")
       Rake.application.lookup("resque:pool")&.prerequisite_tasks&.each(&:invoke)
     end
 
@@ -43,19 +53,9 @@ module ResquePoolRunner
 
     # Rails turns it off under rake. A broken model would then pass a reload, and each job child
     # would load its classes anew.
-    def eager_load
-      rails&.eager_load!
-    end
-
-    # The names of its ActiveJob classes, each with whether it takes keywords.
-    def active_jobs
-      return {} unless defined?(::ActiveJob::Base)
-
-      ::ActiveJob::Base.descendants.select(&:name).to_h { |job| [job.name, keywords?(job)] }
-    end
-
-    def keywords?(job)
-      job.instance_method(:perform).parameters.any? { |kind, _| kind.to_s.start_with?("key") }
+    def keep_eager_load
+      config = rails.config
+      ActiveSupport.on_load(:before_initialize) { config.rake_eager_load = true if config.eager_load }
     end
 
     # Whether failures go to a list for each queue.

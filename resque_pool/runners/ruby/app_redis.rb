@@ -40,6 +40,7 @@ module ResquePoolRunner
       options = options_of(redis)
       tls = options[:ssl_params] || {}
       return { "server" => nil, "why" => "it has a client certificate" } if tls[:cert]
+      return { "server" => nil, "why" => "it has a cert_store" } if tls[:cert_store]
 
       login = options.slice(:username, :password).transform_keys(&:to_s)
       login.merge("server" => url(options, tls), "database" => options[:db].to_i)
@@ -56,12 +57,24 @@ module ResquePoolRunner
            .merge(ssl: client.config.ssl?, name: (client.config.name if given[:sentinels]))
     end
 
+    # It may be given as a URL, or as a hash that has one.
+    def sentinel(given)
+      given = given.is_a?(Hash) ? given.transform_keys(&:to_sym) : { url: given }
+      return given unless given[:url]
+
+      url = URI(given[:url])
+      login = { username: url.user, password: url.password }.reject { |_, text| text.to_s.empty? }
+      { host: url.host, port: url.port || 6379, **login.transform_values { |text| URI.decode_www_form_component(text) }, **given }
+    end
+
     def url(options, tls)
       return "unix://#{options[:path]}" if options[:path]
 
-      sentinels = options[:sentinels]&.map { |each| each.transform_keys(&:to_sym) }
+      sentinels = options[:sentinels]&.map { |each| sentinel(each) }
       query = {
         ssl_ca_certs: tls[:ca_file],
+        ssl_ca_path: tls[:ca_path],
+        ssl_check_hostname: ("false" if tls[:verify_hostname] == false),
         ssl_cert_reqs: ("none" if tls[:verify_mode]&.zero?),
         sentinel_username: options[:sentinel_username] || sentinels&.first&.[](:username),
         sentinel_password: options[:sentinel_password] || sentinels&.first&.[](:password)

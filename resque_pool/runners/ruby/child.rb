@@ -8,43 +8,40 @@ module ResquePoolRunner
     ENDING = %({"ending":true}\n)
     WRAPPER = "ActiveJob::QueueAdapters::ResqueAdapter::JobWrapper"
 
-    def self.warm_up(_config)
-      Process.respond_to?(:warmup) ? Process.warmup : GC.start
-    end
+    attr_reader :signals
 
-    def initialize(address, config, worker)
+    def initialize(address, config, worker, hooks)
       @address = address
       @config = config
       @worker = worker
-      @loner = Plugins.loner?
-      @worker_pid = Process.pid
+      @hooks = hooks
+      @signals = ChildSignals.new(config, worker, hooks)
+      @watched = Plugins.reserve_watched?
+      # Such as resque-heroku-signals, whose traps then take the place of ours.
+      @own_traps = !Plugins.stock?(worker.method(:unregister_signal_handlers))
     end
 
     # In the worker, before the fork.
     def prepare(request)
       performing = request["fork"] == "perform"
       @job = read(request, performing)
-      forking = performing && @job && !@error && @worker.fork_per_job? && Resque.before_fork.any?
+      forking = performing && @job && !@error && Resque.before_fork.any?
       @worker.run_hook(:before_fork, @job) if forking
     rescue Exception => e
       @error = e
     ensure
-      AppRedis.disconnect if forking || @loner
+      AppRedis.disconnect if forking || @watched
     end
 
-    def run(request)
-      @channel = Channel.new(@address)
-      @pid = Process.pid
-      order = receive
-      return leave unless order.key?("last") # anything else means that the job has gone back
+    # A reused child yields its channel once, to start the app. `status` is that of the last child.
+    def run(request, status = nil)
+      return leave_as_worker if request["fork"] == "exit"
 
-      start(request)
-      @worker.fork_per_job = false unless order["last"] # so that later jobs skip the fork hooks
-      until order["last"] || order["exit"]
-        order = receive
-        Worker.show(@config, @title = order["title"]) if order["title"]
-        perform(@job = read(order, true)) if order["payload"]
-      end
+      @channel = @signals.channel = Channel.new(@address)
+      @pid = Process.pid
+      @job = read(request, false) if @config["reuse"] && request["payload"]
+      yield @channel if @config["reuse"] && request["fork"] != "know"
+      request["fork"] == "serve" ? serve : run_once(request, status)
       leave
     end
 
@@ -52,23 +49,10 @@ module ResquePoolRunner
     def failing(job, error)
       leave_if_forked(error)
       @failure ||= begin
-        @performing = false
-        frames = Array(error.backtrace).map { |frame| Channel.text(frame) }
-        unknown = error.is_a?(NameError) && !knows?(job)
-        @channel.say(failing: [error.class.to_s, Channel.text(error.message), frames], unknown: unknown)
+        @signals.performing = false
+        about = [error.class.to_s, Channel.text(error.message), Errors.frames(error.backtrace)]
+        @channel.say(failing: about, unknown: error.is_a?(NameError) && !knows?(job))
         new_failure(job, receive["hooks"])
-      end
-    end
-
-    def on_signal(name, number)
-      job_child = Process.ppid == @worker_pid
-      if name == "CHLD" then nil
-      elsif name == "URG" then terminate if job_child
-      elsif job_child && name == "HUP" then App.reopen_logs
-      elsif job_child && name == "TERM" && @worker.term_child then interrupt
-      elsif !job_child || fatal?(name, number)
-        trap(name, "SYSTEM_DEFAULT")
-        Process.kill(name, Process.pid)
       end
     end
 
@@ -78,12 +62,35 @@ module ResquePoolRunner
       @channel.receive || exit!(1)
     end
 
-    def start(request)
+    def run_once(request, status)
+      return unless receive.key?("last") # anything else means that the job has gone back
+
       case request["fork"]
       when "know" then @channel.say(done: true, known: @job ? knows?(@job) : false)
-      when "fail" then fail_with(*request["failure"])
-      else perform(@job)
+      when "fail" then fail_with(Errors.build(*request["failure"], status))
+      else
+        @worker.unregister_signal_handlers if @own_traps && @worker.term_child
+        perform(@job)
       end
+    end
+
+    def serve
+      directory = Dir.pwd
+      until (order = receive)["exit"]
+        Worker.show(@config, @title = order["title"]) if order["title"]
+        @channel.say(@hooks.answer(order["hook"])) if order["hook"]
+        next unless order["payload"]
+
+        go_to(directory)
+        perform(read(order, true))
+        break if order["last"]
+      end
+    end
+
+    def go_to(directory)
+      Dir.chdir(directory)
+    rescue StandardError
+      nil # its release has been deleted, or a thread of the app's is inside a Dir.chdir block
     end
 
     # Nil if the payload is not a job.
@@ -96,7 +103,7 @@ module ResquePoolRunner
       job = Resque::Job.new(request["queue"], payload)
       job.worker = @worker
       job.pool_child = self
-      reserve(request) if reserving && @loner
+      reserve(job, request["payload"]) if reserving
       job
     end
 
@@ -106,9 +113,10 @@ module ResquePoolRunner
       nil
     end
 
-    def reserve(request)
-      Overrides.payload = request["payload"]
-      Resque.reserve(request["queue"])
+    def reserve(job, payload)
+      Overrides.payload = payload
+      Resque.reserve(job.queue) if @watched
+      Resque::Logging.info("got: #{job.inspect}")
     rescue StandardError => e
       @error = e
     ensure
@@ -128,11 +136,11 @@ module ResquePoolRunner
 
       title = "Processing #{job.queue} since #{Time.now.to_i} [#{job.payload['class']}]"
       Worker.show(@config, (@title = title).gsub(/[[:cntrl:]]/, " ")) if title != @title
-      @performing = true
+      @signals.performing = true
       @error ? job.fail(@error) : @worker.perform(job)
-      @performing = false
+      @signals.performing = false
       leave_if_forked(nil)
-      @failure || @config["measure"] || @worker.shutdown? ? report : @channel.write(DONE)
+      report
     end
 
     # A fork of the job's own may come back here. It ends as a script would, and says nothing of
@@ -140,23 +148,15 @@ module ResquePoolRunner
     def leave_if_forked(error)
       return if Process.pid == @pid
 
+      @signals.pass_on(error.signo, "SYSTEM_DEFAULT") if error.is_a?(SignalException)
       warn error.full_message(highlight: false) if error && !error.is_a?(SystemExit)
       exit!(error.is_a?(SystemExit) ? error.status : !error)
     end
 
-    def fail_with(name, message)
-      if @job
-        @failure = new_failure(@job, true)
-        @job.fail(exception_class(name).allocate.exception(message))
-      end
+    def fail_with(error)
+      @failure = @job && new_failure(@job, true)
+      @job&.fail(error)
       report
-    end
-
-    # The pool's own names for a failure are kinds of DirtyExit, unless the app has taken them.
-    def exception_class(name)
-      Object.const_set(name, Class.new(Resque::DirtyExit)) unless name.include?(":") || Object.const_defined?(name)
-      found = Object.const_get(name)
-      found.is_a?(Class) && found <= Resque::DirtyExit ? found : Resque::DirtyExit
     end
 
     def new_failure(job, hooks)
@@ -164,42 +164,27 @@ module ResquePoolRunner
     end
 
     def report
-      said = { done: true }
-      said[:signal] = Signal.list["QUIT"] if @worker.shutdown?
+      said = @worker.pool_signal
       said[:peak] = File.read("/proc/self/status")[/VmHWM:\s*(\d+)/, 1].to_i * 1024 if @config["measure"]
       if (error = @failure&.error)
         said[:error] = Channel.text("#{error.class}: #{error.message}")
       end
       said[:entries] = @failure.entries.map { |entry| Channel.text(entry) } if @failure && (!error || @failure.entries.any?)
-      @channel.say(said)
+      said.empty? ? @channel.write(DONE) : @channel.say(done: true, **said)
     end
 
-    def fatal?(name, number)
-      @config["fatal_signals"].include?(number) && !(name == "TERM" && @worker.graceful_term)
-    end
-
-    # The fetcher asks the job to stop. A job may have trapped TERM for itself.
-    def terminate
-      @asked = true
-      Process.kill("TERM", Process.pid)
-    end
-
-    # Once, and not for a TERM that is only meant to stop the pool gracefully.
-    def interrupt
-      return unless @performing && (@asked || fatal?("TERM", Signal.list["TERM"]))
-
-      @performing = false
-      raise Resque::TermException, "SIGTERM"
-    end
-
-    # A reused child stands for Resque's worker, whose exit sends on what its jobs have gathered.
     def leave
-      reused = @config["reuse"] && @title
-      @worker.run_hook(:worker_exit) if reused && Resque.respond_to?(:worker_exit)
-      exit(0) if reused || @worker.run_at_exit_hooks
+      leave_as_worker if @config["reuse"]
+      exit(0) if @worker.run_at_exit_hooks
       @channel.write(ENDING)
       @channel.socket.close
       exit!(0)
+    end
+
+    # The exit of Resque's worker sends on what its jobs have gathered.
+    def leave_as_worker
+      @hooks.run(:worker_exit)
+      exit(0)
     end
   end
 end

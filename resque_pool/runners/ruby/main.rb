@@ -5,7 +5,10 @@
 require "json"
 require "socket"
 
-%w[channel app app_redis plugins overrides preloader worker child].each do |name|
+%w[
+  channel errors app active_jobs app_redis plugins shared_sockets overrides
+  preloader hooks worker child child_signals
+].each do |name|
   require_relative name
 end
 

@@ -62,8 +62,21 @@ module ResquePoolRunner
     end
 
     module Worker
-      # Children inherit no connection, and most jobs need none.
-      def reconnect; end
+      # The pool does the pausing, and then asks for its hooks.
+      def pause_processing
+        @pool_signal = "USR2"
+      end
+
+      def unpause_processing
+        @pool_signal = "CONT"
+      end
+
+      # What the app has told its worker to do since the last call, as a field for the fetcher.
+      def pool_signal
+        name = shutdown? ? "QUIT" : @pool_signal
+        @pool_signal = nil
+        name ? { signal: Signal.list[name] } : {}
+      end
 
       # The pool keeps the counts.
       def failed!; end

@@ -5,13 +5,6 @@ module ResquePoolRunner
   class Preloader
     VERSION = 1
 
-    def self.describe(error)
-      return error.message if error.is_a?(Plugins::Refusal)
-
-      frames = Array(error.backtrace).reject { |frame| frame.start_with?(__dir__) }.first(20)
-      ["#{error.class}: #{error.message}", *frames].map { |line| Channel.text(line) }.join("\n")
-    end
-
     def initialize(address)
       @channel = Channel.new(address)
       @config = @channel.receive
@@ -41,22 +34,39 @@ module ResquePoolRunner
     def load_app
       raise "this runner speaks version #{VERSION} of the protocol" if @config["version"] != VERSION
 
+      $0 = "resque-pool" # by which agents such as New Relic's know what they are part of
       Process.setproctitle(@config["own_title"])
       $stdout.sync = $stderr.sync = true
       ignore_signals
       App.load_library
-      redis = @config["app_redis"] = AppRedis.new(@config["redis"])
-      App.load(@config["app"])
+      @config["app_redis"] = AppRedis.new(@config["redis"])
+      ours = SharedSockets.connections
+      before = ENV.to_h
+      App.load(@config["app"]) { |refusal| refuse(refusal) }
       ignore_signals
-      Plugins.check
+      Plugins.check(@config)
+      Plugins.check_environment(before)
       Overrides.install
-      @config["per_queue"] = App.failed_list_per_queue?
-      said = { redis: redis.report, per_queue: @config["per_queue"], active_jobs: App.active_jobs }
+      Errors.install
+      said = facts
       AppRedis.disconnect
-      Child.warm_up(@config)
+      @config["sockets"] = SharedSockets.connections.reject { |inode, _| ours.key?(inode) }
+      Process.respond_to?(:warmup) ? Process.warmup : GC.start
       @channel.say(ready: true, **said)
     rescue Exception => e
-      @channel.say(error: Preloader.describe(e))
+      refuse(e)
+    end
+
+    # The app itself may have set FORK_PER_JOB, as dotenv does.
+    def facts
+      reuse = @config["reuse"] = ENV["FORK_PER_JOB"] == "false"
+      warn SharedSockets.skipped if reuse && SharedSockets.own_hook
+      per_queue = @config["per_queue"] = App.failed_list_per_queue?
+      { redis: @config["app_redis"].report, per_queue: per_queue, reuse: reuse, active_jobs: ActiveJobs.all }
+    end
+
+    def refuse(error)
+      @channel.say(error: Errors.describe(error))
       exit!(1)
     end
 
@@ -92,7 +102,7 @@ module ResquePoolRunner
       worker.pid = pid
       Resque::Pool.after_spawn.each { |hook| hook.call(worker, pid, @workers) }
     rescue StandardError => e
-      warn "an after_spawn hook failed: #{Preloader.describe(e)}"
+      warn "an after_spawn hook failed: #{Errors.describe(e)}"
     end
   end
 end

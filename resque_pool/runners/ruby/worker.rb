@@ -4,22 +4,21 @@ module ResquePoolRunner
   # A worker: it forks a child when told to, and passes on its signals and that child's end.
   class Worker
     ORDERS = %w[QUIT INT TERM USR1 USR2 CONT HUP].freeze
-    HOOKS = %i[queue_empty before_pause after_pause].freeze # which the fetcher asks for
 
     def self.show(config, state)
-      Process.setproctitle("#{config['title']}#{state}")
+      $0 = "#{config['title']}#{state}"
     end
 
     def initialize(address, config, worker)
-      @address = address
       @channel = Channel.new(address)
       @config = config.merge(@channel.receive || exit!(1))
       @config["title"] = "#{ENV.fetch('RESQUE_PROCLINE_PREFIX', nil)}#{config['title']}"
       @worker = worker
+      @hooks = Hooks.new(@config, worker)
+      @child = Child.new(address, @config, worker, @hooks)
       @pid = Process.pid
       @signals, @signaller = IO.pipe
       @children = {} # each with the fetcher's tag for it
-      @forked = false
     end
 
     def run
@@ -29,8 +28,7 @@ module ResquePoolRunner
         read_signals if ready.include?(@signals)
         break if ready.include?(@channel.socket) && !obey(@channel.receive)
       end
-      hook(:shutdown)
-      hook(:worker_exit) unless @config["reuse"] && @forked # then its child has run it
+      leave
     end
 
     private
@@ -42,31 +40,55 @@ module ResquePoolRunner
       @worker.pid = @pid
       @worker.fork_per_job = !@config["reuse"]
       trap_signals
-      queues = @worker.instance_variable_get(:@queues).dup # `queues` may ask Redis
-      Resque::Pool.after_prefork.each { |hook| hook.call(@worker) }
-      @worker.run_hook(:before_first_fork)
-      Plugins.check_worker(@worker)
-      Plugins.check_queues(@worker, queues)
-      @worker.extend(Overrides::Worker)
-      @child = Child.new(@address, @config, @worker)
-      trap_signals
-      AppRedis.disconnect
-      grace = [@worker.pre_shutdown_timeout, @worker.term_timeout].map(&:to_f) if @worker.term_child
-      facts = { graceful_term: @worker.graceful_term ? true : false, grace: grace, hooks: HOOKS.select { |name| hook?(name) } }
-      @channel.say(ready: true, redis: @config["app_redis"].report, **facts)
-    rescue Exception => e
-      @channel.say(error: Preloader.describe(e))
-      @channel.receive # so that the manager hears why before it sees the exit
+      @config["reuse"] ? fork_first_child : start_app(@channel)
+    end
+
+    def start_app(channel)
+      answer = @hooks.start
+      trap_signals # a hook may have taken some
+      channel.say(answer)
+      return if answer[:ready]
+
+      channel.receive # so that the manager hears why before it sees the exit
       exit!(1)
+    end
+
+    # It answers for the worker, so that a hook that fails in it fails the start or the reload.
+    # Then it waits for the first request to fork.
+    def fork_first_child
+      requests, @first_request = IO.pipe(binmode: true)
+      pid = fork do
+        @first_request.close
+        start_app(@channel)
+        @channel.socket.close
+        Worker.show(@config, "Idle")
+        request = requests.eof? ? exit!(1) : Marshal.load(requests)
+        @worker.to_s = request["worker"] if request["worker"]
+        @child.run(request) { |channel| channel.say(ready: true) }
+      end
+      requests.close
+      @children[@first = pid] = nil
+    end
+
+    # Returns its pid, unless it has been used or has died.
+    def use_first_child(request)
+      return if !@children.key?(@first) || @first_request.closed?
+
+      Marshal.dump(request, @first_request)
+      @first
+    rescue Errno::EPIPE
+      nil
+    ensure
+      @first_request&.close
     end
 
     # Children keep these, since setting them anew would slow each fork.
     def trap_signals
-      [*ORDERS, "CHLD", "URG"].each do |name|
+      [*ORDERS, "CHLD", *ChildSignals::INTERRUPTS].each do |name|
         trap(name) do |number|
-          next @child.on_signal(name, number) if Process.pid != @pid
+          next @child.signals.handle(name, number) if Process.pid != @pid
 
-          @signaller.write_nonblock(number.chr, exception: false) if name != "URG"
+          @signaller.write_nonblock(number.chr, exception: false)
         end
       end
     end
@@ -94,50 +116,42 @@ module ResquePoolRunner
       end
       fork_child(message) if message["fork"]
       Worker.show(@config, message["title"]) if message["title"]
-      run_hook(message["hook"].to_sym) if message["hook"]
+      @channel.say(@hooks.answer(message["hook"])) if message["hook"]
       !message["exit"]
     end
 
-    def run_hook(name)
-      name == :queue_empty ? hook(name) : hook(name, @worker)
-      @channel.say(done: true)
-    end
-
-    def hook?(name)
-      Resque.respond_to?(name) && Resque.public_send(name).any?
-    end
-
-    def hook(name, *args)
-      return unless hook?(name)
-
-      @worker.run_hook(name, *args)
-      AppRedis.disconnect
-    rescue StandardError => e
-      warn "a #{name} hook failed: #{Preloader.describe(e)}"
-    end
-
     def fork_child(request)
+      reap if request["fork"] == "fail" # for the status of the child that was killed
       @worker.to_s = request["worker"]
-      @child.prepare(request)
-      unless (pid = fork)
+      @child.prepare(request) unless @config["reuse"]
+      pid = use_first_child(request) || fork do
         @channel.socket.close
-        @child.run(request)
+        @child.run(request, @status) { |channel| start_app(channel) }
       end
+      @worker.pool_signal # forgotten, since the child passes it on after its job
       @children[pid] = request["tag"]
-      @forked = true
       Worker.show(@config, "Forked #{pid} at #{Time.now.to_i}")
     rescue SystemCallError => e
-      raise if Process.pid != @pid
-
       @channel.say(fork_error: e.message, tag: request["tag"])
     end
 
     def reap
       @children.reject! do |pid, tag|
         _, status = Process.wait2(pid, Process::WNOHANG)
-        @channel.say(exited: status.to_i, tag: tag) if status
-        status
+        next false unless status
+
+        @status = status
+        @channel.say(tag ? { exited: status.to_i, tag: tag } : { error: "its job child ended: #{status}" })
+        true
       end
+    end
+
+    def leave
+      if @config["reuse"]
+        Process.wait(@first) if use_first_child("fork" => "exit")
+        exit!(0) # the app's exit code is for its child to run
+      end
+      %i[shutdown worker_exit].each { |name| @hooks.run(name) }
     end
   end
 end

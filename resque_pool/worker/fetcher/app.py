@@ -35,6 +35,7 @@ class App:
         facts = self._first.facts
         self.target, self.conflict = self.redis.resolve(facts["redis"])
         self.per_queue = facts.get("per_queue", False)
+        self.reuse = facts.get("reuse")
         self.facts = {"target": self.target, "active_jobs": facts.get("active_jobs", {})}
 
     @property
@@ -82,9 +83,7 @@ class App:
         worker = RunnerWorker(loop, processes.new_tag())
         try:
             await self.fork(worker, queues, spare=True)
-            await self.start(
-                worker, HOOK_LIMIT, queues=queues, own_session=False, measure=False, reuse=False
-            )
+            await self.start(worker, HOOK_LIMIT, queues=queues, own_session=False, measure=False)
             yield worker
         finally:
             worker.close()  # an exit would close connections that other workers share

@@ -21,7 +21,7 @@ from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import SIGNALS, Message, WorkerConfig
 from resque_pool.recovery.recover import Dead, recover
 from resque_pool.store import registry
-from resque_pool.store.outcome import Failure, Result
+from resque_pool.store.outcome import Failure, Result, timed_out
 from resque_pool.store.record import Job
 from resque_pool.store.store import Store
 from resque_pool.system import log as logs
@@ -147,6 +147,8 @@ class Fetcher:
             return
         app, queues = self._app, config.queues or []
         config = config._replace(target=app.target, per_queue=app.per_queue)
+        if app.reuse == (config.jobs_per_fork == 1):  # the app has set FORK_PER_JOB for itself
+            config = config._replace(jobs_per_fork=None if app.reuse else 1)
         orders = Orders(loop, manager, config)
         worker = self._workers[config.tag] = RunnerWorker(loop, config.tag)
         try:
@@ -158,9 +160,12 @@ class Fetcher:
                 if signum == signal.SIGHUP
                 else orders.obey(signum)
             )
-            measure, reuse = bool(config.max_memory), config.jobs_per_fork is None
             await app.start(
-                worker, queues=queues, own_session=config.own_session, measure=measure, reuse=reuse
+                worker,
+                queues=queues,
+                own_session=config.own_session,
+                measure=bool(config.max_memory),
+                timed_out=config.job_timeout and timed_out(config.job_timeout).error,
             )
             if worker.facts.get("graceful_term"):
                 orders.graceful_signals.add(signal.SIGTERM)
@@ -216,6 +221,8 @@ def _rules(config: WorkerConfig, facts: Message) -> slot.Rules:
     return slot.Rules(
         config.requeue,
         config.job_timeout or math.inf,
+        interrupts=facts.get("interrupts", False),
+        starts_child=facts.get("starts_child", False),
         cut_grace=tuple(facts["grace"]) if facts.get("grace") else None,
         unknown_grace=config.unknown_job_grace,
         hooks=True,

@@ -51,14 +51,16 @@ class RunnerWorker:
             raise PoolError(self.facts.get("error", "the worker ended or hung as it was starting"))
 
     def fork(self, child: Child, job: Job | None, id: str, failure: Failure | None) -> None:
-        assert job
-        more = {"failure": failure[:2]} if failure else {}
-        self.request(child, "fail" if failure else "perform", job, worker=id, **more)
+        more = {"failure": failure[:3]} if failure else {}
+        purpose = "fail" if failure else "perform" if job else "serve"
+        self.request(child, purpose, job, worker=id, **more)
 
-    def request(self, child: Child, purpose: str, job: Job, **more: object) -> None:
-        self._child, child.has_job, self._title = child, True, ""
-        about = {"tag": child.tag, "queue": job.queue, "bytes": len(job.payload)}
-        self._send(encode(fork=purpose, **about, **more) + job.payload)
+    def request(self, child: Child, purpose: str, job: Job | None, **more: object) -> None:
+        self._child, child.forked_with_job, self._title = child, bool(job), ""
+        about = {"queue": job.queue, "bytes": len(job.payload)} if job else {}
+        self._send(
+            encode(fork=purpose, tag=child.tag, **about, **more) + (job.payload if job else b"")
+        )
 
     def alive(self) -> bool:
         """A daemon that a hook has started may hold its connection open."""
@@ -72,9 +74,15 @@ class RunnerWorker:
             self._send(encode(title=printable(state)))
 
     def run_hook(self, name: str) -> None:
-        if name in self.facts.get("hooks", ()):
-            self._hooks += 1
-            self._send(encode(hook=name))
+        wanted, child = name in self.facts.get("hooks", ()), self._child
+        if not self.facts.get("starts_child"):
+            if wanted:
+                self._hooks += 1
+                self._send(encode(hook=name))
+        elif child and name == "shutdown":
+            child.signal(signal.SIGQUIT)  # so that a job which asks can end early
+        elif child and wanted and child.pid and child.left:
+            child.ask_for_hooks(name)
 
     async def exit(self) -> bool:
         """Return whether it has left in time, since the app's exit code may hang."""
@@ -116,12 +124,12 @@ class RunnerWorker:
             message = channel.messages.popleft()
             if "signal" in message:
                 self.on_signal(message["signal"])
-            elif "tag" in message:
+            if "tag" in message:
                 self._child_ended(message)
-            elif "done" in message:
+            elif "hooked" in message:
                 self._hooks -= 1
                 self.on_free()
-            elif "exiting" not in message or "error" in message:
+            elif "ready" in message or "error" in message:
                 self.facts = self.facts or message
         if channel.closed:
             self._went()

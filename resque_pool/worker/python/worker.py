@@ -27,8 +27,6 @@ from resque_pool.worker.python.performer import BasePerformer, Performer
 from resque_pool.worker.python.signals import Signals
 from resque_pool.worker.slot import Rules
 
-_CLEAN_UP_LIMIT = 1  # seconds between a timeout's exception and the kill
-
 
 class Worker:
     busy = gone = False
@@ -50,7 +48,7 @@ class Worker:
 
             self._performer = concurrent_performer.ConcurrentPerformer(config, log)
         timeout, shared = config.job_timeout or math.inf, config.concurrency > 1
-        rules = Rules(config.requeue, timeout, _CLEAN_UP_LIMIT, shared=shared)
+        rules = Rules(config.requeue, timeout, interrupts=True, shared=shared, starts_child=shared)
         redis = Pipeline(loop, config.target.endpoint)
         self._driver = Driver(loop, redis, Killer(loop), self, orders, config, rules, log)
         gc.freeze()

@@ -4,8 +4,12 @@ module Resque
   # As much of the Ruby pool as an app's own code speaks to, with or without that gem.
   class Pool
     class << self
-      attr_accessor :config_loader, :app_name, :spawn_delay, :term_behavior, :kill_other_pools
-      attr_writer :handle_winch, :single_process_group
+      attr_accessor :config_loader, :spawn_delay, :term_behavior, :kill_other_pools
+      attr_writer :app_name, :handle_winch, :single_process_group
+
+      def app_name
+        @app_name || File.basename(Dir.pwd)
+      end
 
       %i[after_prefork after_spawn siginfo].each do |name|
         hooks = []

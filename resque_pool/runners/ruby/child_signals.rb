@@ -1,0 +1,66 @@
+# frozen_string_literal: true
+
+module ResquePoolRunner
+  # What a signal does in a job child, and in the forks that a job makes.
+  class ChildSignals
+    INTERRUPTS = %w[URG PWR].freeze # from the fetcher: the job's time is up; it is being cut off
+
+    attr_writer :channel, :performing
+
+    def initialize(config, worker, hooks)
+      @config = config
+      @worker = worker
+      @hooks = hooks
+    end
+
+    def handle(name, number)
+      return if name == "CHLD"
+      return pass_on(name, "DEFAULT") if Process.ppid != @worker.pid # as in any Ruby program
+
+      case name
+      when "HUP" then App.reopen_logs
+      when "QUIT" then @hooks.run(:shutdown) if @config["reuse"]
+      when "URG" then time_out
+      when "PWR" then cut_off
+      else
+        return terminate(number) if name == "TERM" && @worker.term_child
+
+        pass_on(name, "SYSTEM_DEFAULT") if fatal?(name, number)
+      end
+    end
+
+    def pass_on(name, handler)
+      trap(name, handler)
+      Process.kill(name, Process.pid)
+    end
+
+    private
+
+    def fatal?(name, number)
+      @config["fatal_signals"].include?(number) && !(name == "TERM" && @worker.graceful_term)
+    end
+
+    def time_out
+      return unless @performing && @config["timed_out"]
+
+      @performing = false
+      # In case the job rescues the exception, and has to be killed.
+      @channel.say(stuck: Errors.frames(caller))
+      raise Errors.build("JobTimeout", @config["timed_out"], caller)
+    end
+
+    # Through TERM, which a job or a plugin may have trapped for itself.
+    def cut_off
+      @cut = true
+      Process.kill("TERM", Process.pid)
+    end
+
+    # Once, and not for a TERM that is only meant to stop the pool gracefully.
+    def terminate(number)
+      return unless @performing && (@cut || fatal?("TERM", number))
+
+      @performing = false
+      raise Resque::TermException, "SIGTERM"
+    end
+  end
+end

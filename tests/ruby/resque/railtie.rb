@@ -1,0 +1,3 @@
+class Resque::Railtie < Rails::Railtie
+  rake_tasks { task "resque:setup" => :environment }
+end
