@@ -118,7 +118,7 @@ class ForkingTests(AppCase):
     def test_each_job_starts_afresh(self):
         self.run_app(
             """
-            import multiprocessing, numpy.random
+            import multiprocessing, numpy.random, tempfile
 
             @job
             def square(n):
@@ -129,7 +129,8 @@ class ForkingTests(AppCase):
                 note("done", [os.getcwd(), numpy.random.rand()])
                 with multiprocessing.Pool(1) as pool:
                     assert pool.map(square, [2, 3]) == [4, 9]
-                os.chdir("/")
+                with tempfile.TemporaryDirectory() as deleted:
+                    os.chdir(deleted if n else "/")
             """
         )
         self.run_jobs("draw", 3)

@@ -15,7 +15,8 @@ from resque_pool.api import hooks
 
 
 def set_up() -> None:
-    hooks.around_job(_as_a_request)
+    hooks.AROUND_JOB.append(_as_a_request)
+    hooks.AROUND_THREAD_CALL.append(_as_a_request)
     hooks.AROUND_ASYNC_JOB.append(_as_an_async_request)
     hooks.BEFORE_FORKS.append(_disconnect)
     hooks.on_child_exit(_disconnect)
@@ -26,12 +27,15 @@ def set_up() -> None:
             database["CONN_HEALTH_CHECKS"] = True
 
 
-def _as_a_request(_: hooks.RunningJob) -> Iterator[None]:
+@contextlib.contextmanager
+def _as_a_request(_: object = None) -> Iterator[None]:
     _drop_bad_connections()
+    failed = True
     try:
         yield
+        failed = False
     finally:
-        close_old_connections()
+        _release_connections(failed)
 
 
 @contextlib.asynccontextmanager
@@ -39,24 +43,34 @@ async def _as_an_async_request(_: hooks.RunningJob) -> AsyncIterator[None]:
     """Async queries run on another thread, which has connections of its own."""
     if not hooks.concurrent:
         await sync_to_async(_drop_bad_connections)()
+    failed = True
+    # As under ASGI, each job among many that queries gets a thread to itself, which ends with it.
+    async with ThreadSensitiveContext() if hooks.concurrent else contextlib.nullcontext() as own:
         try:
             yield
+            failed = False
         finally:
-            await sync_to_async(close_old_connections)()
-        return
-    # As under ASGI, each job that queries gets a thread to itself, which ends with it.
-    async with ThreadSensitiveContext() as context:
-        try:
-            yield
-        finally:
-            if context in SyncToAsync.context_to_thread_executor:
-                await sync_to_async(connections.close_all)()
+            if not own or own in SyncToAsync.context_to_thread_executor:
+                await sync_to_async(_release_connections)(failed, keep=not own)
+
+
+def _release_connections(failed: bool, *, keep: bool = True) -> None:
+    """A failed job may have left anything in its session: a transaction, a lock or a setting."""
+    for connection in connections.all(initialized_only=True):
+        spoiled = failed or connection.in_atomic_block
+        # Django never reconnects while it believes that an `atomic` block is open.
+        connection.in_atomic_block = connection.closed_in_transaction = False
+        if connection.connection is not None and (spoiled or not keep):
+            if spoiled and connection.settings_dict["OPTIONS"].get("pool"):
+                connection.connection.close()  # or the pool would lend it again
+            connection.close()
+    close_old_connections()
 
 
 def _drop_bad_connections() -> None:
     reset_queries()
     close_old_connections()
-    for connection in connections.all():
+    for connection in connections.all(initialized_only=True):
         # With CONN_MAX_AGE, Django would trust one that the server has dropped.
         if connection.connection is not None and not connection.is_usable():
             connection.close()

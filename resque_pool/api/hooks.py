@@ -27,6 +27,8 @@ CHILD_EXIT: list[Callable[[], object]] = []
 AROUND_JOB: list[Callable[[RunningJob], contextlib.AbstractContextManager[None]]] = []
 ASYNC_AROUND_JOB: list[AsyncAround] = []
 AROUND_ASYNC_JOB: list[AsyncAround] = []  # ours: only for a job that is awaited
+# Ours: for each call that an async job among many hands to the loop's own threads.
+AROUND_THREAD_CALL: list[Callable[[], contextlib.ContextDecorator]] = []
 
 concurrent = False  # whether this process runs many jobs at once
 

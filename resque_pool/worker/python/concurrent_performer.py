@@ -176,10 +176,11 @@ class ConcurrentPerformer(BasePerformer):
     # On a job's thread.
 
     def _serve(self) -> None:
-        while True:
-            self._context.copy().run(self._call, self._waiting.get())
+        """A thread ends with a failed job, and so does any session that is kept for it."""
+        while self._context.copy().run(self._call, self._waiting.get()):
+            pass
 
-    def _call(self, run: SlotRun) -> None:
+    def _call(self, run: SlotRun) -> bool:
         self._begin(run)
         error = None
         with own_scope():
@@ -187,5 +188,7 @@ class ConcurrentPerformer(BasePerformer):
                 run.call_on_this_thread(self._runner)
             except BaseException as raised:
                 error = raised
-            self._idle_threads.append(None)  # first, since the report may bring the next job
+            else:
+                self._idle_threads.append(None)  # first, since the report may bring the next job
             self._end(run, error)
+        return error is None

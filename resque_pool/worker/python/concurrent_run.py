@@ -16,6 +16,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from resque_pool.api import hooks
 from resque_pool.api.hooks import RunningJob
 from resque_pool.api.jobs import JobTimeout
 from resque_pool.config.values import MAX_SLOTS
@@ -115,6 +116,8 @@ def follow_jobs(loop: Any) -> None:
     def run_counted(executor: Any, func: Callable[..., Any], *args: Any) -> Any:
         run = CURRENT.get(None)
         on_thread = executor is None or isinstance(executor, concurrent.futures.ThreadPoolExecutor)
+        for hook in hooks.AROUND_THREAD_CALL if executor is None else ():
+            func = hook()(func)
         counted = (run.count_thread, func) if run and on_thread else (func,)
         return run_in_executor(executor, *counted, *args)
 
