@@ -37,7 +37,7 @@ _FORK_LIMIT = 15  # seconds in which it has to fork the next of the workers that
 class AppProcess(ProcessProtocol):
     _log = Logger()
 
-    def __init__(self, launcher: Launcher, release: Release, backlog: Sequence[Sequence[str]]):
+    def __init__(self, launcher: Launcher, release: Release, **questions: object):
         self.pid = 0
         self.ready = False
         self.error: str | None = None  # why it is gone
@@ -51,9 +51,7 @@ class AppProcess(ProcessProtocol):
         self._tag = processes.new_tag()
         self._waiting: list[Deferred[None]] = []
         self.channel = ChannelReader(self._reactor, self._on_message, self._on_close)
-        self.channel.send(
-            **launcher.worker_config(release, "preloader", backlog=backlog)._asdict()
-        )
+        self.channel.send(**launcher.worker_config(release, "preloader", **questions)._asdict())
         try:
             with self.channel.far_end as far_end:
                 launcher.spawn_worker(self, release, self._tag, far_end.fileno())
@@ -184,7 +182,9 @@ class AppProcesses:
                 if group.fallback and _key(group.release) == key
             )
             backlog = [each.config.queues for each in sharing if vetted]
-            process = self._all[key] = AppProcess(self._launcher, release, backlog)
+            classes = sorted({name for each in sharing for name in each.classes})
+            process = AppProcess(self._launcher, release, backlog=backlog, classes=classes)
+            self._all[key] = process
             process.on_load = lambda app: self._apply(Loaded(sharing, app))
             # One that can't load the app is tried again by its workers, with their backoff.
             born = time.monotonic()

@@ -21,6 +21,7 @@ class AppWorker(ManagedWorker):
 
     checks_own_memory = True  # after each job, which is sooner than we could
     _channel: ChannelReader | None = None
+    known: list[str] | None = None  # its answer to `ask_about`
 
     def spawn(self) -> None:
         launcher, release, process = self._context.launcher, self.worker.release, self.process
@@ -29,7 +30,6 @@ class AppWorker(ManagedWorker):
             release,
             "worker",
             group=self.config.name,
-            queues=list(self.config.queues),
             tag=process.tag,
             pool_lock=process.pool_lock,
             wait_list=f"{launcher.pool_lock.path.stem}:{release.generation}:{self.config.name}",
@@ -68,6 +68,11 @@ class AppWorker(ManagedWorker):
 
     def pause(self, paused: bool, hold: bool, table: ProcessTable) -> None:
         self._send(paused=paused)  # unlike signals, messages keep their order
+
+    def ask_about(self, classes: list[str]) -> None:
+        """Have it say which of these its app can load."""
+        self.known = None
+        self._send(classes=classes)
 
     def pass_on_term(self) -> None:
         processes.send(self.process.pid, signal.SIGTERM)
@@ -118,6 +123,8 @@ class AppWorker(ManagedWorker):
             case {"ready": True, "has_jobs": has_jobs}:
                 self.process.grace, self.timed = message["grace"], message["timed"]
                 context.apply(Ready(self.worker.id, has_jobs, self.process.grace))
+            case {"knows": classes}:
+                self.known = classes
             case {"trouble": text}:
                 context.apply(Trouble(self.worker.id, text))
             case {"worked": True}:

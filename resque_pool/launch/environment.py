@@ -52,6 +52,7 @@ def app_config(config: GroupConfig, role: str) -> WorkerConfig:
         interpreter=settings.interpreter or (),
         preload=settings.preload,
         fixed=config.fixed,
+        queues=list(config.queues),
     )
 
 

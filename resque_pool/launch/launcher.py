@@ -68,7 +68,7 @@ class Launcher:
 
     def worker_config(self, release: Release, role: str, **more: Any) -> WorkerConfig:
         settings, options = release.config.settings, self.options
-        config = app_config(release.config, role)
+        config = app_config(release.config, role)._replace(classes=release.classes)
         if release.config.has_runner:
             config = config._replace(app=[self._pinned(config.app[0], release.generation)])
         # Ruby jobs under TERM_CHILD expect an exception at TERM. Any other is left to finish.
@@ -80,8 +80,7 @@ class Launcher:
             graceful_term=options.term != "immediate" and not term_child,
             own_session=options.own_sessions,
             locks=len(self._locks),
-            **more,
-        )
+        )._replace(**more)
 
     def spawn_worker(self, protocol: ProcessProtocol, release: Release, tag: int, fd: int) -> None:
         argv = self.python.argv(WORKER_ENTRY, self._pinned(self._home, release.generation))

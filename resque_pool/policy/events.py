@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from resque_pool.config.endpoint import RedisTarget
-from resque_pool.config.group import LoadedApp
+from resque_pool.config.group import GroupConfig, LoadedApp
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.config.values import Count
 from resque_pool.policy.state import (
@@ -31,9 +31,18 @@ class Open(NamedTuple):
     """Workers may be started."""
 
 
+class Runnable(NamedTuple):
+    """A class that is waiting on a queue, and that a group's running release can load."""
+
+    group: str
+    queue: str
+    name: str
+
+
 class Reload(NamedTuple):
     config: PoolConfig
     undo_winch: bool = True
+    backlog: Sequence[Runnable] = ()
 
 
 class Reloaded(NamedTuple):
@@ -175,9 +184,9 @@ def apply(state: PoolState, event: Event, now: float) -> None:
     match event:
         case Open():
             state.opened = True
-        case Reload(config, undo_winch):
+        case Reload(config, undo_winch, backlog):
             state.winched &= not undo_winch
-            _reload(state, config, now)
+            _reload(state, config, backlog, now)
         case Reloaded():
             kept = (group for group in state.groups.values() if not group.removed)
             if all(group.release.generation == state.generation for group in kept):
@@ -209,6 +218,7 @@ def apply(state: PoolState, event: Event, now: float) -> None:
             _failed_to_start(state, state.group_of(worker), why)
         case Accept(name):
             state.groups[name].canary_since = state.groups[name].fallback = None
+            state.groups[name].release.classes = ()
         case Drop(name):
             del state.groups[name]
         case Ready(_, has_jobs, grace) if worker:
@@ -242,13 +252,14 @@ def backoff(crashes: int) -> float:
     return min(1 << min(crashes - 2, 10), MAX_BACKOFF) if crashes > 1 else 0
 
 
-def _reload(state: PoolState, config: PoolConfig, now: float) -> None:
+def _reload(state: PoolState, config: PoolConfig, backlog: Sequence[Runnable], now: float) -> None:
     state.config, state.failures = config, {}
     state.generation += 1
     for group in state.groups.values():
         group.removed = True
     for each in config.groups:
-        release = Release(each, state.generation, each.count)
+        classes = _inherited(each, state.groups.get(each.name), backlog)
+        release = Release(each, state.generation, each.count, classes)
         paused, held = (flag and bool(each.queues) for flag in (state.paused, state.held))
         group = state.groups.setdefault(each.name, Group(release, paused=paused, held=held))
         if group.canary_since is None:
@@ -258,6 +269,18 @@ def _reload(state: PoolState, config: PoolConfig, now: float) -> None:
             group.canary_since = now
         group.release, group.removed, group.backoffs = release, False, []
         group.preloader_suspect_until = 0
+
+
+def _inherited(new: GroupConfig, old: Group | None, backlog: Sequence[Runnable]) -> list[str]:
+    """The classes that it could load before, and those on queues that it takes over."""
+    return sorted(
+        {
+            name
+            for group, queue, name in backlog
+            if new.serves(queue)
+            and (group == new.name or not (old and old.release.config.serves(queue)))
+        }
+    )
 
 
 def _pause(state: PoolState, event: Pause) -> None:

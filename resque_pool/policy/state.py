@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from fractions import Fraction
@@ -37,6 +38,7 @@ class Release:
     config: GroupConfig
     generation: int
     count: Count
+    classes: Sequence[str] = ()  # waiting ones that it must know, until it has been accepted
 
 
 class Backoff(NamedTuple):

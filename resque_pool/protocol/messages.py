@@ -31,7 +31,7 @@ class WorkerConfig(NamedTuple):
     preload: bool = False
     fixed: Mapping[str, str] = {}  # `redis` and `namespace`, if set, each with where
     backlog: Sequence[Sequence[str]] = ()  # queue lists whose waiting classes the app should know
-    classes: Sequence[str] = ()  # for a check: others that it should know
+    classes: Sequence[str] = ()  # others that it must know, or that a check asks about
     appname: str = ""
     log_format: str = "text"
     log_files: dict[str, str] | None = None

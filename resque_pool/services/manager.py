@@ -109,7 +109,7 @@ class Manager(MultiService):
             clock, self._state, launcher, self._apps, self._reaper, self._recoverer
         )
         self._surveyor = Surveyor(clock, self._pool, self._redis)
-        self._reloader = reload.Reloader(clock, self._pool, self._reread)
+        self._reloader = reload.Reloader(clock, self._threads, self._pool, self._reread)
         if os.getpid() != 1:  # whose exit ends every other process
             self._handoff = Handoff(launcher.python.argv(WATCHDOG_ENTRY), self._spawning.log_files)
         processes.adopt_orphans()

@@ -10,18 +10,25 @@ from twisted.logger import Logger
 
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.errors import PoolError
+from resque_pool.launch.app_worker import AppWorker
 from resque_pool.policy import decide, events
-from resque_pool.store import registry
+from resque_pool.store import registry, waiting
 from resque_pool.store.store import Store
 from resque_pool.supervisor.pool import Pool
-from resque_pool.system.clock import Clock
+from resque_pool.system.clock import Clock, poll
+from resque_pool.system.threads import Threads
+
+_ANSWER_WAIT = 15  # seconds
 
 
 class Reloader:
     _log = Logger()
 
-    def __init__(self, clock: Clock, pool: Pool, read: Callable[[], Awaitable[PoolConfig]]):
+    def __init__(
+        self, clock: Clock, threads: Threads, pool: Pool, read: Callable[[], Awaitable[PoolConfig]]
+    ) -> None:
         self._clock = clock
+        self._threads = threads
         self._pool = pool
         self._read = read
         self._reading = DeferredLock()
@@ -59,8 +66,9 @@ class Reloader:
             config = await self._read()
             for warning in config.warnings:
                 self._log.warn("{text}", text=warning)
+            backlog: list[events.Runnable] = []
             if not state.shutdown:
-                pool.apply(events.Reload(config, undo_winch=number > self._winched_after))
+                pool.apply(events.Reload(config, number > self._winched_after, backlog))
         await pool.until(
             lambda: (
                 state.shutdown
@@ -72,6 +80,34 @@ class Reloader:
         pool.apply(events.Reloaded())
         if state.failures:
             raise PoolError(explain(state.failures))
+
+    async def _runnable_backlog(self) -> list[events.Runnable]:
+        """Ask a worker of each group, since the code on disk may already be the new release's."""
+        children = (each for each in self._pool.children.values() if isinstance(each, AppWorker))
+        newest = {each.config.name: each for each in children if each.alive and each.worker.active}
+        asked: dict[AppWorker, list[tuple[str, str]]] = {}
+        for target in {child.process.target for child in newest.values()}:
+            users = [child for child in newest.values() if child.process.target == target]
+            lists = [child.config.queues for child in users]
+            found = await self._threads.run(waiting.classes, target, lists)
+            for child in users:
+                if own := [(queue, name) for queue, name in found if child.config.serves(queue)]:
+                    asked[child] = own
+                    child.ask_about(sorted({name for _, name in own}))
+        if not await poll(
+            self._clock,
+            lambda: all(c.known is not None or not c.alive for c in asked),
+            _ANSWER_WAIT,
+        ):
+            self._log.warn(
+                "a worker did not say which waiting classes it knows, so none is checked"
+            )
+        return [
+            events.Runnable(child.config.name, queue, name)
+            for child, own in asked.items()
+            for queue, name in own
+            if name in (child.known or ())
+        ]
 
 
 def explain(failures: dict[str, str]) -> str:

@@ -3,42 +3,51 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import json
+from collections import Counter
+from collections.abc import Collection
 
-from resque_pool.errors import PoolError, RedisError
+from resque_pool.errors import PoolError
+from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import Message, WorkerConfig
-from resque_pool.store import payload, waiting
+from resque_pool.store import waiting
 from resque_pool.store.record import Job
-from resque_pool.store.store import Store
 from resque_pool.worker.fetcher.app import App
 
 
 async def check(app: App, config: WorkerConfig) -> Message:
     """The answers for `resque-pool check`."""
-    known, unknown = await _count(app, config.backlog, always=True)
-    samples = {name: Job("", payload.encode(name, [])) for name in config.classes}
-    lacks = await app.unknown(samples, [*config.backlog[0]]) if samples else []
-    return {"conflict": app.conflict, "known": known, "unknown": unknown, "lacks": lacks}
+    counts: Counter[str] = Counter()
+    for (_, name), count in waiting.classes(app.target, config.backlog).items():
+        counts[name] += count
+    names = {*counts, *config.classes}
+    # A check forks a worker even with nothing to ask, to try the app's hooks for a new one.
+    asks = names or (config.role == "check" and config.backlog)
+    lacks = await _unknown(app, names, config.queues or [*config.backlog[0]]) if asks else []
+    unknown = {name: counts.pop(name) for name in lacks if name in counts}
+    lacks = [name for name in lacks if name in config.classes]
+    return {"conflict": app.conflict, "known": counts, "unknown": unknown, "lacks": lacks}
 
 
 async def vet(app: App, config: WorkerConfig) -> None:
-    """Refuse an app that would take the jobs of another, and fail them."""
+    """Refuse an app that would take jobs only to fail them."""
     if app.conflict:
         raise PoolError(app.conflict)
-    known, unknown = await _count(app, config.backlog)
-    if unknown and not known:
+    found = await check(app, config)
+    if (unknown := found["unknown"]) and not found["known"]:
         raise PoolError(f"it knows none of the waiting classes: {waiting.describe(unknown)}")
+    if found["lacks"]:
+        raise PoolError(waiting.refusal(found["lacks"]))
 
 
-async def _count(
-    app: App, queues: Sequence[Sequence[str]], *, always: bool = False
-) -> tuple[dict[str, int], dict[str, int]]:
-    """How many jobs of each class are waiting: those that the app knows, and the others."""
-    store = Store(app.target)
-    try:
-        with contextlib.closing(store.redis):
-            samples, counts = waiting.classes(store, queues)
-    except RedisError:
-        return {}, {}  # whoever asked tries Redis for itself, and says why it can't
-    unknown = await app.unknown(samples, [*queues[0]]) if queues and (samples or always) else []
-    return counts, {name: counts.pop(name) for name in unknown}
+async def answer(app: App, manager: Channel, names: list[str], queues: list[str]) -> None:
+    """Before a reload, tell the manager which of these classes the running release can load."""
+    unknown = names
+    with contextlib.suppress(PoolError, OSError):  # an app that can't fork loads nothing
+        unknown = await _unknown(app, names, queues)
+    manager.send(knows=[name for name in names if name not in unknown])
+
+
+async def _unknown(app: App, names: Collection[str], queues: list[str]) -> list[str]:
+    payloads = {name: json.dumps({"class": name, "args": []}) for name in sorted(names)}
+    return await app.unknown({k: Job("", text.encode()) for k, text in payloads.items()}, queues)
