@@ -53,11 +53,8 @@ def ask_pool(
     variables = {key: value for key, value in source.environ.items() if key in _DECIDING and value}
     said = remote.ask("locate", variables=variables, queue=queue, name=name)
     if "target" not in said:
-        return (
-            source
-            if source.environment
-            else replace(source, chosen_environment=said["environment"])
-        )
+        named = variables.keys() & ENVIRONMENT_VARIABLES
+        return source if named else replace(source, chosen_environment=said["environment"])
     groups = [Server(a, b, to and RedisTarget.from_json(to)) for a, b, to in said["servers"]]
     return Destination(RedisTarget.from_json(said["target"]), Dialect(*said["dialect"]), groups)
 

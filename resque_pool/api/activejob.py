@@ -54,6 +54,6 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "TimeWithZoneSerializer": _time,
     "DateTimeSerializer": _time,
     "DateSerializer": date.fromisoformat,
-    "DurationSerializer": lambda seconds: timedelta(seconds=seconds),
+    "DurationSerializer": lambda seconds: timedelta(seconds=float(seconds)),  # a decimal is text
     "BigDecimalSerializer": _decimal,
 }

@@ -10,7 +10,7 @@ from typing import Any
 from resque_pool.config.group import GroupConfig
 from resque_pool.config.source import Source
 from resque_pool.errors import PoolError
-from resque_pool.launch.environment import Python, app_config, worker_environ
+from resque_pool.launch.environment import app_config, python_argv, worker_environ
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import WORKER_ENTRY, Message
 from resque_pool.system import processes
@@ -25,7 +25,7 @@ def load_app(group: GroupConfig, source: Source, **questions: Any) -> Message:
     try:
         with theirs, processes.tagged_as(tag):
             status = subprocess.run(
-                Python(source.directory).argv(WORKER_ENTRY),
+                python_argv(source, WORKER_ENTRY),
                 stdin=theirs.fileno(),
                 stdout=sys.stderr,
                 cwd=settings.directory,

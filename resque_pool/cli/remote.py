@@ -59,6 +59,7 @@ def _candidates(args: argparse.Namespace) -> Iterator[str]:
     from resque_pool.config import poolfile
 
     with contextlib.suppress(ConfigError):
-        if path := poolfile.load_settings(flags.source(args, places.typed_directory())).socket:
+        source = flags.source(args, places.typed_directory())
+        if path := poolfile.load_destination(source).settings.socket:
             yield path
     yield from map(str, places.control_sockets())

@@ -148,6 +148,8 @@ def problems(group: GroupConfig, environ: Mapping[str, str]) -> Iterator[tuple[s
         )
     if group.has_runner and settings.app and not os.path.isfile(settings.app[0]):
         yield "app", f"the app's file {settings.app[0]} does not exist"
+    if group.language == "ruby" and group.origins["namespace"] == "PREFIX":
+        yield "namespace", "Ruby's Resque doesn't read this variable: unset it, or set `namespace`"
     setting = "interpreter" if group.has_runner else "command"
     program = (getattr(settings, setting) or [None])[0]
     if program and not find_program(

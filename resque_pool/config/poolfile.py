@@ -8,6 +8,7 @@ import re
 import signal
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from resque_pool.config import document, layers, places, render, schedule, values
 from resque_pool.config.document import Mistake, Node
@@ -16,7 +17,7 @@ from resque_pool.config.group import NO_JOBS, GroupConfig, has_no_app, problems
 from resque_pool.config.layers import Given, Layer
 from resque_pool.config.schedule import Periodic
 from resque_pool.config.settings import EMBEDDED, SETTINGS, Settings
-from resque_pool.config.source import Source
+from resque_pool.config.source import DEFAULT_FILES, Source, is_rails
 from resque_pool.config.values import MAX_WORKERS, Count
 from resque_pool.errors import ConfigError
 
@@ -52,22 +53,16 @@ class PoolConfig:
 def load(source: Source) -> PoolConfig:
     path = source.require()
     with _naming(path):
-        return _PoolFile(source, path).config()
-
-
-def load_settings(source: Source) -> Settings:
-    """The pool's own settings, for a program that runs no worker. It needs no file."""
-    path = source.find()
-    with _naming(path):
-        file = _PoolFile(source, path)
-        return file.settings(file.pool_layer)
+        return _open(source, path).config()
 
 
 def load_destination(source: Source) -> PoolConfig:
     """For a program that runs no worker. It needs no file, and has no groups if they are wrong."""
     path = source.find()
     with _naming(path):
-        file = _PoolFile(source, path)
+        file = (
+            _open(source, path) if path else _PoolFile(source, source.path(DEFAULT_FILES[0]), "")
+        )
         settings = file.settings(file.pool_layer)
     try:
         return file.config(check=False)
@@ -90,24 +85,38 @@ def _naming(path: str | None) -> Iterator[None]:
         raise ConfigError(f"{path}, line {mistake.line}: {mistake}") from None
 
 
+def _open(source: Source, path: str) -> _PoolFile:
+    """A template is first run without the app, to learn which app and which Ruby it names."""
+    template, error = render.Template(path, source), None
+    try:
+        draft = _PoolFile(source, path, template.render())
+    except (Mistake, ConfigError) as raised:
+        draft, error = _PoolFile(source, path, ""), raised
+    if template.needs_app(error) and (app := draft.ruby_app()):
+        return _PoolFile(source, path, template.render_in(*app))
+    if error:
+        raise error
+    return draft
+
+
 class _PoolFile:
-    def __init__(self, source: Source, path: str | None) -> None:
+    def __init__(self, source: Source, path: str, text: str) -> None:
         self._source = source
         self._environ = source.environ
-        self._path = path or source.path("resque-pool.yml")
+        self._environment = source.environment
+        self._path = path
         self._embedded: str | None = None
-        text = render.read(path, source.renderer, source.directory, self._environ) if path else ""
 
         root: dict[str, Node] = {}
         self._sections: dict[str, dict[str, Node]] = {}
         for key, node in document.parse(text).items():
-            empty = node.empty and (key == source.environment or _USUAL_SECTIONS.fullmatch(key))
+            empty = node.empty and (key == self._environment or _USUAL_SECTIONS.fullmatch(key))
             if key in ("settings", "workers") or not (empty or isinstance(node.value, dict)):
                 root[key] = node
             else:
                 self._sections[key] = node.entries(key)
                 self._refuse_misspelling(key, node)
-        self._levels = [root, self._sections.get(source.environment or "", {})]
+        self._levels = [root, self._sections.get(self._environment or "", {})]
 
         self._schedule: dict[str, Node] = {}
         from_file = []
@@ -137,7 +146,7 @@ class _PoolFile:
                 raise layer.get("count", layer["name"]).mistake(cause)
         return PoolConfig(
             path=self._path,
-            environment=self._source.environment,
+            environment=self._environment,
             settings=self.settings(self.pool_layer),
             groups=tuple(groups),
             schedule=tuple(
@@ -159,6 +168,17 @@ class _PoolFile:
             directory=self._source.path(found.directory),
             socket=found.socket and self._source.path(found.socket),
         )
+
+    def ruby_app(self) -> tuple[str, Settings] | None:
+        """What to load for a template. Not just any Ruby file, which might start to take jobs."""
+        layer = dict(self.pool_layer)
+        language, settings = self._find_app(layer), self.settings(layer)
+        if language != "ruby" or not settings.app:
+            return None
+        if not settings.app[0].endswith(".rb"):
+            return settings.app[0], settings
+        rails = os.path.join(settings.directory, "config/environment.rb")
+        return (rails, settings) if is_rails(settings.directory) else None
 
     def _group_layers(self, level: dict[str, Node]) -> dict[str, Layer]:
         """The groups of the root or of one section, by name."""
@@ -240,23 +260,29 @@ class _PoolFile:
             return "python"
         path = os.path.normpath(os.path.join(directory, os.path.expanduser(app.value[0])))
         layer["app"] = app._replace(value=(path,))
-        if not layer["interpreter"].value:
-            gemfile = os.path.join(directory, environ.get("BUNDLE_GEMFILE", "Gemfile"))
-            bundle = ("bundle", "exec") if language == "ruby" and os.path.exists(gemfile) else ()
+        gemfiles = [named] if (named := environ.get("BUNDLE_GEMFILE")) else ["Gemfile", "gems.rb"]
+        bundled = language == "ruby" and any(Path(directory, each).exists() for each in gemfiles)
+        if not (own := layer["interpreter"]).value:
+            bundle = ("bundle", "exec") if bundled else ()
             layer["interpreter"] = app._replace(value=(*bundle, language))
+        elif bundled and not any("bundle" in os.path.basename(word) for word in own.value):
+            # Not `bundle exec`, which the PATH may have for another Ruby.
+            layer["interpreter"] = own._replace(value=(*own.value, "-rbundler/setup"))
+        if language == "php" and layer["jobs_per_fork"].origin == "FORK_PER_JOB":
+            layer["jobs_per_fork"] = Given(1, "default")  # php-resque has no such variable
         if layer["preload"].origin == "default":
             layer["preload"] = app._replace(value=True)
         return language
 
     def _refuse_misspelling(self, key: str, node: Node) -> None:
-        if key != self._source.environment and re.fullmatch(r"(?i)set+ings?|workers?", key):
+        if key != self._environment and re.fullmatch(r"(?i)set+ings?|workers?", key):
             hint = layers.suggestion(key, ["settings", "workers"])
             raise Mistake(node.line, f"{key!r} would be read as an environment{hint}")
 
     def _why_empty(self) -> str:
         if not self._sections:
             return "the file names no queue: add a line like `mail: 1`"
-        chosen = self._source.environment
+        chosen = self._environment
         where = f"in the environment {chosen!r}" if chosen else "without an environment"
         return (
             f"no workers {where}. Choose one with --environment; "
@@ -272,7 +298,7 @@ class _PoolFile:
         for queue in self.pool_layer["limits"].value or ():
             if not any(group.serves(queue) for group in groups):
                 yield f"there is a limit on {queue!r}, which no group of this pool serves"
-        chosen = self._source.environment
+        chosen = self._environment
         if chosen and chosen not in self._sections:
             if hint := layers.suggestion(chosen, self._sections):
                 yield f"the file has no section {chosen!r}{hint}"

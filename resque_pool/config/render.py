@@ -11,52 +11,67 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from resque_pool.config.document import MAX_BYTES
+from resque_pool.config.settings import Settings
+from resque_pool.config.source import Source
 from resque_pool.errors import ConfigError
 
 TIME_LIMIT = 20
 
 # Read now: by the next reload, this release may have been deleted.
 _ERB = Path(__file__).with_name("render.rb").read_text()
-_RAILS = (
-    'out = $stdout.dup; $stdout.reopen($stderr); require "./config/environment"; $stdout = out\n'
+_RUBY_LIBRARY = str(Path(__file__).resolve().parents[1] / "runners/ruby/lib")
+_MISSED_A_NAME = re.compile("NameError|NoMethodError")
+_MAY_DEPEND_ON_THE_APP = re.compile(
+    r"<%[^#](?:(?!%>).)*?\b(?:ENV\b|defined\?|rescue\b)", re.DOTALL
 )
 
 
-def read(path: str, renderer: Sequence[str], directory: str, environ: Mapping[str, str]) -> str:
-    try:
-        with open(path, "rb") as file:
-            text = _decode(path, file.read(MAX_BYTES + 1))
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
-
-    if not renderer and ".php" in os.path.basename(path):
-        renderer = ["php", "-d", "display_errors=stderr", "-d", "log_errors=0"]
-    elif not renderer and "<%" in text:
-        renderer = ["ruby", "-e", _ERB]
-    if not renderer:
-        return text
-    try:
+class Template:
+    def __init__(self, path: str, source: Source) -> None:
+        self._path = path
+        self._source = source
         try:
-            return _decode(path, _run([*renderer, path], text, directory, environ))
+            with open(path, "rb") as file:
+                self._text = _decode(path, file.read(MAX_BYTES + 1))
         except OSError as error:
-            # The Ruby pool had the app loaded. That is slow, so it is done only if it is missed.
-            rails = os.path.exists(os.path.join(directory, "config/environment.rb"))
-            if not (
-                rails and renderer[-1] == _ERB and re.search("NameError|NoMethodError", str(error))
-            ):
-                raise
-            return _decode(
-                path, _run(["ruby", "-e", _RAILS + _ERB, path], text, directory, environ)
-            )
-    except OSError as error:
-        raise ConfigError(
-            f"{path}: {shlex.quote(renderer[0])} could not render this template: {error}\n"
-            "If it needs the app or another program, name one with --render COMMAND."
-        ) from None
+            raise ConfigError(f"{path}: {error.strerror}") from None
+        self._is_php = ".php" in os.path.basename(path)
+
+    def render(self) -> str:
+        """Without the app."""
+        renderer = list(self._source.renderer)
+        if not renderer and self._is_php:
+            renderer = ["php", "-d", "display_errors=stderr", "-d", "log_errors=0"]
+            if os.path.isfile(self._source.path("vendor/autoload.php")):  # as in the PHP pool
+                renderer += ["-d", "auto_prepend_file=vendor/autoload.php"]
+        elif not renderer and "<%" in self._text:
+            renderer = ["ruby", "-e", _ERB]
+        return self._run(renderer, {}, TIME_LIMIT) if renderer else self._text
+
+    def needs_app(self, error: Exception | None) -> bool:
+        """The Ruby pool had the app loaded. That is slow, so it is done only if it may matter."""
+        if self._source.renderer or self._is_php or "<%" not in self._text:
+            return False
+        return bool(_MISSED_A_NAME.search(str(error)) or _MAY_DEPEND_ON_THE_APP.search(self._text))
+
+    def render_in(self, app: str, settings: Settings) -> str:
+        ruby = [*(settings.interpreter or ["ruby"]), "-I", self._source.our_file(_RUBY_LIBRARY)]
+        return self._run([*ruby, "-e", _ERB, app], settings.env or {}, settings.start_timeout)
+
+    def _run(self, renderer: list[str], env: Mapping[str, str], limit: float) -> str:
+        argv, environ = [*renderer, self._path], {**self._source.environ, **env}
+        try:
+            output = _run(argv, self._text, self._source.directory, environ, limit)
+        except OSError as error:
+            raise ConfigError(
+                f"{self._path}: {shlex.quote(argv[0])} could not render this template: {error}\n"
+                "If it needs another program, name one with --render COMMAND."
+            ) from None
+        return _decode(self._path, output)
 
 
 def _decode(path: str, data: bytes) -> str:
@@ -66,7 +81,9 @@ def _decode(path: str, data: bytes) -> str:
     return data.decode(json.detect_encoding(data), "replace")
 
 
-def _run(argv: list[str], text: str, directory: str, environ: Mapping[str, str]) -> bytes:
+def _run(
+    argv: list[str], text: str, directory: str, environ: Mapping[str, str], limit: float
+) -> bytes:
     with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stderr:
         stdin.write(text.encode())
         stdin.seek(0)
@@ -86,7 +103,7 @@ def _run(argv: list[str], text: str, directory: str, environ: Mapping[str, str])
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
 
-            timer = threading.Timer(TIME_LIMIT, kill)
+            timer = threading.Timer(limit, kill)
             timer.daemon = True
             timer.start()
             assert process.stdout is not None
@@ -96,9 +113,9 @@ def _run(argv: list[str], text: str, directory: str, environ: Mapping[str, str])
             status = process.wait()
             timer.cancel()
         if killed.is_set() and len(output) <= MAX_BYTES:
-            raise OSError(f"it took more than {TIME_LIMIT} s")
+            raise OSError(f"it took more than {limit:g} s")
         if status and not killed.is_set():
-            stderr.seek(0)
-            said = stderr.read(4000).decode(errors="replace").strip()
+            stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 4000))
+            said = stderr.read().decode(errors="replace").strip()
             raise OSError(f"it exited with status {status}\n{said}".strip())
         return output

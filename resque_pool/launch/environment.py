@@ -2,43 +2,30 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from resque_pool.config.group import GroupConfig
+from resque_pool.config.source import Source, with_rails_env
 from resque_pool.protocol.messages import WorkerConfig
 
-# With these a PHP or Ruby worker would fork, detach, or work queues that aren't its own.
-_WITHHELD = ("COUNT", "BACKGROUND", "PIDFILE", "NOTIFY_SOCKET", "QUEUE", "QUEUES")
+# With these a command would fork or detach. An app's code sees them, as under its old pool.
+_NOT_FOR_COMMANDS = ("COUNT", "BACKGROUND", "PIDFILE", "QUEUE", "QUEUES")
+# Resolved now, since a symlink on the way may lead to another release later.
+_PYTHON = str(Path(sys.executable).parent.resolve() / Path(sys.executable).name)
+_LIBRARY = str(Path(__file__).parents[2].resolve())
 
 
-class Python:
-    """If our virtualenv is inside the release, the next release has its own in that place."""
-
-    def __init__(self, directory: str) -> None:
-        self._directory = directory
-        self._first_release = os.path.realpath(directory)
-        folder, name = os.path.split(sys.executable)
-        self._executable = os.path.join(os.path.realpath(folder), name)
-        self._library = os.path.realpath(Path(__file__).parents[2])
-
-    def argv(self, module: str, release: str | None = None) -> list[str]:
-        release = release or self._directory
-        executable, library = (self._within(release, p) for p in (self._executable, self._library))
-        # The working directory leaves the path until we are imported: an app's own json.py
-        # or queue.py must not stand in for the real one.
-        code = (
-            f"import sys; sys.path[:] = [*filter(None, sys.path), {library!r}]; "
-            f"from {module} import main; main()"
-        )
-        return [executable, "-c", code]
-
-    def _within(self, release: str, path: str) -> str:
-        moved = os.path.normpath(os.path.join(release, os.path.relpath(path, self._first_release)))
-        inside = os.path.commonpath([path, self._first_release]) == self._first_release
-        return moved if inside and os.path.exists(moved) else path
+def python_argv(source: Source, module: str, release: str | None = None) -> list[str]:
+    # The working directory leaves the path until we are imported: an app's own json.py
+    # or queue.py must not stand in for the real one.
+    library = source.our_file(_LIBRARY, release)
+    code = (
+        f"import sys; sys.path[:] = [*filter(None, sys.path), {library!r}]; "
+        f"from {module} import main; main()"
+    )
+    return [source.our_file(_PYTHON, release), "-c", code]
 
 
 def app_config(config: GroupConfig, role: str) -> WorkerConfig:
@@ -58,7 +45,8 @@ def app_config(config: GroupConfig, role: str) -> WorkerConfig:
 
 def worker_environ(config: GroupConfig, inherited: Mapping[str, str]) -> dict[str, str]:
     settings, origins = config.settings, config.origins
-    environ = {k: v for k, v in inherited.items() if k not in _WITHHELD}
+    withheld = ("NOTIFY_SOCKET", *(_NOT_FOR_COMMANDS if settings.command else ()))
+    environ = {k: v for k, v in inherited.items() if k not in withheld}
     if config.queues:
         environ["QUEUE"] = environ["QUEUES"] = ",".join(config.queues)
     if origins.get("redis", "default") not in ("default", "REDIS_BACKEND"):
@@ -68,7 +56,7 @@ def worker_environ(config: GroupConfig, inherited: Mapping[str, str]) -> dict[st
     if config.language == "ruby":  # agents read it as they load, and so does the runner
         environ.pop("FORK_PER_JOB", None)
         environ.update({} if settings.jobs_per_fork == 1 else {"FORK_PER_JOB": "false"})
-    environ.update(settings.env or {})
+    environ = with_rails_env(environ | dict(settings.env or {}), settings.directory)
     if config.language:
         environ["RESQUE_POOL_WARM_UP"] = str(settings.warm_up).lower()
     return environ

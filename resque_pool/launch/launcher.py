@@ -16,7 +16,7 @@ from twisted.internet.protocol import ProcessProtocol
 from resque_pool.config import places
 from resque_pool.config.group import GroupConfig, find_program
 from resque_pool.config.source import Source
-from resque_pool.launch.environment import Python, app_config, worker_environ
+from resque_pool.launch.environment import app_config, python_argv, worker_environ
 from resque_pool.policy.state import Release
 from resque_pool.protocol.messages import SIGNALS, WORKER_ENTRY, WorkerConfig
 from resque_pool.system import processes
@@ -44,10 +44,8 @@ class Launcher:
         self.reactor = reactor
         self.options = options
         self._home = options.source.directory
-        self.python = Python(self._home)
         self.pool_lock = PoolLock(places.make_runtime(self._home))
         self._locks = [*options.locks, self.pool_lock.descriptor]
-        self._environ = options.source.environ
         self._null = os.open(os.devnull, os.O_RDONLY)
         self._real_paths: dict[tuple[str, int], str] = {}
 
@@ -83,7 +81,8 @@ class Launcher:
         )._replace(**more)
 
     def spawn_worker(self, protocol: ProcessProtocol, release: Release, tag: int, fd: int) -> None:
-        argv = self.python.argv(WORKER_ENTRY, self._pinned(self._home, release.generation))
+        home = self._pinned(self._home, release.generation)
+        argv = python_argv(self.options.source, WORKER_ENTRY, home)
         # Its signals wait until it has handlers for them.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         try:
@@ -95,8 +94,8 @@ class Launcher:
         settings = release.config.settings
         assert settings.command is not None
         name, *arguments = settings.command
-        directory = self._pinned(settings.directory, release.generation)
-        program = find_program(name, directory, self._environ | dict(settings.env or {}))
+        environ = self._environ(release)
+        program = find_program(name, environ["PWD"], environ)
         if not program:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
         argv = [*_SETSID, program] if self.options.own_sessions else [program]
@@ -110,16 +109,20 @@ class Launcher:
     def _spawn(
         self, protocol: ProcessProtocol, argv: list[str], release: Release, tag: int, stdin: int
     ) -> None:
-        directory = self._pinned(release.config.settings.directory, release.generation)
-        environ = {**worker_environ(release.config, self._environ), "PWD": directory}
+        environ = self._environ(release)
         # The log's own descriptors. Pipes would break running jobs once we had exited.
         descriptors = dict(enumerate([stdin, 1, 2, *self._locks]))
-        os.chdir(directory)  # `path=` would take the slow way, through fork
+        os.chdir(environ["PWD"])  # `path=` would take the slow way, through fork
         try:
             with processes.tagged_as(tag):
                 self.reactor.spawnProcess(protocol, argv[0], argv, environ, childFDs=descriptors)
         finally:
             self._go_home(release.generation)
+
+    def _environ(self, release: Release) -> dict[str, str]:
+        inherited = self.options.source.environ_in(self._pinned(self._home, release.generation))
+        directory = self._pinned(release.config.settings.directory, release.generation)
+        return worker_environ(release.config, inherited) | {"PWD": directory}
 
     def _go_home(self, generation: int) -> None:
         home = self._pinned(self._home, generation)

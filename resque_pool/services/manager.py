@@ -18,6 +18,7 @@ from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.errors import PoolError
 from resque_pool.launch.app_process import AppProcesses
+from resque_pool.launch.environment import python_argv
 from resque_pool.launch.launcher import Launcher, SpawnOptions
 from resque_pool.launch.reaper import Reaper
 from resque_pool.policy import decide, events, health
@@ -111,7 +112,8 @@ class Manager(MultiService):
         self._surveyor = Surveyor(clock, self._pool, self._redis)
         self._reloader = reload.Reloader(clock, self._threads, self._pool, self._reread)
         if os.getpid() != 1:  # whose exit ends every other process
-            self._handoff = Handoff(launcher.python.argv(WATCHDOG_ENTRY), self._spawning.log_files)
+            watchdog = python_argv(self._spawning.source, WATCHDOG_ENTRY)
+            self._handoff = Handoff(watchdog, self._spawning.log_files)
         processes.adopt_orphans()
         reactor.callWhenRunning(
             lambda: (
