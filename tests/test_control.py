@@ -9,6 +9,7 @@ import subprocess
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from resque_pool.protocol.control import gist
 from tests.support import BIN, PoolCase, free_port, gone, wait_for
 
 
@@ -39,6 +40,22 @@ class ControlTests(PoolCase):
         result = self.cli("status")
         self.assertEqual(result.returncode, 1)
         self.assertIn("problem: Redis", result.stdout)
+
+    def test_the_last_exit_names_the_error(self):
+        for details, error in [
+            (
+                'Traceback:\n  File "a.py", line 1\n    raise Error\nNoDb: down\nretry',
+                "NoDb: down",
+            ),
+            ("KeyError: key\n/srv/errors.rb:1:in `fetch'\n/srv/a.rb:2", "KeyError: key"),
+            ("Shop::Down: no\n/srv/errors.rb:1:in `fetch'", "Shop::Down: no"),
+            ("PDOException: gone in /a.php:3\nStack trace:\n#0 {main}", "PDOException: gone"),
+            (
+                "its preloader exited\nhello\nPHP Fatal error: twice\n#0 a",
+                "PHP Fatal error: twice",
+            ),
+        ]:
+            self.assertIn(f"no app: {error}", gist(f"no app:\n{details}"))
 
     def test_top(self):
         self.run_pool()

@@ -197,6 +197,31 @@ class HotSwapTests(DeployCase):
         wait_for(lambda: gone(job["worker"]))
         self.assertEqual((self.labels(), self.failures()), (["one", "held"], []))
 
+    def test_a_pause_lasts(self):
+        self.run_pool()
+        self.assertSucceeded(self.cli("pause"))
+        self.client.enqueue("q", "Note", "q"), self.client.enqueue("new", "Note", "new")
+        self.configure("q: 1\nnew: 1")
+        self.daemon("-d", "-H").wait_log("still paused")
+        self.assertIn("until `resque-pool resume`: q; new", self.said.stderr)
+        self.assertSucceeded(self.cli("resume", "new"))
+        wait_for(self.labels)
+        self.daemon("-d", "-H")
+        self.run_one("later", "new")
+        self.assertEqual(self.labels(), ["new", "later"])
+        self.assertSucceeded(self.cli("resume"))
+        wait_for(lambda: "q" in self.labels())
+
+    def test_a_pause_while_the_new_app_loads(self):
+        old = self.run_pool()
+        self.extend("hold('loading')")
+        swap = self.start("-d", "-H")
+        self.wait_started("loading")
+        self.assertSucceeded(self.cli("pause", "q"))
+        self.release("loading")
+        self.assertEqual((swap.wait_exit(), old.wait_exit()), (0, 0))
+        self.assertTrue(self.status()["groups"][0]["paused"])
+
     def test_a_named_pidfile_changes_hands(self):
         self.configure("q: 1")
         self.daemon("-d", "-p", "pool.pid")

@@ -19,7 +19,8 @@ class HealthTests(PoolCase):
         wait_for(lambda: self.cli("status").stdout)
         wait_for(lambda: words in " ".join(self.status()["problems"]))
         self.assertEqual(self.cli("status").returncode, 1)
-        self.assertEqual(self.get(self.port, "/healthz")[0], healthz)
+        for page in ("/healthz", "/readyz"):
+            self.assertEqual(self.get(self.port, page)[0], healthz)
 
     def test_a_command_that_dies_a_while_after_each_start(self):
         self.configure("q: 1", app=None, command=["sh", "-c", "sleep 2.5; exit 3"])
@@ -35,6 +36,21 @@ class HealthTests(PoolCase):
             wait_for(lambda pid=pid: gone(pid))
         self.assertUnhealthy("its preloader keeps dying")
         self.assertEqual([self.run_one()["worker"]], pool.workers)
+
+    def test_it_is_ready_once_each_group_has_loaded(self):
+        self.write("slow.py", "import jobs; jobs.hold('loading')")
+        self.configure("q: 1\nidle: 0..2\nworkers: {r: {app: slow}}")
+        pool = self.start()
+        self.wait_started("loading"), self.run_one()
+        self.assertEqual([self.get(self.port, p)[0] for p in ("/healthz", "/readyz")], [200, 503])
+        self.release("loading")
+        wait_for(lambda: self.get(self.port, "/readyz")[0] == 200)
+        self.write("slow.py", "1 / 0")
+        self.assertEqual(self.cli("reload").returncode, 1)
+        self.assertEqual(self.get(self.port, "/readyz")[0], 200)
+        self.hold()
+        pool.signal("QUIT")
+        wait_for(lambda: self.get(self.port, "/readyz")[0] == 503)
 
     def test_no_app(self):
         old = self.run_pool()

@@ -70,7 +70,7 @@ def _make_service(options: Options) -> Manager:
     kill_others = args.kill_others or args.hot_swap
     _check(config, may_wait=kill_others)
     if not kill_others and not config.settings.socket:
-        other_pools.check_alone(str(places.runtime_path(directory, uid) / "control"), args.appname)
+        other_pools.check_alone(places.runtime_path(directory, uid) / "control", args.appname)
 
     daemon = not twistd["nodaemon"]
     fallback = logfile or (daemon and "twistd.log")

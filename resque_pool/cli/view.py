@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from resque_pool.cli import terminal
-from resque_pool.protocol.control import GroupStatus, Snapshot, WorkerStatus
+from resque_pool.protocol.control import GroupStatus, Snapshot, WorkerStatus, gist
 from resque_pool.system import words
 from resque_pool.system.log import printable
 
@@ -93,7 +93,7 @@ def _group_lines(group: GroupStatus) -> Iterator[str]:
         )
     yield f"{group['name']}: {', '.join(facts)}"
     if group["last_exit"]:
-        yield f"  last exit: {group['last_exit'].splitlines()[-1]}"
+        yield f"  last exit: {gist(group['last_exit'])}"
 
 
 def _queue_rows(report: Snapshot) -> list[tuple[str, ...]]:

@@ -55,7 +55,7 @@ class Settings:
     interpreter: tuple[str, ...] | None = _setting(
         optional(values.argv),
         "none",
-        "What runs an app's file. Unset: `php`, `ruby`, or with a Gemfile `bundle exec ruby`.",
+        "What runs an app's file. Unset: `php` or `ruby`. A Gemfile is used with any Ruby.",
     )
     command: tuple[str, ...] | None = _setting(
         optional(values.argv), "none", "A worker to run as it is, in place of an app."
@@ -134,7 +134,7 @@ class Settings:
     http: tuple[str, int] | None = _setting(
         optional(values.listen_address),
         "none",
-        "Serve /metrics and /healthz at PORT (loopback) or ADDRESS:PORT.",
+        "Serve /metrics, /healthz and /readyz at PORT (loopback) or ADDRESS:PORT.",
         pool=True,
     )
     log_format: str = _setting(values.choice("text", "json"), "text", "text or json.", pool=True)

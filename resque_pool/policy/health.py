@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from resque_pool.policy.decide import wanted
 from resque_pool.policy.state import Group, PoolState
+from resque_pool.protocol.control import gist
 
 _TROUBLE_LASTS = 6  # seconds; a worker repeats its complaint sooner than that
 
@@ -17,6 +18,18 @@ def problems(state: PoolState, now: float) -> list[str]:
         for group in state.groups.values()
         for problem in _problems(group, wanted(state, group), now)
     ]
+
+
+def is_ready(state: PoolState, now: float) -> bool:
+    """Has each group shown that its release runs? A rollout may then stop an older pool."""
+
+    def loaded(group: Group) -> bool:
+        if not wanted(state, group):  # a Ruby or PHP app is loaded even for no workers
+            return group.removed or group.release.config.target is not None
+        return any(worker.ready and worker.died_at is None for worker in group.workers.values())
+
+    running = not (state.shutdown or state.winched or problems(state, now))
+    return running and all(map(loaded, state.groups.values()))
 
 
 def _lacks_jobs(group: Group) -> bool:
@@ -38,7 +51,7 @@ def _problems(group: Group, count: int, now: float) -> Iterator[str]:
     young = [w for w in staying if now < w.born + 2 * max(w.short_lives, default=0)]
     crashes = [each.crash_count for each in group.backoffs] + [w.crash_count for w in staying]
     lives = [each.short_lives for each in group.backoffs] + [w.short_lives for w in young]
-    last = (group.last_exit or "\n").splitlines()[-1]
+    last = gist(group.last_exit or "")
     if up < count and max(crashes, default=0) > 1:
         yield f"{up} of {count} workers are up; last exit: {last}"
     elif count and any(len(each) > 1 for each in lives):

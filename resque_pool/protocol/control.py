@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import socket
 from typing import Any, TypedDict
 
@@ -60,6 +61,7 @@ class Snapshot(TypedDict):
     pid: int
     state: str
     environment: str | None
+    paused: bool  # as a whole, so that a new group would be too
     healthy: bool
     problems: list[str]
     redis: list[RedisStatus]
@@ -67,6 +69,16 @@ class Snapshot(TypedDict):
     failed: int
     groups: list[GroupStatus]
     queues: list[QueueStatus]
+
+
+def gist(last_exit: str) -> str:
+    """Its first line, with the line that names any error."""
+    how, _, details = last_exit.partition("\n")
+    # Python names the error after its frames. Ruby and PHP name it before theirs.
+    lines = re.findall(r"(?m)^\S.*", re.split(r'(?m)^  File ".*', details)[-1])
+    named = (line for line in lines if re.search(r"(?i)(error|exception): ", line))
+    error = next(named, lines[0] if lines else "")
+    return f"{how.rstrip(':')}: {error}" if error else how
 
 
 class PoolGone(PoolError):

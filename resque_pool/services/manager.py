@@ -21,7 +21,7 @@ from resque_pool.launch.app_process import AppProcesses
 from resque_pool.launch.environment import python_argv
 from resque_pool.launch.launcher import Launcher, SpawnOptions
 from resque_pool.launch.reaper import Reaper
-from resque_pool.policy import decide, events, health
+from resque_pool.policy import decide, events
 from resque_pool.policy.state import Force, PoolState
 from resque_pool.protocol.control import Snapshot
 from resque_pool.protocol.messages import WATCHDOG_ENTRY
@@ -36,7 +36,8 @@ from resque_pool.services.scheduler import Scheduler
 from resque_pool.services.summary import summarize
 from resque_pool.store import history
 from resque_pool.store.threaded import RedisClient
-from resque_pool.supervisor import hot_swap, other_pools, reload, signals
+from resque_pool.supervisor import reload, signals
+from resque_pool.supervisor.hot_swap import HotSwap
 from resque_pool.supervisor.pool import Pool
 from resque_pool.supervisor.recoverer import Recoverer
 from resque_pool.supervisor.surveyor import Surveyor
@@ -167,24 +168,23 @@ class Manager(MultiService):
         if processes.LINUX and not processes.TAG_LIMIT:
             pool.warn_once("`ulimit -x`, -m and -R are all set, so a job's orphans can't be found")
         listeners = self._listen()
-        found: other_pools.Found = ([], [])
+        swap = HotSwap(self._clock, self._threads, pool, self._spawning.source.directory)
         if options.kill_others:
-            where = (self._spawning.source.directory, options.appname, self._control_socket)
-            found = await self._threads.run(hot_swap.find_older, *where)
-        self._apps.replacing_a_pool = bool(found[0])
+            await swap.begin(options.appname)
+        self._apps.replacing_a_pool = bool(swap.older)
         await self._start_embedded(config)  # first, since an app may use it as it loads
         self._apps.start()
         await self._audit_and_open()
         self._start_services()
         if options.kill_others:
-            older = hot_swap.with_descendants(found[0])
+            older = processes.ProcessTable().tree(0, [each.pid for each in swap.older])
 
             async def keep_pidfile() -> float | None:
                 # Each process of a PHP pool deletes the pidfile as it exits.
                 options.on_swap()
                 return None if any(map(processes.running, older)) else 1
 
-            await hot_swap.replace(self._clock, pool, self._redis, found)
+            await swap.finish(self._redis)
             for listener in listeners:
                 await listener.claim()
             self._apps.replacing_a_pool = False
@@ -291,8 +291,7 @@ class Manager(MultiService):
         if settings.http:
             from resque_pool.services.metrics import QuietSite
 
-            site = QuietSite(lambda: health.problems(pool.state, self._clock.seconds()), snapshot)
-            addresses.append((lambda: settings.http, site))
+            addresses.append((lambda: settings.http, QuietSite(self._clock, pool.state, snapshot)))
         listeners = [Listener(self._reactor, *each) for each in addresses]
         for listener in listeners:
             Periodic(self._clock, 1, listener.claim).setServiceParent(self)

@@ -1,4 +1,4 @@
-"""/metrics and /healthz."""
+"""/metrics, /healthz and /readyz."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from twisted.internet.defer import Deferred
 from twisted.web.resource import Resource
 from twisted.web.server import NOT_DONE_YET, Request, Site
 
+from resque_pool.policy import health
+from resque_pool.policy.state import PoolState
 from resque_pool.protocol.control import Snapshot
+from resque_pool.system.clock import Clock
 from resque_pool.system.log import printable
 
 _STATES = ("starting", "standby", "idle", "working", "paused", "stopping")
@@ -24,10 +27,11 @@ class QuietSite(Site):
     displayTracebacks = False
 
     def __init__(
-        self, problems: Callable[[], list[str]], snapshot: Callable[[], Awaitable[Snapshot]]
+        self, clock: Clock, state: PoolState, snapshot: Callable[[], Awaitable[Snapshot]]
     ) -> None:
         root = Resource()
-        root.putChild(b"healthz", Health(problems))
+        root.putChild(b"healthz", Probe(lambda: not health.problems(state, clock.seconds())))
+        root.putChild(b"readyz", Probe(lambda: health.is_ready(state, clock.seconds())))
         root.putChild(b"metrics", Metrics(snapshot))
         super().__init__(root, timeout=30)
 
@@ -41,20 +45,19 @@ class QuietSite(Site):
         """Scrapes and probes are not events."""
 
 
-class Health(Resource):
+class Probe(Resource):
     """It ignores Redis, because restarting a pool is no cure for a failover."""
 
-    def __init__(self, problems: Callable[[], list[str]]) -> None:
+    def __init__(self, passes: Callable[[], bool]) -> None:
         super().__init__()
-        self._problems = problems
+        self._passes = passes
 
     def render_GET(self, request: Request) -> bytes:
-        failing = self._problems()
-        request.setResponseCode(503 if failing else 200)
         request.setHeader("content-type", "text/plain; charset=utf-8")
-        return (
-            b"the workers can't do their work: see `resque-pool status`\n" if failing else b"ok\n"
-        )
+        if self._passes():
+            return b"ok\n"
+        request.setResponseCode(503)
+        return b"the workers can't do their work: see `resque-pool status`\n"
 
 
 class Metrics(Resource):

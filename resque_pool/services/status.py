@@ -54,6 +54,7 @@ async def snapshot(
         pid=os.getpid(),
         state="stopping" if state.shutdown else doing,
         environment=state.config.environment,
+        paused=state.paused,
         healthy=not problems and not state.shutdown,
         problems=problems,
         redis=redis,

@@ -5,68 +5,99 @@ from __future__ import annotations
 import contextlib
 import signal
 from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 from twisted.logger import Logger
 
+from resque_pool.config import places
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.errors import PoolError
 from resque_pool.policy import health
 from resque_pool.policy.decide import is_up
-from resque_pool.protocol.control import Remote
+from resque_pool.policy.events import Pause
+from resque_pool.protocol.control import Snapshot
 from resque_pool.store import registry
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor import other_pools, reload
 from resque_pool.supervisor.pool import Pool
 from resque_pool.system import processes
 from resque_pool.system.clock import Clock, poll
-
-_log = Logger()
+from resque_pool.system.threads import Threads
 
 _EXIT_WAIT = 3
 
 
-def find_older(directory: str, appname: str | None, control: str) -> other_pools.Found:
-    holder = None
-    # A pool that was started from the same directory, as typed, holds our socket.
-    with contextlib.suppress(OSError, PoolError), contextlib.closing(Remote(control)) as remote:
-        holder = remote.ask("status")["pid"]
-    return other_pools.find(directory, appname, holder)
+class HotSwap:
+    _log = Logger()
 
+    def __init__(self, clock: Clock, threads: Threads, pool: Pool, directory: str) -> None:
+        self.older: list[psutil.Process] = []  # managers
+        self._clock = clock
+        self._threads = threads
+        self._pool = pool
+        self._directory = directory
 
-def with_descendants(managers: list[psutil.Process]) -> set[int]:
-    return processes.ProcessTable().tree(0, [each.pid for each in managers])
+    async def begin(self, appname: str | None) -> None:
+        """Find the older pools, before any of our workers starts."""
+        # A pool that was started from the same directory, as typed, holds our socket.
+        holder = await self._status(places.runtime_path(self._directory) / "control")
+        where = (self._directory, appname, holder and holder["pid"])
+        self.older, neighbours = await self._threads.run(other_pools.find, *where)
+        for name in neighbours:
+            advice = "to replace it, use --appname"
+            self._pool.warn_once(f"the pool named {name!r} is left running: {advice}")
+        await self._follow_pause()
 
+    async def finish(self, redis: Callable[[RedisTarget], RedisClient]) -> None:
+        """Once we are healthy, have the older pools leave. If we aren't, raise."""
+        if not self.older:
+            return
+        await self._prove(redis)
+        await self._follow_pause()  # again, since commands reach the older pool until it stops
+        if paused := [name for name, group in self._pool.state.groups.items() if group.paused]:
+            self._pool.warn_once(f"still paused, until `resque-pool resume`: {'; '.join(paused)}")
+        for manager in self.older:
+            self._log.info("replacing the pool {pid}", pid=manager.pid)
+            with contextlib.suppress(psutil.Error):
+                manager.send_signal(signal.SIGINT)
+        pids = [manager.pid for manager in self.older]
+        await poll(self._clock, lambda: not any(map(processes.running, pids)), _EXIT_WAIT)
 
-async def replace(
-    clock: Clock, pool: Pool, redis: Callable[[RedisTarget], RedisClient], found: other_pools.Found
-) -> None:
-    """Once we are healthy, have the older pools leave. If we aren't, raise."""
-    state, (older, neighbours) = pool.state, found
-    for name in neighbours:
-        pool.warn_once(f"the pool named {name!r} is left running: to replace it, use --appname")
-    if not older:
-        return
-    limit = max(group.settings.start_timeout for group in state.config.groups) + 5
-    await poll(clock, lambda: state.failures or state.shutdown or is_up(state), limit)
-    if state.failures or state.shutdown or not is_up(state):
-        raise PoolError(reload.explain(state.failures) or "the new workers did not come up")
-    now = clock.seconds()
-    unregistered = (
-        f"{worker.release.config.name}: its command has not registered in Redis"
-        for worker in state.workers.values()
-        if worker.release.config.settings.command and worker.release.config.queues
-        if worker.staying and not worker.registered
-    )
-    problems = [*health.problems(state, now), *health.redis_troubles(state, now), *unregistered]
-    if problems:
-        raise PoolError("\n".join(dict.fromkeys(problems)))
-    # Workers that report ready do so without Redis.
-    groups = [group for group in state.config.groups if group.runtime.reports_ready]
-    for target in {group.target for group in groups if group.target}:
-        await redis(target).ask(registry.expire_counts)  # a write
-    for manager in older:
-        _log.info("replacing the pool {pid}", pid=manager.pid)
-        with contextlib.suppress(psutil.Error):
-            manager.send_signal(signal.SIGINT)
-    await poll(clock, lambda: not any(processes.running(each.pid) for each in older), _EXIT_WAIT)
+    async def _prove(self, redis: Callable[[RedisTarget], RedisClient]) -> None:
+        clock, state = self._clock, self._pool.state
+        limit = max(group.settings.start_timeout for group in state.config.groups) + 5
+        await poll(clock, lambda: state.failures or state.shutdown or is_up(state), limit)
+        if state.failures or state.shutdown or not is_up(state):
+            raise PoolError(reload.explain(state.failures) or "the new workers did not come up")
+        now = clock.seconds()
+        unregistered = (
+            f"{worker.release.config.name}: its command has not registered in Redis"
+            for worker in state.workers.values()
+            if worker.release.config.settings.command and worker.release.config.queues
+            if worker.staying and not worker.registered
+        )
+        problems = [
+            *health.problems(state, now),
+            *health.redis_troubles(state, now),
+            *unregistered,
+        ]
+        if problems:
+            raise PoolError("\n".join(dict.fromkeys(problems)))
+        # Workers that report ready do so without Redis.
+        groups = [group for group in state.config.groups if group.runtime.reports_ready]
+        for target in {group.target for group in groups if group.target}:
+            await redis(target).ask(registry.expire_counts)  # a write
+
+    async def _follow_pause(self) -> None:
+        state, pids = self._pool.state, {manager.pid for manager in self.older}
+        for path in places.control_sockets(Path(self._directory)):
+            if (old := await self._status(path)) and old["pid"] in pids:
+                if (whole := old.get("paused", False)) != state.paused:  # older releases don't say
+                    self._pool.apply(Pause(None, whole, hold=whole))
+                for name, paused in ((each["name"], each["paused"]) for each in old["groups"]):
+                    if name in state.groups and state.groups[name].paused != paused:
+                        self._pool.apply(Pause(name, paused, hold=paused))
+
+    async def _status(self, socket: Path) -> Snapshot | None:
+        return await self._threads.run(other_pools.status, socket)

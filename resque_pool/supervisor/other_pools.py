@@ -11,10 +11,8 @@ import psutil
 
 from resque_pool.config import places
 from resque_pool.errors import PoolError
-from resque_pool.protocol.control import Remote
+from resque_pool.protocol.control import Remote, Snapshot
 from resque_pool.system.log import printable
-
-Found = tuple[list[psutil.Process], list[str]]
 
 _LONGEST_PID = 12  # bytes
 _TITLE = re.compile(r"resque-pool-(?:manager|master)(?:\[(.*?)\])?:")
@@ -40,17 +38,25 @@ def check_pidfile(path: str, *, may_be_held: bool = False) -> None:
         os.unlink(path)
 
 
-def check_alone(control: str, appname: str | None) -> None:
+def status(control: Path) -> Snapshot | None:
+    """Of any pool that listens there."""
+    with contextlib.suppress(OSError, PoolError), contextlib.closing(Remote(str(control))) as pool:
+        snapshot: Snapshot = pool.ask("status")
+        return snapshot
+    return None
+
+
+def check_alone(control: Path, appname: str | None) -> None:
     """Two pools with one directory and one name would be a mistake that doubles every count."""
-    try:
-        with contextlib.closing(Remote(control)) as remote:
-            status = remote.ask("status")
-        title = _TITLE.match(" ".join(psutil.Process(status["pid"]).cmdline()))
-    except (OSError, PoolError, psutil.Error):
+    if not (other := status(control)) or other["state"] == "stopping":
         return
-    if status["state"] != "stopping" and title and title[1] == (appname and printable(appname)):
+    try:
+        title = _TITLE.match(" ".join(psutil.Process(other["pid"]).cmdline()))
+    except psutil.Error:
+        return
+    if title and title[1] == (appname and printable(appname)):
         raise PoolError(
-            f"a pool is already running here, as pid {status['pid']}. Stop it first, replace it "
+            f"a pool is already running here, as pid {other['pid']}. Stop it first, replace it "
             "with --hot-swap, or give this one its own --appname or --socket."
         )
 
@@ -62,7 +68,9 @@ def holds(path: str) -> bool:
         return False
 
 
-def find(directory: str, appname: str | None, also: int | None) -> Found:
+def find(
+    directory: str, appname: str | None, also: int | None
+) -> tuple[list[psutil.Process], list[str]]:
     """
     Managers of this app that started before us, and the names of others in the same place.
 

@@ -38,6 +38,7 @@ class Reloads:
             self.assertEqual(result.returncode, 1)
             self.assertIn(words, result.stderr)
             self.assertEqual(pool.wait_idle(2), old)
+            self.assertRegex(self.cli("status", cwd=current).stdout, f"last exit: .*{words}")
         wait_for(lambda: len(children(pool.pid)) == 2 + bool(self.settings.get("preload")))
         for pid in old:
             os.kill(pid, signal.SIGKILL)
