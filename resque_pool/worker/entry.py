@@ -14,6 +14,7 @@ from resque_pool.api import hooks
 from resque_pool.api.jobs import REGISTRY
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import SIGNALS, WorkerConfig
+from resque_pool.store import waiting
 from resque_pool.system import titles
 from resque_pool.system.log import Log
 from resque_pool.worker.python import app, output, preloader
@@ -40,6 +41,9 @@ def main() -> NoReturn:
             output.capture_streams(log)
             with _starting(channel):
                 app.load(config.app)
+            if lost := [name for name in config.classes if name not in REGISTRY]:
+                channel.send(error=waiting.refusal(lost))
+                _exit(1)
             homes = (each.site.module for each in REGISTRY.values())
             output.capture_logging(log, [*config.app, *homes])
         if config.role == "preloader":

@@ -23,6 +23,7 @@ class Orders:
         self.hurried_at = math.inf  # when it was told to stop now
         self.graceful_signals = {SIGQUIT, SIGTERM} if config.graceful_term else {SIGQUIT}
         self.on_change: Callable[[Cut | None], None] = lambda _: None
+        self.on_question: Callable[[list[str]], object] = lambda _: None  # which classes it knows
         self._loop = loop
         self._all_slots = config.concurrency
         self._held = False  # by the manager, whose pause no stray CONT may undo
@@ -56,6 +57,8 @@ class Orders:
                 self.paused = self._held = message["paused"]
             if "stop_now" in message:
                 self._stop_now(message["stop_now"])
+            if "classes" in message:
+                self.on_question(message["classes"])
         if manager.closed:
             self._loop.unwatch(manager.fd)
             self.stopping = True

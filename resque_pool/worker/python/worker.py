@@ -39,6 +39,7 @@ class Worker:
         self._children: dict[int, Child] = {}  # until each is reaped
         self._loop = loop = EventLoop(self._crash)
         orders = Orders(loop, manager, config)
+        orders.on_question = lambda names: manager.send(knows=[*REGISTRY.keys() & names])
         self._signals = Signals(loop, orders, self._reopen_logs, self._reap)
         self._performer: BasePerformer
         if config.concurrency == 1:
