@@ -66,7 +66,7 @@ class Reloader:
             config = await self._read()
             for warning in config.warnings:
                 self._log.warn("{text}", text=warning)
-            backlog: list[events.Runnable] = []
+            backlog = await self._runnable_backlog()
             if not state.shutdown:
                 pool.apply(events.Reload(config, number > self._winched_after, backlog))
         await pool.until(

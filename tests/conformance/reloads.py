@@ -44,6 +44,21 @@ class Reloads:
             os.kill(pid, signal.SIGKILL)
         self.assertEqual(self.run_one()["release"], "good")
 
+    def test_a_release_that_lacks_a_waiting_class(self):
+        pool = self.run_pool()
+        old, app = pool.workers, self.dir / f"jobs{self.language.suffix}"
+        self.hold()
+        for name in ("Stray", "Work", "Note"):
+            self.client.enqueue("q", name, "waited")
+        code = app.read_text()
+        app.write_text(code.replace("Note", "Renamed"))
+        self.assertRefused(self.cli("reload"), "which the running release can: Note.")
+        self.assertEqual(pool.workers, old)
+        app.write_text(code)
+        self.assertSucceeded(self.cli("reload"))  # no release has known Stray
+        self.release()
+        wait_for(lambda: self.labels() == ["held", "waited", "waited"])
+
     def test_reloads_during_one_long_job(self):
         self.configure("q: 1", scheduler=True, **self.settings)
         current = self.deploy("one")
