@@ -75,6 +75,13 @@ class TemplateTests(RubyCase):
             self.write("resque-pool.yml", f"q: <%= {count} %>")
             self.assertEqual(self.counts(), {"q": 3})
 
+    def test_an_app_that_works_as_it_loads_takes_no_job(self):
+        self.client.enqueue("q", "Note", "waits")
+        self.extend("Resque.pop('q')")
+        self.configure("q: <%= ENV.fetch('WORKERS', 1) %>")
+        self.assertRefused(self.cli("check"), "starts to take jobs")
+        self.assertEqual(self.redis.llen("resque:queue:q"), 1)
+
     def test_the_files_own_interpreter_loads_the_app(self):
         self.write("Rakefile", "")
         text = "q: <%= ENV.fetch('WORKERS', 1) %>\nsettings: {interpreter: env WORKERS=2 ruby}"

@@ -17,7 +17,7 @@ from resque_pool.config.group import NO_JOBS, GroupConfig, has_no_app, problems
 from resque_pool.config.layers import Given, Layer
 from resque_pool.config.schedule import Periodic
 from resque_pool.config.settings import EMBEDDED, SETTINGS, Settings
-from resque_pool.config.source import DEFAULT_FILES, Source, is_rails
+from resque_pool.config.source import DEFAULT_FILES, Source
 from resque_pool.config.values import MAX_WORKERS, Count
 from resque_pool.errors import ConfigError
 
@@ -93,7 +93,7 @@ def _open(source: Source, path: str) -> _PoolFile:
     except (Mistake, ConfigError) as raised:
         draft, error = _PoolFile(source, path, ""), raised
     if template.needs_app(error) and (app := draft.ruby_app()):
-        return _PoolFile(source, path, template.render_in(*app))
+        return _PoolFile(source, path, template.render_in(app))
     if error:
         raise error
     return draft
@@ -169,16 +169,9 @@ class _PoolFile:
             socket=found.socket and self._source.path(found.socket),
         )
 
-    def ruby_app(self) -> tuple[str, Settings] | None:
-        """What to load for a template. Not just any Ruby file, which might start to take jobs."""
+    def ruby_app(self) -> Settings | None:
         layer = dict(self.pool_layer)
-        language, settings = self._find_app(layer), self.settings(layer)
-        if language != "ruby" or not settings.app:
-            return None
-        if not settings.app[0].endswith(".rb"):
-            return settings.app[0], settings
-        rails = os.path.join(settings.directory, "config/environment.rb")
-        return (rails, settings) if is_rails(settings.directory) else None
+        return self.settings(layer) if self._find_app(layer) == "ruby" else None
 
     def _group_layers(self, level: dict[str, Node]) -> dict[str, Layer]:
         """The groups of the root or of one section, by name."""

@@ -21,9 +21,7 @@ from resque_pool.errors import ConfigError
 
 TIME_LIMIT = 20
 
-# Read now: by the next reload, this release may have been deleted.
-_ERB = Path(__file__).with_name("render.rb").read_text()
-_RUBY_LIBRARY = str(Path(__file__).resolve().parents[1] / "runners/ruby/lib")
+_ERB = str(Path(__file__).resolve().with_name("render.rb"))
 _MISSED_A_NAME = re.compile("NameError|NoMethodError")
 _MAY_DEPEND_ON_THE_APP = re.compile(
     r"<%[^#](?:(?!%>).)*?\b(?:ENV\b|defined\?|rescue\b)", re.DOTALL
@@ -49,8 +47,8 @@ class Template:
             if os.path.isfile(self._source.path("vendor/autoload.php")):  # as in the PHP pool
                 renderer += ["-d", "auto_prepend_file=vendor/autoload.php"]
         elif not renderer and "<%" in self._text:
-            renderer = ["ruby", "-e", _ERB]
-        return self._run(renderer, {}, TIME_LIMIT) if renderer else self._text
+            renderer = ["ruby", self._source.our_file(_ERB)]
+        return self._run([*renderer, self._path], {}, TIME_LIMIT) if renderer else self._text
 
     def needs_app(self, error: Exception | None) -> bool:
         """The Ruby pool had the app loaded. That is slow, so it is done only if it may matter."""
@@ -58,14 +56,15 @@ class Template:
             return False
         return bool(_MISSED_A_NAME.search(str(error)) or _MAY_DEPEND_ON_THE_APP.search(self._text))
 
-    def render_in(self, app: str, settings: Settings) -> str:
-        ruby = [*(settings.interpreter or ["ruby"]), "-I", self._source.our_file(_RUBY_LIBRARY)]
-        return self._run([*ruby, "-e", _ERB, app], settings.env or {}, settings.start_timeout)
+    def render_in(self, app: Settings) -> str:
+        assert app.interpreter and app.app
+        argv = [*app.interpreter, self._source.our_file(_ERB), self._path, *app.app]
+        return self._run(argv, app.env or {}, app.start_timeout, app.directory)
 
-    def _run(self, renderer: list[str], env: Mapping[str, str], limit: float) -> str:
-        argv, environ = [*renderer, self._path], {**self._source.environ, **env}
+    def _run(self, argv: list[str], env: Mapping[str, str], limit: float, where: str = ".") -> str:
+        environ = {**self._source.environ, **env, "RESQUE_POOL_WARM_UP": "false"}
         try:
-            output = _run(argv, self._text, self._source.directory, environ, limit)
+            output = _run(argv, self._text, self._source.path(where), environ, limit)
         except OSError as error:
             raise ConfigError(
                 f"{self._path}: {shlex.quote(argv[0])} could not render this template: {error}\n"

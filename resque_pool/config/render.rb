@@ -1,18 +1,20 @@
-# Renders the ERB on standard input. The arguments are any app to load first, and the file's name.
+# Renders the ERB on standard input. The arguments are the file's name, and any app to load first.
+name, app = ARGV
 source = $stdin.read.force_encoding("UTF-8")
-name, app = ARGV.slice!(0..).reverse
 output = $stdout.dup
-$stdout.reopen($stderr) # for whatever the app prints
+$stdout.reopen($stderr).sync = true # for whatever the app prints
 
-if app&.end_with?(".rb")
-  require app
-elsif app
-  require "resque"
-  require "resque/pool/tasks"
-  Rake.application.init("rake", ["--rakefile", app])
-  Rake.application.raw_load_rakefile
-  %w[resque:setup environment resque:pool:setup].each do |task|
-    Rake::Task[task].invoke if Rake::Task.task_defined?(task)
+if app
+  %w[channel errors app].each { |file| require_relative "../runners/ruby/#{file}" }
+  refuse = lambda do |error|
+    warn "could not load the app:", ResquePoolRunner::Errors.describe(error)
+    exit!(1)
+  end
+  begin
+    ResquePoolRunner::App.load_library
+    ResquePoolRunner::App.load(app, &refuse)
+  rescue Exception => e
+    refuse.call(e)
   end
 end
 
@@ -29,5 +31,5 @@ end
 template = ERB.new(source)
 template.filename = name
 output.write(template.result(Object.new.instance_eval { binding }))
-[output, $stdout].each(&:flush)
+output.flush
 exit!(0) # the app's at_exit code is for its workers
