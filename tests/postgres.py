@@ -1,6 +1,7 @@
 """A real PostgreSQL server on loopback."""
 
 import glob
+import importlib.util
 import os
 import shutil
 import signal
@@ -8,19 +9,23 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import psycopg
-
 from tests.support import free_port, need, wait_for
 
 # Debian keeps the server's programs off the path.
 _INITDB = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default="")
 
 
+def need_module(*names):
+    """As `need`, for a package of the `dev` extra."""
+    need(*(f"the package {name}" for name in names if not importlib.util.find_spec(name)))
+
+
 class Postgres:
     """It lasts for one test."""
 
     def __init__(self, test):
-        need(_INITDB or "initdb")
+        need(_INITDB or "initdb"), need_module("psycopg", "psycopg_pool")
+        self._driver = importlib.import_module("psycopg")
         programs, directory = Path(_INITDB).resolve().parent, tempfile.mkdtemp(prefix="pg")
         test.addCleanup(shutil.rmtree, directory)
         user = None if os.getuid() else "nobody"  # it refuses to run as root
@@ -40,7 +45,7 @@ class Postgres:
         wait_for(self._answers)
 
     def ask(self, query):
-        with psycopg.connect(self.url, autocommit=True, connect_timeout=10) as connection:
+        with self._driver.connect(self.url, autocommit=True, connect_timeout=10) as connection:
             cursor = connection.execute(query)
             return [row[0] for row in cursor] if cursor.description else None
 
@@ -51,5 +56,5 @@ class Postgres:
     def _answers(self):
         try:
             return self.ask("select 1")
-        except psycopg.OperationalError:
+        except self._driver.OperationalError:
             return False

@@ -1,6 +1,6 @@
 """In a child that many slots share, the job after a failure gets clean connections."""
 
-from tests.postgres import Postgres
+from tests.postgres import Postgres, need_module
 from tests.support import slow, wait_for
 from tests.test_job_children import AppCase
 
@@ -93,6 +93,7 @@ class PooledTests(DjangoTests):
 @slow
 class AlchemyTests(AppCase):
     def test_a_threads_session_ends_with_a_failure(self):
+        need_module("sqlalchemy")
         postgres = Postgres(self)
         postgres.ask("create table rows (n int)")
         self.run_app(
