@@ -25,9 +25,9 @@ class SchedulingCase(PoolCase):
         self.redis.rpush(f"resque:delayed:{second}", *items)
         self.redis.zadd("resque:delayed_queue_schedule", {second: second})
 
-    def promote(self):
+    def promote(self, is_php=None):
         store = Store(endpoint.RedisTarget(endpoint.parse(self.server.url), "resque"))
-        while delayed.promote(store, delayed.THEIRS, "host:1:scheduler").more:
+        while delayed.promote(store, delayed.THEIRS, "host:1:scheduler", is_php).more:
             pass
 
 
@@ -64,6 +64,26 @@ class DelayedTests(SchedulingCase):
         queued = self.redis.lrange("resque:queue:q", 0, -1)
         self.assertEqual(queued, [b'{"class":"A",%b}' % args, *as_they_are])
         self.assertEqual(len(self.failures()), len(lost))
+
+    def test_only_a_job_for_php_is_given_an_id(self):
+        queues = [f"{kind}{n}" for n in range(30) for kind in ("php", "ruby")] + ["php/é"]
+        items = [json.dumps({"class": "A", "args": [{"id": "x"}], "queue": q}) for q in queues]
+        retried = b'{"class":"A","args":[null],"id":"kept"}'
+        self.postpone(5, *(item.replace(" ", "") for item in items * 2), "", "junk")
+        self.postpone(6, retried[:-1] + b',"queue":"php"}')
+        before = time.time()
+        self.promote(lambda queue: queue.startswith("php"))
+        ids = set()
+        for queue in queues:
+            for job in map(json.loads, self.redis.lrange(f"resque:queue:{queue}", 0, -1)):
+                if queue.startswith("ruby"):
+                    self.assertEqual(job, {"class": "A", "args": [{"id": "x"}]})
+                    continue
+                self.assertRegex(job["id"], "^[0-9a-f]{32}$")
+                self.assertTrue(job["prefix"] == "" and before <= job["queue_time"] <= time.time())
+                ids.add(job["id"])
+        self.assertEqual((len(ids), len(self.failures())), (62, 2))
+        self.assertEqual(self.redis.lrange("resque:queue:php", 0, -1), [retried])
 
     def test_exactly_once_with_many_pools_and_a_busy_client(self):
         for name in "abc":

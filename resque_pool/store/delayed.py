@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from resque_pool.errors import PayloadError
@@ -13,6 +13,7 @@ from resque_pool.store.store import Store
 
 # A tick this late still fires, so a restart misses nothing. Older ones are dropped.
 CATCH_UP = 60
+_QUESTIONS = 20  # from the script, that are answered in one batch
 
 OURS, THEIRS = "pool:", ""  # what the names of their keys begin with
 
@@ -23,13 +24,20 @@ class Batch(NamedTuple):
     spoiled: list[str]  # keys that should be lists, and were passed over
 
 
-def promote(store: Store, whose: str, manager_id: str) -> Batch:
-    """Queue a batch of due jobs."""
-    time, more, spoiled, *unreadable = store.run(scripts.PROMOTE, whose)
-    for item in unreadable:
-        spoiled = store.run(scripts.PROMOTE, whose, item, *_destination(store, item, manager_id))[
-            2
-        ]
+def promote(
+    store: Store, whose: str, manager_id: str, is_php: Callable[[str], bool] | None = None
+) -> Batch:
+    """Queue a batch of due jobs. Those for PHP's queues are given ids."""
+    answers: list[bytes | int] = [b""] * 3
+    for _ in range(_QUESTIONS):
+        reply = store.run(scripts.PROMOTE, whose, int(bool(is_php)), *answers)
+        time, more, spoiled, queue, *unreadable = reply
+        if unreadable:
+            answers[:3] = *unreadable, *_destination(store, unreadable[0], manager_id)
+        elif queue and is_php:
+            answers += queue, int(is_php(keys.decode(queue)))
+        else:
+            break
     return Batch(float(time), bool(more), [keys.decode(spoiled)] if spoiled else [])
 
 

@@ -1,14 +1,17 @@
 -- Moves due items to their queues. It stops after a small batch, so Redis is never held up.
--- ARGV: 'pool:' for our own items, or '' for resque-scheduler's.
--- Returns the time, whether more may be due, any key that is not a list, and any item that it
--- could not read. The caller reads that one, and passes it back as: item, queue, value to push.
+-- ARGV: 'pool:' for our own items, or '' for resque-scheduler's; whether any queue may be PHP's.
+-- Returns the time, whether more may be due, any key that is not a list, any queue whose language
+-- it needs, and any item that it could not read. The caller answers in further ARGV: the item, its
+-- queue and the value to push; then each queue that was asked about, and whether it is PHP's.
 local basics, push = require('basics'), require('push')
 local ITEMS, BYTES = 500, 1024 * 1024
 local whose = ARGV[2]
 local schedule, time = P .. whose .. 'delayed_queue_schedule', basics.now()
+local php = {}
+for i = 7, #ARGV, 2 do php[ARGV[i]] = ARGV[i + 1] end
 
-local function reply(more, spoiled, unreadable)
-  return {string.format('%.6f', time), more, spoiled or '', unreadable}
+local function reply(more, spoiled, unreadable, queue)
+  return {string.format('%.6f', time), more, spoiled or '', queue or '', unreadable}
 end
 
 -- So that it holds up no later second.
@@ -25,6 +28,14 @@ local function destination(item)
   if ok and type(fields) == 'table' and type(fields.queue) == 'string' then
     return fields.queue, item
   end
+end
+
+-- PHP's scheduler queues a job through Resque::enqueue, which adds these fields.
+local function as_php_writes(payload, number)
+  if require('job').identify(payload) ~= '' then return payload end
+  local id = string.sub(redis.sha1hex(string.format('%s%.6f:%d', P, time, number)), 1, 32)
+  local fields = string.format(',"id":"%s","prefix":"","queue_time":%.6f}', id, time)
+  return string.match(payload, '^(.*)}') .. fields
 end
 
 local items, bytes = 0, 0
@@ -44,8 +55,8 @@ while items < ITEMS and bytes < BYTES do
     if not item then break end
     if type(item) ~= 'string' then return put_off(second, P .. list) end
     local queue, payload = destination(item)
-    if item == ARGV[3] then
-      queue, payload = ARGV[4], ARGV[5]
+    if item == ARGV[4] and ARGV[6] ~= '' then
+      queue, payload = ARGV[5], ARGV[6]
     elseif not queue then
       return reply(1, nil, item)
     end
@@ -54,7 +65,9 @@ while items < ITEMS and bytes < BYTES do
         return put_off(second, P .. 'failed')
       end
       try('INCR', P .. 'stat:failed')
-    elseif push(queue, payload) then
+    elseif ARGV[3] == '1' and not php[queue] then
+      return reply(1, nil, nil, queue)
+    elseif push(queue, php[queue] == '1' and as_php_writes(payload, items) or payload) then
       return reply(1, nil, item)
     end
     call('LPOP', P .. list)
