@@ -52,6 +52,7 @@ class Resque_Redis
     public function __construct($server, $database = 0, $password = null)
     {
         $url = str_starts_with($server, 'unix://') ? [] : parse_url($server);
+        in_array($url['scheme'] ?? 'tcp', ['redis', 'tcp']) || throw new InvalidArgumentException('Invalid DSN.');
         $this->socket = @stream_socket_client($url ? "tcp://$url[host]:$url[port]" : $server)
             ?: throw new RuntimeException('Redis is away');
         ($password ??= $url['pass'] ?? null) && $this->send('auth', $password);
@@ -97,12 +98,44 @@ class Resque_Event
 class Resque_Worker
 {
     public $logger;
-    private $id;
+    private $id, $child, $shutdown = false, $paused = false;
 
-    public function __construct($queues)
+    public function __construct(private $queues)
     {
         $this->logger = new Resque_Log();
         $this->id = gethostname() . ':' . getmypid() . ':' . implode(',', $queues);
+    }
+
+    public function work()
+    {
+        declare(ticks=1) {
+            $this->logger->verbose = false;
+            Resque_Event::trigger('beforeFirstFork', $this);
+            while (!$this->shutdown) {
+                Resque::redis()->lpop("queue:{$this->queues[0]}");
+            }
+        }
+    }
+
+    public function pauseProcessing()
+    {
+        $this->paused = true;
+    }
+
+    public function unPauseProcessing()
+    {
+        $this->paused = false;
+    }
+
+    public function shutdown()
+    {
+        $this->shutdown = true;
+    }
+
+    public function shutdownNow()
+    {
+        $this->shutdown();
+        $this->child && posix_kill($this->child, SIGKILL);
     }
 
     public function setId($id)
@@ -169,7 +202,7 @@ class Resque_Job
         }
     }
 
-    public function updateStatus($status, $result)
+    public function updateStatus($status, $result = null)
     {
         $key = "job:{$this->payload['id']}:status";
         Resque::redis()->exists($key) && Resque::redis()->set($key, json_encode(compact('status', 'result')));

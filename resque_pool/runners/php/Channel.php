@@ -28,10 +28,26 @@ final class Channel
         exit(1);
     }
 
-    public function send(array $message): bool
+    /**
+     * Call a function and hide its warnings. An app's error handler hears them even through "@".
+     *
+     * @return mixed
+     */
+    public static function quietly(callable $function, ...$arguments)
+    {
+        set_error_handler(function (): void {
+        });
+        try {
+            return $function(...$arguments);
+        } finally {
+            restore_error_handler();
+        }
+    }
+
+    public function send(array $message): void
     {
         $line = json_encode($message, JSON_PARTIAL_OUTPUT_ON_ERROR | JSON_INVALID_UTF8_SUBSTITUTE) . "\n";
-        return @fwrite($this->stream, $line) === strlen($line);
+        self::quietly('fwrite', $this->stream, $line);
     }
 
     /** Null once the fetcher is gone. The bytes that follow a message become its "payload". */
@@ -49,16 +65,7 @@ final class Channel
     /** Return early if a signal comes. */
     public function wait(float $seconds): bool
     {
-        $read = [$this->stream];
-        $none = null;
-        set_error_handler(function (): bool {  // or the app's own would be told of each signal
-            return true;
-        });
-        try {
-            return (bool) stream_select($read, $none, $none, 0, (int) ($seconds * 1e6));
-        } finally {
-            restore_error_handler();
-        }
+        return (bool) self::quietly('stream_select', [$this->stream], null, null, 0, (int) ($seconds * 1e6));
     }
 
     public function close(): void

@@ -19,6 +19,8 @@ final class Child
     private $title = '';
     /** @var int */
     private $pid;
+    /** @var string|null Where each of its jobs starts, if it is reused. */
+    private $directory;
 
     public function __construct(Library\Worker $worker, ?object $logger)
     {
@@ -52,11 +54,13 @@ final class Child
         if (!isset($order['last'])) {  // anything else means that the job has gone back
             $this->exit();
         } elseif ($request['fork'] === 'know') {
-            $known = $job && Library::knows($job->payload['class']);
-            $this->channel->send(['done' => true, 'known' => $known]);
+            $this->know($job->payload['class'] ?? '');
         } elseif ($request['fork'] === 'fail') {
-            $this->channel->send($this->fail($job, self::exception($request['failure'])));
+            $report = $this->fail($job, self::exception($request['failure']));
+            $this->channel->send($report + Library::takeSignal($this->worker));
         } else {
+            isset($request['signal']) && $this->channel->send(['started' => true, 'signal' => $request['signal']]);
+            $this->directory = $order['last'] ? null : (string) getcwd();
             $this->perform($order, $job, $error);
         }
         while (empty($order['last']) && !isset($order['exit'])) {
@@ -76,6 +80,21 @@ final class Child
         return $this->channel->receive() ?? Channel::vanish();
     }
 
+    private function know(string $class): void
+    {
+        // A class that doesn't compile ends the process, and no catch sees that.
+        Preloader::$onShutdown = $refuse = function (?string $why) use ($class): void {
+            fwrite(STDERR, "the class $class can't be loaded: " . ($why ?? 'its file exits') . "\n");
+            $this->channel->send(['done' => true, 'known' => false]);
+            Channel::vanish();
+        };
+        try {
+            $this->channel->send(['done' => true, 'known' => Library::knows($class)]);
+        } catch (\Throwable $error) {
+            $refuse("{$error->getMessage()} in {$error->getFile()} on line {$error->getLine()}");
+        }
+    }
+
     private function perform(array $order, ?Library\Job $job, ?\Throwable $error, array $events = ['afterFork']): void
     {
         if (!$job) {
@@ -87,6 +106,7 @@ final class Child
         }
         // A child's last job includes its exit, where a shutdown function may still fail it.
         $report = [$order['last'] ? 'exiting' : 'done' => true];
+        $buffers = ob_get_level();
         try {
             if ($error) {
                 throw $error;
@@ -107,19 +127,31 @@ final class Child
         }
         if ($error) {
             $report = $this->announce($job, $error) ? $this->fail($job, $error) : ['done' => true];
-        } elseif (isset($result, $job->payload['id'])) {
+        } elseif (isset($job->payload['id'])) {
             $report['result'] = self::keep($job, $result);
         }
         if (Preloader::$config['measure']) {
             $report['peak'] = getrusage()['ru_maxrss'] * 1024;
         }
-        if (!$order['last']) {
-            // The job and its instance refer to each other, which would put off its destructor.
-            (function (): void {
-                $this->instance = null;
-            })->call($job);
+        $order['last'] || $this->tidy($job, $buffers);
+        // As in php-resque, a job can pause or stop its worker only if it has no fork of its own.
+        $this->channel->send($report + (isset($this->directory) ? Library::takeSignal($this->worker) : []));
+    }
+
+    /** End what the job's exit would have. Settings stay, since an app may make them only once. */
+    private function tidy(Library\Job $job, int $buffers): void
+    {
+        // The job and its instance refer to each other, which would put off its destructor.
+        (function (): void {
+            $this->instance = null;
+        })->call($job);
+        for ($level = ob_get_level(); $level > $buffers; $level--) {
+            ob_end_flush();
         }
-        $this->channel->send($report);
+        ini_set('max_execution_time', '0');
+        pcntl_alarm(0);
+        clearstatcache();
+        getcwd() === $this->directory || Channel::quietly('chdir', $this->directory);
     }
 
     /** Say how the job failed before any hook can hang. Return whether to run them. */
@@ -160,8 +192,8 @@ final class Child
      */
     private static function keep(Library\Job $job, $result): ?string
     {
-        if (is_scalar($result) && strlen((string) $result) < 1000) {
-            return json_encode($result) ?: null;
+        if (is_scalar($result ?? '') && strlen((string) $result) < 1000) {
+            return (string) json_encode($result);
         }
         try {
             $job->updateStatus(4, $result);
@@ -183,7 +215,8 @@ final class Child
     /**
      * End as PHP would. Most of that is spent unloading the interpreter, which the fetcher may
      * cut short. It needs to know that the exit status would have been 0, so "ending" is sent
-     * only if every shutdown function and destructor before it has returned.
+     * only if every shutdown function and destructor before it has returned, and no output buffer
+     * or session, which PHP ends later, is open.
      */
     private function exit(): void
     {
@@ -192,7 +225,8 @@ final class Child
             self::$last = new OnDestruct(function (): void {
                 // An object that is made now is destructed after all that exist.
                 self::$last->next = new OnDestruct(function (): void {
-                    getmypid() === $this->pid && $this->channel->send(['ending' => true]);
+                    $open = ob_get_level() || isset($_SESSION);
+                    getmypid() === $this->pid && !$open && $this->channel->send(['ending' => true]);
                 });
             });
         };

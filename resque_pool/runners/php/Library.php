@@ -29,11 +29,15 @@ final class Library
         if (!class_exists(self::CLASSES['Resque'][$version])) {
             return false;
         }
+        $resque = new \ReflectionClass(self::CLASSES['Resque'][$version]);
+        $advice = 'Use resque/php-resque, or run its own worker as a `command`.';
+        $resque->hasProperty('namespace') && Preloader::fail("php-resque-ex is not supported. $advice");
         foreach (self::CLASSES as $alias => $names) {
             $name = $names[$version];
             if (!class_exists($name)) {  // 1.2 can do without an autoloader
-                $folder = dirname((new \ReflectionClass('Resque'))->getFileName());
-                require_once $folder . '/' . strtr($name, '_', '/') . '.php';
+                $file = dirname($resque->getFileName()) . '/' . strtr($name, '_', '/') . '.php';
+                is_file($file) || Preloader::fail("this fork of php-resque has no $name. $advice");
+                require_once $file;
             }
             class_alias($name, 'ResquePool\Library\\' . $alias);
         }
@@ -63,6 +67,33 @@ final class Library
             'password' => self::property(Library\Resque::class, 'auth'),
             'prefix' => self::prefix(),
         ];
+    }
+
+    /** The pool reads more kinds of URL than php-resque, whose jobs would then fail to connect. */
+    public static function checkUrl(string $server): void
+    {
+        try {
+            preg_match('~^redis(s|\+)|//[^:@/]+:.*@~', $server) && Library\Resque::redis();
+        } catch (\Throwable $error) {
+            preg_match('/WRONGPASS|AUTH|Invalid DSN/', $error->getMessage()) && Preloader::fail(
+                "php-resque can't use the URL that the app gives to setBackend ({$error->getMessage()}). For "
+                . 'an ACL user, TLS or Sentinel, remove that call and put the URL in the `redis` setting.'
+            );
+        }
+    }
+
+    /**
+     * What the app has asked of its worker since the last call, as a message with a signal, or [].
+     * The flags are left null, so that unPauseProcessing shows too. `$child` is for killChild.
+     */
+    public static function takeSignal(Library\Worker $worker, ?int $child = null): array
+    {
+        return (function () use ($child): array {
+            [$shutdown, $paused] = [$this->shutdown, $this->paused];
+            [$this->shutdown, $this->paused, $this->child] = [null, null, $child];
+            $signal = $shutdown ? SIGQUIT : ($paused ? SIGUSR2 : SIGCONT);
+            return $shutdown || isset($paused) ? ['signal' => $signal] : [];
+        })->call($worker);
     }
 
     public static function prefix(): string

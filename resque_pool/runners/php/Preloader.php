@@ -77,12 +77,26 @@ final class Preloader
         if (self::$libraryLoaded = Library::load()) {
             Library::configure(self::$config['redis']);
         }
+        // php-resque's worker declares ticks, so this works however the app loads the library.
+        register_tick_function([self::class, 'refuseToWork']);
         return self::$config['app'];
+    }
+
+    /** A worker that the app starts for itself would take jobs that the pool knows nothing of. */
+    public static function refuseToWork(): void
+    {
+        foreach (debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS, 4) as $frame) {
+            $method = ($frame['class'] ?? '') . "::$frame[function]";
+            preg_match('/^Resque.*Worker::(work|reserve)$/', $method) && self::fail(
+                "it starts to work while it loads, by calling $method. Name a file that only loads the jobs."
+            );
+        }
     }
 
     /** @param mixed $logger */
     public static function report($logger): void
     {
+        unregister_tick_function([self::class, 'refuseToWork']);
         if (!self::$libraryLoaded) {
             Library::load() || self::fail(
                 'php-resque is not loaded: there is no vendor/autoload.php that has it, '
@@ -94,6 +108,7 @@ final class Preloader
         Library::disconnect();
         // In a fork, since asking may open a connection, which every worker would then share.
         if (!$asker = pcntl_fork()) {
+            Library::checkUrl(Library::redis()['server'] ?? '');
             self::$channel->send(['ready' => true, 'redis' => Library::redis() ?? Library::client()]);
             Channel::vanish();
         }
@@ -115,8 +130,8 @@ final class Preloader
                 continue;
             }
             // A go-between forks the worker and ends at once, so that the manager adopts it.
-            if (!$goBetween = @pcntl_fork()) {
-                if ($pid = @pcntl_fork()) {
+            if (!$goBetween = Channel::quietly('pcntl_fork')) {
+                if ($pid = Channel::quietly('pcntl_fork')) {
                     self::answer($pid);
                     Channel::vanish();
                 }

@@ -44,6 +44,7 @@ final class Worker
             while ($signal = array_shift($this->signals)) {
                 $signal === SIGCHLD ? $this->reap() : $this->channel->send(['signal' => $signal]);
             }
+            $this->passOnSignal();
             // A signal that comes just before the wait doesn't end it.
             if ($this->channel->wait($this->children ? 0.1 : 0.999)) {
                 $this->obey($this->channel->receive());
@@ -62,6 +63,7 @@ final class Worker
         $this->trapSignals(self::ORDERS);
         Preloader::reportShutdownsTo($this->channel);
         $worker = $this->worker = new Library\Worker($config['queues']);
+        Library::takeSignal($worker);
         $stock = $worker->logger ?? null;
         $verbose = getenv('LOGGING') || getenv('VERBOSE') || getenv('VVERBOSE');
         if ($stock) {
@@ -74,9 +76,16 @@ final class Worker
             Channel::vanish();
         }
         $this->logger = $stock && ($verbose || $worker->logger !== $stock) ? $worker->logger : null;
-        $this->trapSignals(array_merge(self::ORDERS, [SIGCHLD]));  // a hook may have taken some
+        $this->trapSignals([SIGCHLD]);  // a hook may keep any other signal, as in php-resque
+        $this->passOnSignal();
         $redis = Library::redis() ?? ['server' => null, 'prefix' => Library::prefix()];
         $this->channel->send(['ready' => true, 'redis' => $redis]);
+    }
+
+    private function passOnSignal(): void
+    {
+        $message = Library::takeSignal($this->worker, array_reverse(array_keys($this->children))[0] ?? null);
+        $message && $this->channel->send($message);
     }
 
     private function trapSignals(array $signals): void
@@ -112,6 +121,7 @@ final class Worker
         $child = new Child($this->worker, $this->logger);
         $job = $child->read($request);
         $error = $job && $request['fork'] === 'perform' ? $this->trigger('beforeFork', $job) : null;
+        $request += Library::takeSignal($this->worker);  // sent from here, it would put the job back
         try {
             $pid = method_exists(Library\Resque::class, 'fork') ? Library\Resque::fork() : pcntl_fork();
         } catch (\Throwable $unable) {
