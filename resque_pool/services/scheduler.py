@@ -52,11 +52,13 @@ class Scheduler:
         return 0 if more else 1.001 - now % 1
 
     def _promote(self, store: Store, theirs: bool) -> tuple[float, bool, list[str]]:
+        php = [group for group in self._state.scheduled.groups if group.is_php]
+        is_php = (lambda queue: any(group.serves(queue) for group in php)) if php else None
         batches = []
         troubles: list[str] = []
         for whose in (delayed.OURS, delayed.THEIRS) if theirs else (delayed.OURS,):
             with _passing_over(f"{whose}delayed_queue_schedule", troubles):
-                batches.append(delayed.promote(store, whose, self._id))
+                batches.append(delayed.promote(store, whose, self._id, is_php))
         troubles += [f"passed over {key}: it is not a list" for b in batches for key in b.spoiled]
         now = batches[-1].time if batches else store.time()
         return now, any(batch.more for batch in batches), troubles
