@@ -51,9 +51,10 @@ class Orders:
             pass
         while manager.messages:
             message = manager.messages.popleft()
-            if message.get("active"):
+            if active := message.get("active"):
                 self.slots = message.get("slots", self._all_slots)
-            if "paused" in message:
+            # Being made active doesn't undo a pause that the app asked for as it started.
+            if "paused" in message and (message["paused"] or self._held or not active):
                 self.paused = self._held = message["paused"]
             if "stop_now" in message:
                 self._stop_now(message["stop_now"])
