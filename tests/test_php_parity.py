@@ -120,6 +120,15 @@ class JobTests(PhpCase):
             status = self.job_status(number)
             self.assertEqual((status["status"], repr(status["result"])), (4, repr(result)))
 
+    def test_a_delayed_job(self):
+        self.run_pool("'q*': 1", scheduler=True)
+        code = "note('done', array_keys($this->job->payload));"
+        self.redis.rpush("resque:delayed:5", f'{{"class":"Run","args":[["{code}"]],"queue":"q1"}}')
+        self.redis.zadd("resque:delayed_queue_schedule", {5: 5})
+        self.assertSucceeded(self.cli("enqueue", "q2", "Run", code, "--in", "1ms"))
+        wait_for(lambda: self.counter() == 2)
+        self.assertEqual(self.labels(), [["class", "args", "id", "prefix", "queue_time"]] * 2)
+
     def test_an_output_buffer_that_fails(self):
         self.run_pool()
         self.client.enqueue("q", "Run", "ob_start(fn () => throw new Error()); echo 'text';")
@@ -196,15 +205,17 @@ class RefusalTests(PhpCase):
             "Orphan": ("class Orphan extends Missing {}", '"Missing" not found'),
             "Quits": ("exit(0);", "its file exits"),
         }
-        for name in ("Note", *classes):
+        pool = self.run_pool()
+        self.hold()
+        for name in classes:
             self.client.enqueue("q", name, "a")
         for name, (code, _) in classes.items():
             self.write(f"{name}.php", f"<?php {code}")
-        self.configure("q: 1")
         result = self.cli("check", "--connect")
         self.assertRefused(result, *(f"{name} (1)" for name in classes))
         self.assertEqual(self.labels("reported"), [])
-        pool = self.start()
+        self.configure("q: 1", app=self.write("next.php", "<?php require 'jobs.php';").name)
+        self.assertRefused(self.cli("reload"), "Unparsed")
         for name, (_, why) in classes.items():
             pool.wait_log(f"the class {name} can't be loaded")
             self.assertRegex(pool.log, f"{name} can't be loaded: .*{why}")
