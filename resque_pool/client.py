@@ -54,12 +54,12 @@ class Client:
 
     def enqueue_in(self, delay: values.Duration, queue: str, name: str, *args: Any) -> None:
         """Queue a job after a delay, such as "5m", counted on Redis's clock."""
-        self._postpone(queue, name, args, values.seconds(delay), from_now=True)
+        self._push(queue, [payload.encode(name, args, queue)], values.seconds(delay), True)
 
     def enqueue_at(self, when: datetime, queue: str, name: str, *args: Any) -> None:
         if not isinstance(when, datetime) or when.utcoffset() is None:
             raise PayloadError(f"{name}: the time should be a datetime with a zone, not {when!r}")
-        self._postpone(queue, name, args, when.timestamp(), from_now=False)
+        self._push(queue, [payload.encode(name, args, queue)], when.timestamp())
 
     def close(self) -> None:
         """Let go of the connection. Using the client again opens another."""
@@ -68,46 +68,40 @@ class Client:
                 with lock:
                     store.redis.close()
 
-    def _push(self, queue: str, payloads: list[bytes]) -> None:
-        _check_queue(queue)
-        self._after_commit(queue, payloads, None, False)
-
-    def _postpone(
-        self, queue: str, name: str, args: Sequence[Any], seconds: float, *, from_now: bool
+    def _push(
+        self,
+        queue: str,
+        jobs: list[bytes],
+        seconds: float | None = None,
+        from_now: bool = False,
     ) -> None:
-        _check_queue(queue)
-        self._after_commit(queue, [payload.encode(name, args, queue)], seconds, from_now)
-
-    def _after_commit(
-        self, queue: str, payloads: list[bytes], seconds: float | None, from_now: bool
-    ) -> None:
-        """A job must not run before its rows exist, or at all if they never will."""
+        """It waits for any commit: a job must not run before its rows exist, or if none will."""
+        if not isinstance(queue, str) or not queue.isprintable() or not queue or "," in queue:
+            raise PayloadError(f"a queue's name should be text without a comma, not {queue!r}")
         if "django.db" not in sys.modules or not (databases := _in_transaction()):
-            self._send(queue, payloads, seconds, from_now)
+            self._send(queue, jobs, seconds, from_now)
             return
         uncommitted = set(databases)
 
         def committed(database: object) -> None:
             uncommitted.discard(database)
             if not uncommitted:
-                self._send(queue, payloads, seconds, from_now)
+                self._send(queue, jobs, seconds, from_now)
 
         for database in databases:
             database.on_commit(functools.partial(committed, database))
 
-    def _send(
-        self, queue: str, payloads: list[bytes], seconds: float | None, from_now: bool
-    ) -> None:
+    def _send(self, queue: str, jobs: list[bytes], seconds: float | None, from_now: bool) -> None:
         if sink:
-            sink(queue, payloads, None if seconds is None else seconds + from_now * time.time())
+            sink(queue, jobs, None if seconds is None else seconds + from_now * time.time())
             return
         lock, store, listing, key = self._routes.get((os.getpid(), queue)) or self._route(queue)
         with lock:
             store.redis.receive_news()
             if seconds is None:
-                store.redis.exchange(listing + pack(("RPUSH", key, *payloads)), 2)
+                store.redis.exchange(listing + pack(("RPUSH", key, *jobs)), 2)
             else:
-                store.run(scripts.ENQUEUE_LATER, *payloads, repr(seconds), int(from_now))
+                store.run(scripts.ENQUEUE_LATER, *jobs, repr(seconds), int(from_now))
 
     def _route(self, queue: str) -> _Route:
         """A fork must use neither its parent's socket, nor a lock that a thread there held."""
@@ -151,11 +145,6 @@ def _in_transaction() -> list[Any]:
 def push(client: Client, queue: str, raw: bytes) -> None:
     """For the command, which writes other languages' payloads too."""
     client._push(queue, [raw])
-
-
-def _check_queue(queue: str) -> None:
-    if not isinstance(queue, str) or not queue.isprintable() or not queue or "," in queue:
-        raise PayloadError(f"a queue's name should be text without a comma, not {queue!r}")
 
 
 _target: RedisTarget | None = None

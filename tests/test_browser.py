@@ -5,13 +5,14 @@ import shutil
 from selenium import webdriver
 from selenium.webdriver import Keys
 
-from tests.support import need, wait_for
+from tests.support import need, slow, wait_for
 from tests.test_web import PAGES
 from tests.web import WebCase, entry
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(1)</script>"
 
 
+@slow
 class BrowserTests(WebCase):
     def setUp(self):
         need("chromium", "chromedriver")

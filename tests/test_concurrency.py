@@ -7,7 +7,7 @@ import signal
 import socket
 
 from resque_pool.store.payload import ACTIVE_JOB
-from tests.support import PoolCase, gone, wait_for
+from tests.support import PoolCase, gone, slow, wait_for
 from tests.test_job_children import AppCase
 
 KINDS = ("Hold", "AsyncHold")
@@ -70,6 +70,7 @@ class SlotTests(PoolCase):
         failed = sorted(entry["payload"]["args"][0] for entry in self.failures(4))
         self.assertEqual((failed, len(self.labels("start"))), (["h0", "h1", "h2", "h3"], 16))
 
+    @slow
     def test_a_result_that_redis_never_heard_outlives_the_child(self):
         pool = self.busy_pool()
         self.redis.execute_command("CLIENT", "PAUSE", 60_000, "WRITE")
@@ -212,6 +213,7 @@ class AppTests(AppCase):
             self.assertTrue(gone(beside["pid"], *self.labels("helper")))
             pool.wait_idle(1)
 
+    @slow
     def test_no_job_is_taken_for_a_loop_that_is_blocked(self):
         self.run_app(
             """
@@ -300,6 +302,7 @@ class AppTests(AppCase):
         self.run_one("a"), self.run_one("b")
         wait_for(lambda: self.counter() == 2)
 
+    @slow
     def test_a_job_that_blocks_the_whole_process(self):
         self.run_app("", on_interrupt="requeue")
         self.hold()

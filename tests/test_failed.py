@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from tests.support import BIN, PoolCase, wait_for
+from tests.support import BIN, PoolCase, slow, wait_for
 
 PAYLOAD = b'{"class":"Pay","args":[18446744073709551617,[],{},1.10,"\\u00e9\\/"]}'
 RUBY = (
@@ -22,6 +22,7 @@ class FailedTests(PoolCase):
         super().setUp()
         self.redis.rpush("resque:failed", RUBY, NODE, RETRIED, b"junk")
 
+    @slow
     def test_a_long_list_is_streamed(self):
         self.redis.rpush("resque:failed", *[RUBY[:-1] + b',"x":"%b"}' % (b"x" * 2**20)] * 120)
         limited = ["prlimit", f"--data={100 << 20}", BIN / "resque-pool", "failed", "--all"]

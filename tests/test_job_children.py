@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 
-from tests.support import PoolCase, free_port, gone, wait_for
+from tests.support import PoolCase, free_port, gone, slow, wait_for
 
 
 class AppCase(PoolCase):
@@ -215,8 +215,14 @@ class ForkingTests(AppCase):
         self.assertTrue(gone(*self.labels("start")))
 
 
+@slow
 class ReusingTests(ForkingTests):
     settings = {"jobs_per_fork": "unlimited"}
+
+
+class ReusedChildTests(AppCase):
+    settings = ReusingTests.settings
+    test_each_job_starts_afresh = ForkingTests.test_each_job_starts_afresh
 
     def test_a_failed_jobs_tasks_end_with_it(self):
         self.run_app(
@@ -266,6 +272,7 @@ class ReusingTests(ForkingTests):
         self.assertEqual(self.failures(), [])
 
 
+@slow
 class PreloadedTests(ForkingTests):
     settings = {"preload": True}
 
@@ -281,6 +288,7 @@ class OtherTests(AppCase):
         self.run_jobs("Note", 5)
         self.assertNotIn("to exit", self.pools[0].log)
 
+    @slow
     def test_a_child_that_hangs_as_it_exits(self):
         self.run_app("on_child_exit(lambda: time.sleep(600))")
         job = self.run_one()

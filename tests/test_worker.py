@@ -3,7 +3,7 @@
 import base64
 import json
 
-from tests.support import PoolCase, children, title, wait_for
+from tests.support import PoolCase, children, slow, title, wait_for
 
 
 class ForkingTests(PoolCase):
@@ -120,10 +120,12 @@ class ForkingTests(PoolCase):
         self.assertEqual(len(self.failures()), 1)
 
 
+@slow
 class ReusingTests(ForkingTests):
     settings = {"jobs_per_fork": "unlimited"}
 
 
+@slow
 class PreloadedTests(ForkingTests):
     settings = {"preload": True}
 
@@ -166,6 +168,7 @@ class OtherTests(PoolCase):
         self.run_pool()
         self.assertEqual(self.run_one()["label"], "one")
 
+    @slow
     def test_heartbeats_go_on_during_a_job_and_when_idle(self):
         self.run_pool(
             "q: 1\nworkers: {r: {jobs_per_fork: 9}, s: {jobs_per_fork: 9}, t: 1}", workers=4

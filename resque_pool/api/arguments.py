@@ -53,8 +53,9 @@ class Parameters:
         return args
 
     def read(self, args: list[Any], kwargs: dict[str, Any]) -> Call:
-        with contextlib.suppress(PayloadError):  # the call itself will say what doesn't fit
-            return _each(self._plan(args, kwargs), self._from_json, args, kwargs)
+        if self.types:
+            with contextlib.suppress(PayloadError):  # the call itself will say what doesn't fit
+                return _each(self._plan(args, kwargs), self._from_json, args, kwargs)
         return args, kwargs
 
     def _plan(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int | str, Any]:

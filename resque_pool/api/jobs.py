@@ -57,12 +57,12 @@ class JobFunction(Generic[P, R]):
         self,
         function: Callable[P, R],
         *,
-        queue: str,
-        name: str | None,
-        timeout: values.Duration | None,
-        retries: int,
-        retry_delay: values.Duration,
-        retry_on: Exceptions,
+        queue: str = "default",
+        name: str | None = None,
+        timeout: values.Duration | None = None,
+        retries: int = 0,
+        retry_delay: values.Duration = "10s",
+        retry_on: Exceptions = Exception,
     ) -> None:
         functools.update_wrapper(self, function)
         self.function = function
@@ -137,32 +137,13 @@ def job(
 ) -> Callable[[Callable[P, R]], JobFunction[P, R]]: ...
 
 
-def job(
-    function: Callable[..., Any] | None = None,
-    /,
-    *,
-    queue: str = "default",
-    name: str | None = None,
-    aliases: Sequence[str] = (),
-    timeout: values.Duration | None = None,
-    retries: int = 0,
-    retry_delay: values.Duration = "10s",
-    retry_on: Exceptions = Exception,
-) -> Any:
+def job(function: Any = None, /, *, aliases: Sequence[str] = (), **options: Any) -> Any:
     """Register a function as the job that payloads with this `name` run."""
 
     def register(function: Callable[P, R]) -> JobFunction[P, R]:
         if not callable(function):
             raise TypeError(f"@job takes keywords, as in @job(queue={function!r})")
-        new = JobFunction(
-            function,
-            queue=queue,
-            name=name,
-            timeout=timeout,
-            retries=retries,
-            retry_delay=retry_delay,
-            retry_on=retry_on,
-        )
+        new = JobFunction(function, **options)
         names = [new.name, *([aliases] if isinstance(aliases, str) else aliases)]
         keys = [each.lstrip("\\") for each in names]  # PHP writes a class with or without one
         for key in keys:

@@ -45,10 +45,6 @@ class Refusal(RedisError):
 
     code = ""
 
-    def about(self, command: Command) -> str:
-        """With the key, if its type is the trouble."""
-        return f"{self} ({os.fsdecode(command[1])})" if self.code == "WRONGTYPE" else str(self)  # type: ignore[arg-type]
-
 
 class Script:
     def __init__(self, source: str) -> None:
@@ -260,7 +256,8 @@ class Connection:
             where = endpoint._replace(hosts=(address,), service="", db=0, **login)  # type: ignore[arg-type]
             connection = Connection(where, SENTINEL_TIMEOUT)
             try:
-                views.append(sentinel.ask(connection, endpoint.service))
+                answers = connection.attempt(sentinel.questions(endpoint.service))
+                views.append(sentinel.view(where, *answers))
             except RedisError as error:
                 causes.append(str(error))
                 connection.close()

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import time
+import uuid
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from resque_pool.config.group import GroupConfig
-from resque_pool.store import active_job, payload, php
+from resque_pool.store import payload, php
+from resque_pool.store.record import iso_time
 
 
 class Dialect(NamedTuple):
@@ -24,8 +27,24 @@ class Dialect(NamedTuple):
     def call(self, queue: str, name: str, args: Sequence[Any]) -> tuple[str, Sequence[Any]]:
         """The payload's class and arguments."""
         if self.active_job:
-            return payload.ACTIVE_JOB, [active_job.wrap(name, queue, args, keywords=self.keywords)]
+            return payload.ACTIVE_JOB, [_wrap(name, queue, args, keywords=self.keywords)]
         return name, php.arguments(args) if self.is_php else args
 
     def encode(self, queue: str, name: str, args: Sequence[Any]) -> bytes:
         return (php.encode if self.is_php else payload.encode)(*self.call(queue, name, args))
+
+
+def _wrap(name: str, queue: str, given: Sequence[Any], *, keywords: bool) -> dict[str, Any]:
+    """What ActiveJob's wrapper class is given. A last mapping may become keywords."""
+    arguments = list(given)
+    if keywords and arguments and isinstance(arguments[-1], dict):
+        arguments[-1] = {**arguments[-1], "_aj_ruby2_keywords": list(arguments[-1])}
+    return {
+        "job_class": name,
+        "job_id": str(uuid.uuid4()),
+        "queue_name": queue,
+        "arguments": arguments,
+        "executions": 0,
+        "exception_executions": {},
+        "enqueued_at": iso_time(time.time()),
+    }

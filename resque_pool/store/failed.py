@@ -5,6 +5,7 @@ from __future__ import annotations
 import binascii
 import contextlib
 import heapq
+import itertools
 import json
 import re
 from collections import Counter
@@ -89,9 +90,8 @@ def select_all(store: Store, query: Query) -> list[Entry]:
 
 def lists(store: Store) -> list[bytes]:
     names = store.redis.call("SMEMBERS", store.keys.failed_lists)
-    return list(
-        dict.fromkeys([store.keys.failed, *(store.keys.prefix + n for n in sorted(names))])
-    )
+    more = (store.keys.prefix + name for name in sorted(names))
+    return list(dict.fromkeys([store.keys.failed, *more]))
 
 
 def _read(store: Store, key: bytes, exact: bool) -> Iterator[Entry]:
@@ -102,21 +102,13 @@ def take(
     store: Store, entries: Sequence[Entry], *, retry: bool, progress: Callable[[int], None]
 ) -> int:
     """Remove entries, queueing their jobs if asked. Return how many nobody else took first."""
-    by_list: dict[bytes, list[Entry]] = {}
-    for entry in entries:
-        by_list.setdefault(entry.key, []).append(entry)
-    return sum(_take(store, sorted(each), retry, progress) for each in by_list.values())
-
-
-def _take(
-    store: Store, entries: Sequence[Entry], retry: bool, progress: Callable[[int], None]
-) -> int:
     total = 0
-    while entries:
-        taken = take_in_place(store, entries, retry=retry, progress=progress)
-        total += taken
-        # Workers only append, so anything left over was moved or taken by another operator.
-        entries = _find_again(store, entries[taken:])
+    for _, group in itertools.groupby(sorted(entries), lambda entry: entry.key):
+        left = list(group)
+        while left:
+            total += (taken := take_in_place(store, left, retry=retry, progress=progress))
+            # Workers only append, so anything left over was moved or taken by another operator.
+            left = _find_again(store, left[taken:])
     return total
 
 

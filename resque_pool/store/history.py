@@ -35,14 +35,10 @@ def sample(store: Store) -> None:
 def read(store: Store) -> list[Sample]:
     """The last is the present."""
     names = store.keys
-    lines, counts = store.redis.attempt(
-        [
-            ("LRANGE", names.history, -_KEPT, -1),
-            ("MGET", names.processed_count, names.failed_count),
-        ]
-    )
+    [lines] = store.read_each([("LRANGE", names.history, -_KEPT, -1)], [])
+    counts = store.redis.call("MGET", names.processed_count, names.failed_count)
     samples = []
-    for line in lines if isinstance(lines, list) else ():
+    for line in lines:
         with contextlib.suppress(ValueError, TypeError):
             samples.append(Sample(*map(int, line.split())))
     return [*samples, Sample(store.time(), *(int(n) if n and n.isdigit() else 0 for n in counts))]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from resque_pool.config.limits import Rate
 from resque_pool.config.selection import Selection
 from resque_pool.store import failed, keys, registry, scripts
-from resque_pool.store.connection import Command, Refusal
+from resque_pool.store.connection import Command
 from resque_pool.store.store import Store
 from resque_pool.store.times import parse_time
 
@@ -48,13 +48,8 @@ class Observer:
             return states
         commands: list[Command] = [("HKEYS", store.keys.holds), ("HKEYS", store.keys.seen)]
         commands += [("LLEN", store.keys.queue(name)) for name in states]
-        now, troubles = store.time(), []
-        replies = store.redis.attempt(commands)
-        for position, (command, reply) in enumerate(zip(commands, replies, strict=True)):
-            if isinstance(reply, Refusal):
-                troubles.append(reply.about(command))
-                replies[position] = ()
-        held, seen, *depths = replies
+        now, troubles = store.time(), list[str]()
+        held, seen, *depths = store.read_each(commands, troubles)
         known = set(map(keys.decode, [*held, *seen]))
         busy = itertools.compress(states, depths)
         self._busy_since = {name: self._busy_since.get(name, now) for name in busy}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from resque_pool.config.endpoint import Endpoint
 from resque_pool.errors import RedisError
@@ -10,12 +10,6 @@ from resque_pool.errors import RedisError
 # Only the Sentinel that leads a failover announces its start. That comes before a replica is
 # promoted, so a client that stops writing then loses nothing.
 _ANNOUNCEMENTS = ("+try-failover", "+switch-master")
-
-
-class Sentinel(Protocol):
-    endpoint: Endpoint
-
-    def attempt(self, commands: Any) -> list[Any]: ...
 
 
 class View(NamedTuple):
@@ -26,17 +20,16 @@ class View(NamedTuple):
     failing_over: bool  # the master that it names is about to be replaced
 
 
-def ask(sentinel: Sentinel, service: str) -> View:
-    """An ACL may allow only the first of these commands."""
-    address, details, *_ = sentinel.attempt(
-        [
-            ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service),
-            ("SENTINEL", "MASTER", service),
-            *(("SUBSCRIBE", channel) for channel in _ANNOUNCEMENTS),
-        ]
-    )
+def questions(service: str) -> list[tuple[str, ...]]:
+    """An ACL may allow only the first of them."""
+    asked = [("SENTINEL", what, service) for what in ("GET-MASTER-ADDR-BY-NAME", "MASTER")]
+    return [*asked, *(("SUBSCRIBE", channel) for channel in _ANNOUNCEMENTS)]
+
+
+def view(sentinel: Endpoint, address: Any, details: Any, *_: object) -> View:
+    """From its answers to the `questions`."""
     if not isinstance(address, list):
-        raise address or RedisError(f"{sentinel.endpoint} doesn't know that service")
+        raise address or RedisError(f"{sentinel} doesn't know that service")
     details = details if isinstance(details, list) else []
     about = dict(zip(details[::2], details[1::2], strict=True))
     # The address changes once the replica has been promoted, and the details only at the end.

@@ -6,12 +6,12 @@ import contextlib
 import itertools
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.store import keys, scripts
-from resque_pool.store.connection import TIMEOUT, Argument, Connection, Refusal, Script
+from resque_pool.store.connection import TIMEOUT, Argument, Command, Connection, Refusal, Script
 
 _PAGE = 250
 
@@ -34,6 +34,16 @@ class Store:
 
     def run(self, script: Script, *arguments: Argument) -> Any:
         return self.redis.run(script, 0, self.keys.prefix, *arguments)
+
+    def read_each(self, commands: Sequence[Command], troubles: list[str]) -> list[Any]:
+        """One bad key must not hide the rest. Its reply is empty, and its trouble is noted."""
+        replies = self.redis.attempt(commands)
+        for position, (command, reply) in enumerate(zip(commands, replies, strict=True)):
+            if isinstance(reply, Refusal):
+                key = f" ({os.fsdecode(command[1])})" if reply.code == "WRONGTYPE" else ""  # type: ignore[arg-type]
+                troubles.append(f"{reply}{key}")
+                replies[position] = b""
+        return replies
 
     def time(self) -> float:
         seconds, microseconds = self.redis.call("TIME")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from resque_pool.config.selection import Selection
-from resque_pool.store.connection import Command, Refusal
+from resque_pool.store.connection import Command
 from resque_pool.store.keys import decode
 from resque_pool.store.queues import Observer, QueueState
 from resque_pool.store.store import Store
@@ -57,19 +57,10 @@ def take(
     patience: float = 0,
 ) -> Survey:
     troubles: list[str] = []
-
-    def ask(commands: Sequence[Command], default: Any) -> list[Any]:
-        """One bad key must not hide the rest."""
-        replies = store.redis.attempt(commands)
-        for command, reply in zip(commands, replies, strict=True):
-            if isinstance(reply, Refusal):
-                troubles.append(reply.about(command))
-        return [default if isinstance(reply, Refusal) else reply for reply in replies]
-
     keys, known = store.keys, []
     selections = {name: Selection(queues) for name, queues in groups.items()}
     if any(each.follows_redis for each in selections.values()):
-        known = list(map(decode, ask([("SMEMBERS", keys.queues)], [])[0]))
+        known = list(map(decode, store.read_each([("SMEMBERS", keys.queues)], troubles)[0]))
     served = {name: selection.expand(known) for name, selection in selections.items()}
     observer = observer or Observer()
     queues = observer.look(
@@ -79,7 +70,8 @@ def take(
     commands: list[Command] = [("MGET", keys.processed_count, keys.failed_count)]
     for key in map(keys.record, worker_ids):
         commands += [("GETRANGE", key, 0, _END), ("GETRANGE", key, -_END, -1)]
-    replies = iter(ask([*commands, ("DEL", keys.nothing)], b""))  # to see if it takes writes
+    commands.append(("DEL", keys.nothing))  # to see if it takes writes
+    replies = iter(store.read_each(commands, troubles))
     processed, failed = (int(n) if n and n.isdigit() else 0 for n in next(replies) or [b""] * 2)
     ends = {worker_id: next(replies) + next(replies) for worker_id in worker_ids}
     return Survey(

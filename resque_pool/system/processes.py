@@ -154,20 +154,19 @@ def has_children() -> bool:
 
 
 def stopped(pid: int) -> bool:
-    import psutil
-
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() == psutil.STATUS_STOPPED
-    return False
+    return _status(pid) == "stopped"
 
 
 def running(pid: int) -> bool:
-    import psutil  # late, here and below: it would add to the price of each worker's forks
+    return _status(pid) != "zombie"
 
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+
+def _status(pid: int) -> str:
+    import psutil  # late, throughout this file: it would add to the price of each worker's forks
+
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status()
+    return "zombie"
 
 
 class ProcessTable:

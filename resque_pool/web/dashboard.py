@@ -84,8 +84,8 @@ class Dashboard:
 
     def _look_at_queues(self) -> None:
         store = self.store
-        lists = store.redis.attempt([("SMEMBERS", store.keys.queues), ("HKEYS", store.keys.holds)])
-        names = {keys.decode(name) for each in lists if type(each) is list for name in each}
+        lists = store.read_each([("SMEMBERS", store.keys.queues), ("HKEYS", store.keys.holds)], [])
+        names = {keys.decode(name) for each in lists for name in each}
         if not self._looking.acquire(timeout=_TIMEOUT):
             return
         try:

@@ -170,10 +170,8 @@ class FailureIndex:
             self._verified += 1
             chunk = chunks[self._verified % len(chunks)]
             with contextlib.suppress(ListShifted):
-                if (
-                    array("Q", map(number, read(store, chunk.key, *self.locate(chunk))))
-                    != chunk.ids
-                ):
+                raws = read(store, chunk.key, *self.locate(chunk))
+                if array("Q", map(number, raws)) != chunk.ids:
                     self._changed.add(chunk)
 
     def select(self, query: Query) -> list[Match]:
@@ -252,9 +250,7 @@ class FailureIndex:
             which -= bool(chunks and not chunks[-1].full)
             return self._replace(key, which, read(store, key, starts[which], _CHUNK), moved)
         raws = read(store, key, starts[which], len(chunks[which].ids))
-        if which + 1 == len(chunks) or moved(
-            which + 1
-        ):  # so entries have gone, and not only changed
+        if which + 1 == len(chunks) or moved(which + 1):  # entries have gone, not only changed
             del raws[_survivors(chunks[which], raws) :]
         return self._replace(key, which, raws, moved)
 

@@ -68,14 +68,10 @@ _environment.filters.update(
 _environment.globals.update(link=link, words=words, call=payload.call, PAGE=PAGE)
 
 
-def page(page: Page, visit: Visit, form_token: str) -> str:
+def page(page: Page, visit: Visit | None = None, form_token: str = "") -> str:
+    """With no visit it has no navigation, for someone who may not have been let in."""
     template = _environment.get_template(f"{page.template}.html")
     return template.render(page.values, visit=visit, form_token=form_token)
-
-
-def alone(page: Page) -> str:
-    """Without the navigation, for someone who may not have been let in."""
-    return _environment.get_template(f"{page.template}.html").render(page.values)
 
 
 def warm_up() -> None:

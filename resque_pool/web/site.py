@@ -100,7 +100,7 @@ class _Root(Resource):
             request.setHeader("cache-control", "max-age=300")
             return self._static[name]
         if refusal := self._refusal(request, method, name):
-            return _send(request, refusal.status, render.alone(refusal))
+            return _send(request, refusal.status, render.page(refusal))
         given = (request.args or {}).items()
         visit = Visit(self._dashboard, name, {keys.decode(k): keys.decode(v[0]) for k, v in given})
         gone = request.notifyFinish().addErrback(lambda _: None)
@@ -148,15 +148,12 @@ class _Root(Resource):
                 page = _message(404, *missing.args)
             except RedisError as error:
                 title = "Redis refused" if isinstance(error, Refusal) else "Redis is away"
-                again = make in _LIVE
+                again = _PAGES.get(("GET", visit.page)) is make
                 page = Page("message", {"title": title, "text": str(error), "live": again}, 503)
-            return page.status, render.page(page, visit, "")
+            return page.status, render.page(page, visit)
         except Exception:
             self._log.failure("could not make the page {name}", name=visit.page)
-            return 500, render.alone(_message(500, "That went wrong", "The log has the details."))
-
-
-_LIVE = {make for (method, _), make in _PAGES.items() if method == "GET"}
+            return 500, render.page(_message(500, "That went wrong", "The log has the details."))
 
 
 def _message(status: int, title: str, text: str) -> Page:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import sys
 from collections.abc import Iterator
 from typing import NoReturn
 
@@ -43,7 +42,7 @@ def main() -> NoReturn:
                 app.load(config.app)
             if lost := [name for name in config.classes if name not in REGISTRY]:
                 channel.send(error=waiting.refusal(lost))
-                _exit(1)
+                output.leave(1)
             homes = (each.site.module for each in REGISTRY.values())
             output.capture_logging(log, [*config.app, *homes])
         if config.role == "preloader":
@@ -58,9 +57,9 @@ def main() -> NoReturn:
                     loop.run_hooks(hooks.WORKER_START)
             if hooks.WORKER_START or not preloaded:
                 app.prepare_to_fork()
-            _exit(Worker(config, channel, log).run())
+            output.leave(Worker(config, channel, log).run())
         break
-    _exit(0)
+    output.leave(0)
 
 
 def _set_up(config: WorkerConfig, log: Log) -> None:
@@ -90,14 +89,7 @@ def _starting(channel: Channel) -> Iterator[None]:
         yield
     except BaseException as error:
         channel.send(error=app.summarize(error))
-        _exit(1)
+        output.leave(1)
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     for number in noted:
         signal.raise_signal(number)
-
-
-def _exit(status: int) -> NoReturn:
-    """Without waiting for threads that the app has started."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(status)

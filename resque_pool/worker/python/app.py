@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from resque_pool.api import hooks
 from resque_pool.api.jobs import REGISTRY
-from resque_pool.worker.python import buffers
+from resque_pool.worker.python import buffers, output
 
 
 def load(modules: Sequence[str]) -> None:
@@ -31,8 +31,7 @@ def prepare_to_fork() -> None:
     for function in REGISTRY.values():
         _ = function.parameters  # once here, rather than in every child
     buffers.prepare_to_fork()
-    sys.stdout.flush()
-    sys.stderr.flush()
+    output.flush()
     gc.freeze()  # or a collection in any child would copy every page that it shares
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import logging
 import os
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 from resque_pool.system import log
 from resque_pool.system.log import Log
@@ -69,6 +70,19 @@ def capture_streams(log: Log) -> None:
         # With no BufferedWriter between them: a fork could inherit its lock from an app's thread.
         _ours.append(io.TextIOWrapper(raw, "utf-8", "backslashreplace", None, True))
         setattr(sys, name, _ours[-1])
+
+
+def flush() -> None:
+    """Whole lines have gone out already. This is for what is left of one."""
+    with contextlib.suppress(Exception):  # a job may have closed them, and nobody could be told
+        sys.stdout.flush()
+        sys.stderr.flush()
+
+
+def leave(status: int) -> NoReturn:
+    """Exit without waiting for threads that the app has started."""
+    flush()
+    os._exit(status)
 
 
 def streams() -> list[object]:

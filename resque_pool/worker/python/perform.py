@@ -42,12 +42,7 @@ class Run:
         self.limit = limit
 
     def arguments(self) -> tuple[Any, Any]:
-        parameters = self.function.parameters
-        return (
-            parameters.read(self.args, self.kwargs)
-            if parameters.types
-            else (self.args, self.kwargs)
-        )
+        return self.function.parameters.read(self.args, self.kwargs)
 
     def time_out(self, stack: list[str]) -> Failure:
         own = "".join(line for line in stack if _OURS not in line.partition("\n")[0])
@@ -70,12 +65,8 @@ class Judge:
         try:
             name = (call := read(job.payload))[0]
         except Exception as error:
-            why = (
-                str(error)
-                if isinstance(error, PayloadError)
-                else f"the payload can't be read: {error!r}"
-            )
-            return Result(Failure("PayloadError", why).trimmed())
+            why = error if type(error) is PayloadError else f"the payload can't be read: {error!r}"
+            return Result(Failure("PayloadError", str(why)).trimmed())
         function = REGISTRY.get(name.lstrip("\\"))
         if function is None:
             return unknown(job, name, self._config.unknown_job_grace)

@@ -21,7 +21,7 @@ from resque_pool.store.outcome import SUCCESS, Result
 from resque_pool.store.record import Job
 from resque_pool.system import processes, titles
 from resque_pool.system.log import Log
-from resque_pool.worker.python import buffers
+from resque_pool.worker.python import buffers, output
 from resque_pool.worker.python.loop import Loop, awaiting
 from resque_pool.worker.python.perform import Judge, Run, own_scope
 from resque_pool.worker.reports import CLOSED_STATUS
@@ -55,7 +55,7 @@ class BasePerformer:
         except BaseException:
             sys.excepthook(*sys.exc_info())
         finally:
-            _exit(status)
+            output.leave(status)
 
     def _work(self) -> None:
         raise NotImplementedError
@@ -74,7 +74,7 @@ class BasePerformer:
                 titles.show(f"Processing {showing[0]} since {showing[1]}")
             return Job(showing[0], order["payload"], order.get("interruptions", 0))
         if "title" in order:
-            _flush_output()
+            output.flush()
             self._showing = None
             titles.show(order["title"])
         return None
@@ -84,10 +84,10 @@ class BasePerformer:
         if os.getpid() == self._pid:
             return
         if isinstance(error, SystemExit) and isinstance(error.code, int | None):
-            _exit(error.code or 0)
+            output.leave(error.code or 0)
         if error:
             traceback.print_exception(error)
-        _exit(bool(error))
+        output.leave(bool(error))
 
     def _report(self, result: Result, slot: int | None = None, *, last: bool = False) -> None:
         """`last` means that the job has left this process unfit for another."""
@@ -107,7 +107,7 @@ class BasePerformer:
         except OSError:
             intact = False
         if not intact:
-            _exit(CLOSED_STATUS)
+            output.leave(CLOSED_STATUS)
         self._channel.write(message)
 
 
@@ -184,17 +184,3 @@ class Performer(BasePerformer):
             return self._judge.verdict(run, error)
         self._leave_if_forked(None)
         return self._judge.verdict(run, None)
-
-
-def _flush_output() -> None:
-    """Whole lines have gone out already. This is for what is left of one."""
-    try:
-        sys.stdout.flush()
-        sys.stderr.flush()
-    except Exception:  # the job may have closed or replaced them, and there is nowhere to say so
-        pass
-
-
-def _exit(status: int) -> NoReturn:
-    _flush_output()
-    os._exit(status)
