@@ -4,6 +4,9 @@ metadata:
   name: resque-pool
 spec:
   replicas: 2
+  # An old pod stops only once a new one has loaded the app, so a broken release replaces none.
+  strategy:
+    rollingUpdate: {maxUnavailable: 0}
   selector:
     matchLabels: {app: resque-pool}
   template:
@@ -17,12 +20,15 @@ spec:
       terminationGracePeriodSeconds: 90
       containers:
         - name: pool
-          image: example.com/app:1.0  # built from etc/Dockerfile
+          image: example.com/app:1.0  # built from one of the Dockerfiles in etc/
           env:
             - name: RESQUE_POOL_REDIS
               valueFrom:
                 secretKeyRef: {name: resque-pool, key: redis-url}
             - {name: RESQUE_POOL_STOP_TIMEOUT, value: 75s}
+            # At the memory limit, Kubernetes kills the whole container. The pool ends one job at
+            # twice this size, so keep the limit above that for each worker, plus 400 MB: here, two.
+            - {name: RESQUE_POOL_MAX_MEMORY, value: 400MB}
             # During a rollout, old pods meet jobs that only the new ones know.
             - {name: RESQUE_POOL_UNKNOWN_JOB_GRACE, value: 10m}
             - {name: RESQUE_POOL_HTTP, value: "0.0.0.0:9394"}
@@ -30,15 +36,15 @@ spec:
           ports:
             - {name: http, containerPort: 9394}
           readinessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /readyz, port: http}
             periodSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 20
             failureThreshold: 6
           resources:
-            requests: {cpu: 500m, memory: 256Mi}
-            limits: {memory: 1Gi}
+            requests: {cpu: 500m, memory: 1Gi}
+            limits: {memory: 2Gi}
           securityContext:
             runAsNonRoot: true
             allowPrivilegeEscalation: false

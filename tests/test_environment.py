@@ -82,6 +82,12 @@ class TemplateTests(RubyCase):
         self.assertRefused(self.cli("check"), "starts to take jobs")
         self.assertEqual(self.redis.llen("resque:queue:q"), 1)
 
+    def test_the_app_boots_with_the_pools_redis(self):
+        self.redis.set("shop:workers", 4)
+        self.extend("ENV['WORKERS'] = Resque.redis.get('workers')")
+        self.configure("q: <%= ENV.fetch('WORKERS', 1) %>", namespace="shop")
+        self.assertEqual(self.counts(), {"q": 4})
+
     def test_the_files_own_interpreter_loads_the_app(self):
         self.write("Rakefile", "")
         text = "q: <%= ENV.fetch('WORKERS', 1) %>\nsettings: {interpreter: env WORKERS=2 ruby}"

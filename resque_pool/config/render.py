@@ -59,7 +59,10 @@ class Template:
     def render_in(self, app: Settings) -> str:
         assert app.interpreter and app.app
         argv = [*app.interpreter, self._source.our_file(_ERB), self._path, *app.app]
-        return self._run(argv, app.env or {}, app.start_timeout, app.directory)
+        # An app that names no Redis may use the pool's as it boots. Sentinels have no Ruby URL.
+        offer = {"server": app.redis.url(), "database": app.redis.db, "prefix": app.namespace}
+        env = {} if app.redis.service else {"RESQUE_POOL_OFFER": json.dumps(offer)}
+        return self._run(argv, {**env, **(app.env or {})}, app.start_timeout, app.directory)
 
     def _run(self, argv: list[str], env: Mapping[str, str], limit: float, where: str = ".") -> str:
         environ = {**self._source.environ, **env, "RESQUE_POOL_WARM_UP": "false"}

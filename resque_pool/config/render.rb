@@ -1,24 +1,27 @@
 # Renders the ERB on standard input. The arguments are the file's name, and any app to load first.
+%w[erb json yaml].each { |library| require library }
+
 name, app = ARGV
 source = $stdin.read.force_encoding("UTF-8")
 output = $stdout.dup
 $stdout.reopen($stderr).sync = true # for whatever the app prints
 
 if app
-  %w[channel errors app].each { |file| require_relative "../runners/ruby/#{file}" }
+  %w[channel errors app app_redis].each { |file| require_relative "../runners/ruby/#{file}" }
   refuse = lambda do |error|
     warn "could not load the app:", ResquePoolRunner::Errors.describe(error)
     exit!(1)
   end
   begin
     ResquePoolRunner::App.load_library
+    offer = ENV.delete("RESQUE_POOL_OFFER")
+    ResquePoolRunner::AppRedis.new(JSON.parse(offer)) if offer
     ResquePoolRunner::App.load(app, &refuse)
   rescue Exception => e
     refuse.call(e)
   end
 end
 
-%w[erb json yaml].each { |library| require library }
 {
   "concurrent" => /Concurrent/,
   "active_support/core_ext/object/blank" => /\.(present\?|presence|blank\?)/,

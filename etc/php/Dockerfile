@@ -1,0 +1,29 @@
+# For a PHP app with a composer.json. From the app's root:
+#   docker build -f PATH/etc/php/Dockerfile --build-context resque-pool=PATH .
+# PATH is a checkout of resque-pool. To add the pool to an image that you already have, copy only
+# the steps that make /opt/resque-pool, and the last ones from ENV on. Docker's own php images also
+# need `docker-php-ext-install pcntl`.
+FROM debian:13-slim
+
+COPY --from=resque-pool setup.py setup.cfg pyproject.toml README.md /src/
+COPY --from=resque-pool resque_pool /src/resque_pool
+COPY --from=resque-pool twisted /src/twisted
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates python3-venv \
+    && python3 -m venv /opt/resque-pool && /opt/resque-pool/bin/pip install --no-cache-dir /src \
+    && ln -s /opt/resque-pool/bin/resque-pool /usr/local/bin/ && rm -r /src
+
+# Add the extensions that your app needs, such as php-pgsql.
+RUN apt-get install -y --no-install-recommends composer git php-cli unzip
+RUN useradd --create-home --uid 1000 app && install -d -o app -g app /app
+USER 1000
+WORKDIR /app
+COPY --chown=1000:1000 . .
+RUN composer install --no-dev --no-interaction --optimize-autoloader
+
+# APP_INCLUDE is the file that loads your jobs, unless the pool file names an `app`.
+ENV LANG=C.UTF-8 RESQUE_ENV=production APP_INCLUDE=bootstrap.php
+# `docker stop` allows 10 s. For longer jobs, raise both its --time and this.
+ENV RESQUE_POOL_STOP_TIMEOUT=7s
+HEALTHCHECK --start-period=2m CMD ["/opt/resque-pool/bin/resque-pool", "status"]
+# As PID 1 the pool reaps orphans itself, so it needs no init.
+ENTRYPOINT ["/opt/resque-pool/bin/resque-pool", "--term-graceful-wait"]

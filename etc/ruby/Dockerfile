@@ -1,0 +1,29 @@
+# For a Rails app, or any other with a Gemfile and a Rakefile. From the app's root:
+#   docker build -f PATH/etc/ruby/Dockerfile --build-context resque-pool=PATH .
+# PATH is a checkout of resque-pool. To add the pool to an image that you already have, copy only
+# the steps that make /opt/resque-pool, and the last ones from ENV on.
+FROM debian:13-slim
+
+COPY --from=resque-pool setup.py setup.cfg pyproject.toml README.md /src/
+COPY --from=resque-pool resque_pool /src/resque_pool
+COPY --from=resque-pool twisted /src/twisted
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates python3-venv \
+    && python3 -m venv /opt/resque-pool && /opt/resque-pool/bin/pip install --no-cache-dir /src \
+    && ln -s /opt/resque-pool/bin/resque-pool /usr/local/bin/ && rm -r /src
+
+# Add the libraries that your gems need, such as libpq-dev.
+RUN apt-get install -y --no-install-recommends build-essential git libyaml-dev ruby-bundler ruby-dev tzdata
+RUN useradd --create-home --uid 1000 app && install -d -o app -g app /app
+USER 1000
+WORKDIR /app
+COPY --chown=1000:1000 . .
+RUN bundle config set --local deployment true && bundle config set --local without development:test \
+    && bundle install
+
+ENV LANG=C.UTF-8 RAILS_ENV=production RAILS_LOG_TO_STDOUT=1
+# `docker stop` allows 10 s. For longer jobs, raise both its --time and this.
+ENV RESQUE_POOL_STOP_TIMEOUT=7s
+HEALTHCHECK --start-period=2m CMD ["/opt/resque-pool/bin/resque-pool", "status"]
+# By its full path and without `bundle exec`, which would start the Ruby pool if you have its gem.
+# As PID 1 the pool reaps orphans itself, so it needs no init.
+ENTRYPOINT ["/opt/resque-pool/bin/resque-pool", "--term-graceful-wait"]
