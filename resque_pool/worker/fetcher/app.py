@@ -23,6 +23,7 @@ from resque_pool.worker.slot import HOOK_LIMIT, Forked
 class App:
     def __init__(self, loop: EventLoop, config: WorkerConfig, output: Output) -> None:
         self.redis = AppRedis(config)
+        self.output = output
         self._loop = loop
         self._config = config
         self._helper = Helper(loop)
