@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 
+from tests.languages import PHP
 from tests.support import BIN, CLASSIC, Pool, PoolCase, children, gone, title, wait_for
 
 
@@ -172,6 +173,25 @@ class BadReloadTests(DeployCase):
         self.assertEqual(self.status()["state"], "reloading")
         pool.signal("QUIT")
         self.assertEqual(pool.wait_exit(timeout=5), 0)
+
+
+class LazyClassTests(DeployCase):
+    language = PHP
+
+    def test_a_parse_error_in_a_waiting_class_fails_the_reload(self):
+        self.extend("spl_autoload_register(fn ($name) => $name == 'Lazy' && require 'Lazy.php');")
+        self.write("Lazy.php", "<?php class Lazy extends Note {}")
+        self.configure("q: 1", reload_surge=0)
+        current = self.deploy("good")
+        self.start(cwd=current)
+        self.hold()
+        self.client.enqueue("q", "Lazy", "lazy")
+        self.write("Lazy.php", "<?php class Lazy (")
+        self.deploy("broken")
+        self.assertRefused(self.cli("reload", cwd=current), "can: Lazy.", "syntax error")
+        self.release()
+        wait_for(lambda: self.labels() == ["held", "lazy"])
+        self.assertEqual((self.events()[-1]["release"], self.failures()), ("good", []))
 
 
 class HotSwapTests(DeployCase):

@@ -42,5 +42,5 @@ def describe(counts: Mapping[str, int]) -> str:
 def refusal(lost: Iterable[str]) -> str:
     return (
         f"it can't load these waiting jobs, which the running release can: {', '.join(lost)}. "
-        "If that is meant, let them finish first, or use --hot-swap."
+        "If that is meant, let them finish first, or restart the pool."
     )

@@ -37,7 +37,8 @@ async def vet(app: App, config: WorkerConfig) -> None:
     if (unknown := found["unknown"]) and not found["known"]:
         raise PoolError(f"it knows none of the waiting classes: {waiting.describe(unknown)}")
     if found["lacks"]:
-        raise PoolError(waiting.refusal(found["lacks"]))
+        printed = app.output.last().splitlines()[-10:]  # which may say why
+        raise PoolError("\n".join([waiting.refusal(found["lacks"]), *printed]))
 
 
 async def answer(app: App, manager: Channel, names: list[str], queues: list[str]) -> None:
