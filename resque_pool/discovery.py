@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from resque_pool.config import places
 from resque_pool.config.endpoint import RedisTarget
+from resque_pool.config.group import GroupConfig, LoadedApp
 from resque_pool.config.source import DEFAULT_FILES, ENVIRONMENT_VARIABLES, Source
 from resque_pool.errors import PoolError
 from resque_pool.protocol.control import Remote
+from resque_pool.protocol.messages import Message
 from resque_pool.store.dialect import Dialect
 
 if TYPE_CHECKING:
     from resque_pool.config.poolfile import PoolConfig
+
+LoadApp = Callable[[GroupConfig, Source], Message]
 
 # Variables that bear on which Redis is meant.
 _DECIDING = (
@@ -37,8 +41,8 @@ class Server(NamedTuple):
 
 class Destination(NamedTuple):
     target: RedisTarget
-    dialect: Dialect = Dialect()
-    servers: Sequence[Server] = ()
+    dialect: Dialect
+    servers: Sequence[Server]
 
 
 def servers(config: PoolConfig, queue: str | None) -> list[Server]:
@@ -46,12 +50,42 @@ def servers(config: PoolConfig, queue: str | None) -> list[Server]:
     return [Server(group.name, not group.language, group.target) for group in serving]
 
 
-def ask_pool(
-    remote: Remote, source: Source, queue: str | None, name: str = ""
-) -> Destination | Source:
+def locate(
+    source: Source, queue: str | None, name: str = "", load_app: LoadApp | None = None
+) -> Destination:
+    """The running pool's Redis, unless a flag or a variable says otherwise; or else the file's."""
+    flags = source.flags
+    asks = not (flags.get("redis") or flags.get("namespace") or source.config or source.renderer)
+    named = flags.get("socket") or source.inherited.get("RESQUE_POOL_SOCKET")
+    sockets = [named] if named else places.control_sockets(Path(source.directory))
+    for path in sockets if asks else ():
+        if isinstance(answer := _ask(str(path), source, queue, name), Destination):
+            return answer
+        source = answer
+    from resque_pool.config import poolfile
+
+    config = poolfile.load_destination(source)
+    if asks and config.settings.socket:  # which may be the only way to another user's pool
+        if isinstance(answer := _ask(config.settings.socket, source, queue, name), Destination):
+            return answer
+        if answer != source:
+            source, config = answer, poolfile.load_destination(answer)
+    target, group = config.settings.target, config.group_for(queue)
+    if load_app and group and group.has_runner:
+        if len(group.fixed) < 2 or (name and group.language == "ruby"):
+            group = replace(group, loaded=LoadedApp.from_message(load_app(group, source)))
+    dialect = Dialect.of(group, queue or "", name)
+    return Destination((group and group.target) or target, dialect, servers(config, queue))
+
+
+def _ask(path: str, source: Source, queue: str | None, name: str) -> Destination | Source:
     """If our variables say something else than its own, it only says which section to read."""
     variables = {key: value for key, value in source.environ.items() if key in _DECIDING and value}
-    said = remote.ask("locate", variables=variables, queue=queue, name=name)
+    try:
+        with contextlib.closing(Remote(path)) as remote:
+            said = remote.ask("locate", variables=variables, queue=queue, name=name)
+    except (OSError, PoolError):
+        return source
     if "target" not in said:
         named = variables.keys() & ENVIRONMENT_VARIABLES
         return source if named else replace(source, chosen_environment=said["environment"])
@@ -73,15 +107,4 @@ def nearest_pool() -> str:
 
 
 def target_for(source: Source, queue: str | None) -> RedisTarget:
-    """The running pool's, or else the pool file's."""
-    named = os.environ.get("RESQUE_POOL_SOCKET")
-    sockets = [named] if named else map(str, places.control_sockets(Path(source.directory)))
-    for path in () if source.flags.get("redis") else sockets:
-        with contextlib.suppress(OSError, PoolError), contextlib.closing(Remote(path)) as remote:
-            if isinstance(answer := ask_pool(remote, source, queue), Destination):
-                return answer.target
-            source = answer
-    from resque_pool.config import poolfile
-
-    config = poolfile.load_destination(source)
-    return (queue and config.target_for(queue)) or config.settings.target
+    return locate(source, queue).target

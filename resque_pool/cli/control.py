@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import os
 import select
@@ -47,7 +48,7 @@ def reopen_logs(args: argparse.Namespace) -> None:
 
 def reload(args: argparse.Namespace) -> None:
     remote = find(args)
-    watcher, progress = Remote(remote.path), _Progress()
+    watcher = Remote(remote.path)
     before = {worker["pid"] for _, worker in _workers(watcher.ask("status"))}
     remote.send("reload", directory=os.getcwd())
     print("reloading", flush=True)
@@ -55,9 +56,7 @@ def reload(args: argparse.Namespace) -> None:
         report = watcher.ask("status")
         up = [w for _, w in _workers(report) if w["state"] in ("idle", "working", "paused")]
         new = sum(worker["pid"] not in before for worker in up)
-        progress.show(
-            f"{new} of {sum(group['count'] for group in report['groups'])} workers are new"
-        )
+        _show_once(f"{new} of {sum(group['count'] for group in report['groups'])} workers are new")
     remote.receive()
     print("reloaded")
     for line in _still_working(watcher.ask("status")):
@@ -67,13 +66,13 @@ def reload(args: argparse.Namespace) -> None:
 def stop(args: argparse.Namespace) -> None:
     from resque_pool.system import processes
 
-    remote, progress = find(args), _Progress()
+    remote = find(args)
     pid = remote.ask("status")["pid"]
     try:
         remote.ask("stop")
         while True:
             for line in _still_working(remote.ask("status")):
-                progress.show(f"waiting for {line}")
+                _show_once(f"waiting for {line}")
             select.select([remote.socket], [], [], _POLL)
     except PoolGone:
         pass
@@ -102,11 +101,6 @@ def _still_working(report: Snapshot) -> list[str]:
     ]
 
 
-class _Progress:
-    def __init__(self) -> None:
-        self._shown: set[str] = set()
-
-    def show(self, line: str) -> None:
-        if line not in self._shown:
-            self._shown.add(line)
-            print(terminal.lines(line), flush=True)
+@functools.cache
+def _show_once(line: str) -> None:
+    print(terminal.lines(line), flush=True)

@@ -131,7 +131,6 @@ def _make_service(options: Options) -> Manager:
     daemon_options = DaemonOptions(
         daemon=daemon,
         syslog=twistd["syslog"],
-        term=term,
         appname=args.appname,
         spawn_delay=max(0, args.spawn_delay) / 1000,
         kill_others=kill_others,

@@ -22,20 +22,6 @@ NO_JOBS = (
 )
 
 
-class Runtime(NamedTuple):
-    """What the policy has to know about a kind of worker."""
-
-    reports_ready: bool  # so it can load the app on standby, beside the worker that it replaces
-    starts_paused: bool  # if asked to
-    notices_within: float  # seconds in which an idle one acts on a signal
-    prunes: bool  # as it starts, it may delete the records of dead workers
-
-
-PROTOCOL = Runtime(reports_ready=True, starts_paused=True, notices_within=1, prunes=False)
-# Idle Ruby and PHP commands look up every 5 s, and php-resque prunes.
-COMMAND = Runtime(reports_ready=False, starts_paused=False, notices_within=6, prunes=True)
-
-
 class LoadedApp(NamedTuple):
     """What a runner has found out about its app."""
 
@@ -61,8 +47,9 @@ class GroupConfig:
         return queue in Selection(self.queues).expand([queue])
 
     @property
-    def runtime(self) -> Runtime:
-        return COMMAND if self.settings.command else PROTOCOL
+    def is_command(self) -> bool:
+        """A command can't report ready, wait on standby or start paused."""
+        return bool(self.settings.command)
 
     @property
     def has_runner(self) -> bool:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
 import shlex
 import signal
 import subprocess
-import tempfile
-import threading
+import time
 from collections.abc import Mapping
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from resque_pool.config.document import MAX_BYTES
 from resque_pool.config.settings import Settings
@@ -83,41 +82,26 @@ def _decode(path: str, data: bytes) -> str:
     return data.decode(json.detect_encoding(data), "replace")
 
 
-def _run(
-    argv: list[str], text: str, directory: str, environ: Mapping[str, str], limit: float
-) -> bytes:
-    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stderr:
+def _run(argv: list[str], text: str, where: str, env: Mapping[str, str], limit: float) -> bytes:
+    """Through files, since a daemon that the app starts would keep a pipe open."""
+    with TemporaryFile() as stdin, TemporaryFile() as out, TemporaryFile() as err:
         stdin.write(text.encode())
         stdin.seek(0)
+        deadline = time.monotonic() + limit
         with subprocess.Popen(
-            argv,
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            cwd=directory,
-            env=environ,
-            start_new_session=True,
+            argv, stdin=stdin, stdout=out, stderr=err, cwd=where, env=env, start_new_session=True
         ) as process:
-            killed = threading.Event()
-
-            def kill() -> None:
-                killed.set()
-                with contextlib.suppress(ProcessLookupError):
+            try:
+                while process.poll() is None and os.fstat(out.fileno()).st_size <= MAX_BYTES:
+                    if time.monotonic() > deadline:
+                        raise OSError(f"it took more than {limit:g} s")
+                    time.sleep(0.005)
+            finally:
+                if (status := process.poll()) is None:
                     os.killpg(process.pid, signal.SIGKILL)
-
-            timer = threading.Timer(limit, kill)
-            timer.daemon = True
-            timer.start()
-            assert process.stdout is not None
-            output: bytes = process.stdout.read(MAX_BYTES + 1)
-            if len(output) > MAX_BYTES:
-                kill()
-            status = process.wait()
-            timer.cancel()
-        if killed.is_set() and len(output) <= MAX_BYTES:
-            raise OSError(f"it took more than {limit:g} s")
-        if status and not killed.is_set():
-            stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 4000))
-            said = stderr.read().decode(errors="replace").strip()
+        if status:
+            err.seek(max(0, err.seek(0, os.SEEK_END) - 4000))
+            said = err.read().decode(errors="replace").strip()
             raise OSError(f"it exited with status {status}\n{said}".strip())
-        return output
+        out.seek(0)
+        return out.read(MAX_BYTES + 1)

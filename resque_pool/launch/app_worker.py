@@ -19,7 +19,6 @@ from resque_pool.system.processes import ProcessTable
 class AppWorker(ManagedWorker):
     """Started by spawnProcess, or forked by a preloader and adopted."""
 
-    checks_own_memory = True  # after each job, which is sooner than we could
     _channel: ChannelReader | None = None
     known: list[str] | None = None  # its answer to `ask_about`
 

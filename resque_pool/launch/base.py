@@ -37,7 +37,6 @@ class ManagedWorker(ProcessProtocol):
 
     _log = Logger()
     process_class: ClassVar[type[WorkerProcess]] = WorkerProcess
-    checks_own_memory = False
     timed = False  # whether it has time limits to enforce
 
     def __init__(self, context: Context, worker: Worker, **details: Any) -> None:

@@ -65,7 +65,7 @@ def wanted(state: PoolState, group: Group) -> int:
     if state.shutdown or state.winched or replaced:
         return 0
     count = group.count(group.release)
-    if group.release.config.runtime.starts_paused or not group.paused:
+    if not (group.paused and group.release.config.is_command):
         return count
     running = sum(w.staying and group.is_fresh(w) for w in group.workers.values())
     return 0 if group.held else min(count, running)
@@ -146,7 +146,8 @@ def _run(state: PoolState, now: float) -> Iterator[Action]:
     for view in views:
         yield from view.tend()
         config = view.group.release.config
-        if config.runtime.prunes and config.queues and config.target in state.unrecovered:
+        # As it starts, php-resque deletes the records of dead workers.
+        if config.is_command and config.queues and config.target in state.unrecovered:
             continue
         due = [backoff for backoff in view.group.backoffs if backoff.until <= now]
         yield from (WakeAt(b.until) for b in view.group.backoffs if b.until > now)
@@ -185,7 +186,8 @@ def _dispensable(worker: Worker) -> tuple[bool, bool, bool, float, int]:
 def _given_up_on(worker: Worker) -> float:
     """A worker that hasn't left by then is in a long job, so another is asked instead."""
     since = worker.forced_at if worker.died_at is None else worker.died_at
-    return since + worker.release.config.runtime.notices_within
+    # Idle Ruby and PHP commands look for signals only every 5 s.
+    return since + (6 if worker.release.config.is_command else 1)
 
 
 class _View:
@@ -193,7 +195,7 @@ class _View:
 
     def __init__(self, state: PoolState, group: Group, now: float) -> None:
         self.group, self.now = group, now
-        standby = group.release.config.runtime.reports_ready
+        standby = not group.release.config.is_command
         self.in_place = not standby or state.config.settings.reload_surge == 0
         self.canary = group.canary_since is not None
         self.limit = self.goal = wanted(state, group)

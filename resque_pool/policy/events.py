@@ -322,7 +322,7 @@ def _spawn(state: PoolState, group: Group, after: Backoff | None, now: float) ->
         group.backoffs.remove(after)
     state.next_spawn = now + state.spawn_delay
     state.last_id += 1
-    phase = Phase.STARTING if group.release.config.runtime.reports_ready else Phase.UNPROVEN
+    phase = Phase.UNPROVEN if group.release.config.is_command else Phase.STARTING
     worker = Worker(state.last_id, group.release, now, phase, *after[1:] if after else (0, ()))
     state.workers[worker.id] = group.workers[worker.id] = worker
 

@@ -34,7 +34,7 @@ def is_ready(state: PoolState, now: float) -> bool:
 
 def _lacks_jobs(group: Group) -> bool:
     ready = [worker for worker in group.workers.values() if worker.staying and worker.ready]
-    idle = [w for w in ready if w.release.config.runtime.reports_ready and not w.has_jobs]
+    idle = [w for w in ready if not (w.release.config.is_command or w.has_jobs)]
     return bool(idle) and idle == ready
 
 

@@ -26,12 +26,12 @@ from resque_pool.policy.state import Force, PoolState
 from resque_pool.protocol.control import Snapshot
 from resque_pool.protocol.messages import WATCHDOG_ENTRY
 from resque_pool.recovery.watchdog import Handoff
-from resque_pool.services import audit, autoscaler, commands, limits, memory, status
+from resque_pool.services import audit, commands, limits, memory, status
 from resque_pool.services.control import Controls
 from resque_pool.services.embedded import EmbeddedRedis
 from resque_pool.services.listeners import Listener
 from resque_pool.services.notify import Observer, Systemd, Title
-from resque_pool.services.periodic import ForEachRedis, Periodic
+from resque_pool.services.periodic import ForEachRedis, Periodic, Task
 from resque_pool.services.scheduler import Scheduler
 from resque_pool.services.summary import summarize
 from resque_pool.store import history
@@ -47,6 +47,7 @@ from resque_pool.system.threads import Threads
 
 _AUDIT_WAIT = 1  # seconds that the first workers wait for the last pool's jobs to be recovered
 _PIDFILE_CHECK = 0.02
+_DEMAND_CHECK = 0.5
 _QUEUE_WATCH = 5
 _REFRESH = 3600
 
@@ -57,7 +58,6 @@ class DaemonOptions:
 
     daemon: bool
     syslog: bool
-    term: str
     appname: str | None  # only if one was given
     spawn_delay: float
     kill_others: bool
@@ -136,7 +136,7 @@ class Manager(MultiService):
             pool,
             self._reloader,
             self._reaper,
-            self._options.term,
+            self._spawning.term,
             daemon=self._options.daemon,
             must_wait=lambda: (
                 os.getpid() == 1 or bool(pool.state.config.embedded or self._embedded)
@@ -195,12 +195,12 @@ class Manager(MultiService):
     async def _audit_and_open(self) -> None:
         clock, pool, audits = self._clock, self._pool, []
 
-        def make(target: RedisTarget) -> Periodic:
+        def make(target: RedisTarget) -> Task:
             lock, redis = self._launcher.pool_lock, self._redis(target)
             audits.append(audit.Audit(clock, pool, self._recoverer, lock, redis))
-            return Periodic(clock, audit.INTERVAL, audits[-1])
+            return audits[-1]
 
-        ForEachRedis(pool, make).setServiceParent(self)
+        ForEachRedis(pool, clock, audit.INTERVAL, make).setServiceParent(self)
         clock.callLater(_AUDIT_WAIT, pool.apply, events.Open())
         await pool.until(lambda: pool.state.opened or all(each.tried for each in audits))
         pool.apply(events.Open())
@@ -208,36 +208,26 @@ class Manager(MultiService):
     def _start_services(self) -> None:
         clock, pool, redis = self._clock, self._pool, self._redis
 
-        def monitor(target: RedisTarget) -> Periodic:
+        def monitor(target: RedisTarget) -> Task:
             matcher, lock = self._recoverer.matchers[target], self._launcher.pool_lock
-            task = commands.CommandMonitor(clock, pool, matcher, lock, redis(target))
-            return Periodic(clock, commands.INTERVAL, task)
+            return commands.CommandMonitor(clock, pool, matcher, lock, redis(target))
 
-        def scheduler(target: RedisTarget) -> Periodic:
-            return Periodic(clock, 0.5, Scheduler(pool.state, redis(target), pool.warn_once))
-
-        def declaration(target: RedisTarget) -> Periodic:
+        def declaration(target: RedisTarget) -> Task:
             self._declarations[target] = limits.Declaration(pool.state, redis(target))
-            return Periodic(clock, limits.INTERVAL, self._declarations[target])
+            return self._declarations[target]
 
-        def queue_watch(target: RedisTarget) -> Periodic:
-            return Periodic(
-                clock, _QUEUE_WATCH, partial(self._surveyor.watch_queues, redis(target))
-            )
+        def sampler(target: RedisTarget) -> Task:
+            return partial(redis(target).ask, history.sample)
 
-        def sampler(target: RedisTarget) -> Periodic:
-            task = partial(redis(target).ask, history.sample)
-            return Periodic(clock, history.INTERVAL, task, wait_first=True)
-
-        follow_demand = partial(autoscaler.follow_demand, pool.state, self._surveyor)
+        for_each = partial(ForEachRedis, pool, clock)
         for service in [
-            ForEachRedis(pool, scheduler),
-            ForEachRedis(pool, monitor),
-            ForEachRedis(pool, declaration),
-            ForEachRedis(pool, queue_watch),
-            ForEachRedis(pool, sampler),
+            for_each(0.5, lambda to: Scheduler(pool.state, redis(to), pool.warn_once)),
+            for_each(commands.INTERVAL, monitor),
+            for_each(limits.INTERVAL, declaration),
+            for_each(_QUEUE_WATCH, lambda to: partial(self._surveyor.watch_queues, redis(to))),
+            for_each(history.INTERVAL, sampler, delay=history.INTERVAL),
             Periodic(clock, commands.INTERVAL, partial(commands.tend, clock, pool)),
-            Periodic(clock, autoscaler.INTERVAL, follow_demand),
+            Periodic(clock, _DEMAND_CHECK, self._surveyor.follow_demand),
             Periodic(clock, memory.INTERVAL, partial(memory.enforce, pool, self._threads)),
             Periodic(clock, _REFRESH, self._refresh),
         ]:
@@ -261,7 +251,7 @@ class Manager(MultiService):
             config = await self._threads.run(poolfile.load, self._spawning.source)
         await self._start_embedded(config)
         await self._threads.run(reload.check_new_redis, self._state.config, config)
-        if not all(group.runtime.reports_ready for group in self._state.config.groups):
+        if any(group.is_command for group in self._state.config.groups):
             await self._surveyor.look()  # so that an idle command makes way for the canary
         return config
 

@@ -33,7 +33,8 @@ async def enforce(pool: Pool, threads: Threads) -> float | None:
         sizes = f"{used >> 20} MB, and max_memory is {limit >> 20} MB"
         if used > FAR_OVER * limit:
             child.kill(Failure(MEMORY_LIMIT, f"the worker's memory reached {sizes}"))
-        elif used > limit and not child.checks_own_memory and worker.ready and worker.staying:
+        elif used > limit and child.config.is_command and worker.ready and worker.staying:
+            # An app's worker checks for itself after each job, which is sooner than we could.
             child.say("warn", f"uses {sizes}: it is replaced after its job")
             pool.apply(OverMemory(worker.id))
     return max(INTERVAL, len(limited) / 100)  # reading one worker's pages takes a millisecond

@@ -14,28 +14,27 @@ from resque_pool.supervisor.pool import Pool
 from resque_pool.system.clock import Clock, sleep
 
 Task = Callable[[], Awaitable[float | None]]
+MakeTask = Callable[[RedisTarget], Task]
 
 
 class Periodic(Service):
-    """Runs a task at once, and again after each rest. The task may return a rest of its own."""
+    """Runs a task after any delay, and again after each rest, which the task may return."""
 
     _log = Logger()
 
-    def __init__(
-        self, clock: Clock, interval: float, task: Task, *, wait_first: bool = False
-    ) -> None:
+    def __init__(self, clock: Clock, interval: float, task: Task, delay: float = 0) -> None:
         self._clock = clock
         self._interval = interval
         self._task = task
-        self._wait_first = wait_first
+        self._delay = delay
 
     def startService(self) -> None:
         super().startService()
         Deferred.fromCoroutine(self._loop())
 
     async def _loop(self) -> None:
-        if self._wait_first:
-            await sleep(self._clock, self._interval)
+        if self._delay:
+            await sleep(self._clock, self._delay)
         while self.running:
             rest = None
             try:
@@ -48,13 +47,15 @@ class Periodic(Service):
 
 
 class ForEachRedis(MultiService):
-    """A service for each Redis in use, so that one which is silent holds up no other."""
+    """A task for each Redis in use, so that one which is silent holds up no other."""
 
-    def __init__(self, pool: Pool, make: Callable[[RedisTarget], Service]) -> None:
+    def __init__(
+        self, pool: Pool, clock: Clock, interval: float, make: MakeTask, delay: float = 0
+    ):
         super().__init__()
         self._state = pool.state
-        self._make = make
-        self._by_target: dict[RedisTarget, Service] = {}
+        self._make = lambda target: Periodic(clock, interval, make(target), delay)
+        self._by_target: dict[RedisTarget, Periodic] = {}
         pool.observers.append(self._update)
         self._update()
 

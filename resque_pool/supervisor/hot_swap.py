@@ -85,8 +85,7 @@ class HotSwap:
         if problems:
             raise PoolError("\n".join(dict.fromkeys(problems)))
         # Workers that report ready do so without Redis.
-        groups = [group for group in state.config.groups if group.runtime.reports_ready]
-        for target in {group.target for group in groups if group.target}:
+        for target in {g.target for g in state.config.groups if g.target and not g.is_command}:
             await redis(target).ask(registry.expire_counts)  # a write
 
     async def _follow_pause(self) -> None:

@@ -8,13 +8,12 @@ import os
 import resource
 import signal
 from collections.abc import Callable
-from typing import Any
 
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IDelayedCall
 from twisted.logger import Logger
 
-from resque_pool.config.group import COMMAND, NO_JOBS, PROTOCOL
+from resque_pool.config.group import NO_JOBS
 from resque_pool.launch.app_process import AppProcesses
 from resque_pool.launch.app_worker import AppWorker
 from resque_pool.launch.base import Context, ManagedWorker
@@ -28,7 +27,6 @@ from resque_pool.system import log, processes
 from resque_pool.system.clock import Clock, sleep
 from resque_pool.system.processes import ProcessTable
 
-_RUNTIMES: dict[Any, type[ManagedWorker]] = {PROTOCOL: AppWorker, COMMAND: CommandWorker}
 _SPARE_DESCRIPTORS, _LAST_DESCRIPTORS = 256, 32
 
 
@@ -179,7 +177,8 @@ class Pool:
 
     def _spawn(self, id: int) -> None:
         worker = self.state.workers[id]
-        child = self.children[id] = _RUNTIMES[worker.release.config.runtime](self._context, worker)
+        kind = CommandWorker if worker.release.config.is_command else AppWorker
+        child = self.children[id] = kind(self._context, worker)
         try:
             if worker.phase is Phase.STARTING:  # it has a channel
                 _allow_descriptors(len(self.children) * 2 + _SPARE_DESCRIPTORS)

@@ -54,7 +54,7 @@ class Recoverer:
 
     def unrecovered(self, targets: Iterable[RedisTarget]) -> frozenset[RedisTarget]:
         """Where a starting PHP worker could delete the only record of a dead command's job."""
-        ours = (c.process for c in self.pending if c.config.runtime.prunes and c.process.ids)
+        ours = (c.process for c in self.pending if c.config.is_command and c.process.ids)
         inherited = filter(self._pool_lock.may_hold_jobs, targets)
         return frozenset([*(process.target for process in ours), *inherited])
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from twisted.internet.defer import CancelledError, Deferred, gatherResults
 from twisted.internet.defer import TimeoutError as Timeout
+from twisted.logger import Logger
 
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.errors import RedisError
@@ -22,6 +23,8 @@ from resque_pool.supervisor.pool import Pool
 
 # Following a queue costs each of its jobs a command, which a backlog this brief isn't worth.
 _BURST = 9
+
+_log = Logger()
 
 
 class Findings(NamedTuple):
@@ -54,6 +57,17 @@ class Surveyor:
         for trouble in (trouble for seen in surveys.values() for trouble in seen.troubles):
             pool.warn_once(trouble)
         return Findings(surveys, jobs, queues)
+
+    async def follow_demand(self) -> None:
+        """The policy sets the counts that follow the backlog from these surveys."""
+        groups = list(self._pool.state.groups.values())
+        # A canary may be waiting for an old worker to fall idle.
+        if any(g.canary_since is not None or len(set(g.release.count)) > 1 for g in groups):
+            before = [group.count(group.release) for group in groups]
+            await self.look()
+            for group, old in zip(groups, before, strict=True):
+                if (new := group.count(group.release)) != old:
+                    _log.info("scaling from {old} to {new}", old=old, new=new, group=group.name)
 
     async def watch_queues(self, redis: RedisClient) -> None:
         """So that a job with no time in it is seen soon after it joins its queue."""
