@@ -22,7 +22,7 @@ from resque_pool.store import registry
 from resque_pool.store.store import Store
 from resque_pool.supervisor.pool import Pool
 from resque_pool.supervisor.recoverer import Recoverer
-from tests.support import FIXTURES, PoolCase, gone, kill_all_but, wait_for
+from tests.support import FIXTURES, PoolCase, gone, kill_all_but, slow, wait_for
 
 FOREIGN = f"{shlex.quote(sys.executable)} foreign.py"
 
@@ -134,6 +134,7 @@ class DirectTests(CommandCase):
         self.assertEqual(self.labels(), ["over"])
 
 
+@slow
 class WrappedTests(DirectTests):
     command = "./wrapper"
 
@@ -172,6 +173,7 @@ class OtherTests(CommandCase):
         pool.wait_log("RESQUE_POOL_REDIS=")
         self.assertNotIn("REDIS_URL=", pool.log)
 
+    @slow
     def test_redis_loses_its_registration(self):
         self.run_commands()
         self.wait_adopted()
@@ -204,6 +206,7 @@ class OtherTests(CommandCase):
         pool.signal("QUIT")
         self.assertEqual(pool.wait_exit(), 0)
 
+    @slow
     def test_none_starts_until_a_dead_ones_job_is_safe(self):
         """A PHP worker would prune the record, if it reached Redis before the manager."""
         pool = self.run_commands("q: 1\nworkers: {clock: {queues: []}}", workers=2)
@@ -264,6 +267,7 @@ class OtherTests(CommandCase):
         self.wait_up(3)
         self.assertTrue(gone(short["worker"]))
 
+    @slow
     def test_reload_tries_one_first(self):
         pool = self.run_commands("q: 3", workers=3)
         job = self.hold()

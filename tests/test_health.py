@@ -5,7 +5,16 @@ import signal
 
 import psutil
 
-from tests.support import PoolCase, RedisServer, descendants, free_port, gone, title, wait_for
+from tests.support import (
+    PoolCase,
+    RedisServer,
+    descendants,
+    free_port,
+    gone,
+    slow,
+    title,
+    wait_for,
+)
 from tests.test_commands import FOREIGN, CommandCase
 
 
@@ -22,6 +31,7 @@ class HealthTests(PoolCase):
         for page in ("/healthz", "/readyz"):
             self.assertEqual(self.get(self.port, page)[0], healthz)
 
+    @slow
     def test_a_command_that_dies_a_while_after_each_start(self):
         self.configure("q: 1", app=None, command=["sh", "-c", "sleep 2.5; exit 3"])
         self.start()
@@ -104,6 +114,7 @@ class HealthTests(PoolCase):
 class CommandReleaseTests(CommandCase):
     BOOT = f"if [ -e slow ]; then sleep 6; echo no database >&2; exit 1; fi; exec {FOREIGN}"
 
+    @slow
     def test_a_slow_failure(self):
         groups = "q: 2\nworkers: {clock: {queues: [], command: ./wrapper}}"
         pool = self.run_commands(groups, workers=3, command=["sh", "-c", self.BOOT])
@@ -122,6 +133,7 @@ class CommandReleaseTests(CommandCase):
         self.assertRefused(self.cli("reload"), "had not registered")
         wait_for(lambda: self.registered_pids() == sorted(pool.workers) and len(pool.workers) == 2)
 
+    @slow
     def test_a_reload_does_not_wait_for_the_only_workers_job(self):
         self.run_commands()
         self.hold()
