@@ -121,8 +121,10 @@ def _make_service(options: Options) -> Manager:
         if path and not (twistd["pidfile"] and os.path.exists(path)):
             twistd["pidfile"] = path
             other_pools.check_pidfile(path, may_be_held=True)
-            with open(_create(path), "w") as file:
+            with open(_create(f"{path}.new"), "w") as file:
                 file.write(str(os.getpid()))
+                file.truncate()
+            os.replace(f"{path}.new", path)  # so that nobody reads it while it is empty
 
     def spare_a_successors_pidfile() -> None:
         if twistd["pidfile"] and not other_pools.holds(twistd["pidfile"]):
