@@ -36,6 +36,8 @@ setup(
             "gevent",
             "numpy",
             "opentelemetry-sdk",
+            "psycopg[binary,pool]",
+            "sqlalchemy",
             "sentry-sdk",
             "selenium",
             "trustme",

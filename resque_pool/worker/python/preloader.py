@@ -12,7 +12,7 @@ from resque_pool.protocol.messages import WorkerConfig
 from resque_pool.system import log as logs
 from resque_pool.system import processes
 from resque_pool.system.log import Log
-from resque_pool.worker.python import app
+from resque_pool.worker.python import app, warm_up
 
 
 def serve(config: WorkerConfig, channel: Channel, log: Log) -> Channel | None:
@@ -24,21 +24,25 @@ def serve(config: WorkerConfig, channel: Channel, log: Log) -> Channel | None:
     processes.machine()  # cached, for every worker
     app.prepare_to_fork()
     channel.send(ready=True)
-    while not channel.closed:
-        channel.receive()
-        requests = {channel.descriptors.popleft(): ask["tag"] for ask in channel.messages}
-        channel.messages.clear()
+    asked = channel.messages
+    while asked or channel.receive():
+        # The first worker doesn't wait for the warm-up. It does its own, after its first job.
+        count = min(len(asked), 1) if warm_up.wanted() else len(asked)
+        requests = {channel.descriptors.popleft(): asked.popleft()["tag"] for _ in range(count)}
         if requests:
             # A go-between forks the workers and exits at once, so the manager adopts them.
             try:
                 if not (go_between := os.fork()):
                     channel.socket.close()
+                    for descriptor in channel.descriptors:
+                        os.close(descriptor)
                     return _fork_workers(requests)
                 os.waitpid(go_between, 0)
             except OSError as error:
                 _refuse(requests, error)
             for descriptor in requests:
                 os.close(descriptor)
+            warm_up.run(log)
     return None
 
 

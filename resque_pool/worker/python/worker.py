@@ -23,6 +23,7 @@ from resque_pool.worker.driver import Driver
 from resque_pool.worker.event_loop import EventLoop
 from resque_pool.worker.orders import Orders
 from resque_pool.worker.pipeline import Pipeline
+from resque_pool.worker.python import warm_up
 from resque_pool.worker.python.performer import BasePerformer, Performer
 from resque_pool.worker.python.signals import Signals
 from resque_pool.worker.slot import Rules
@@ -38,7 +39,7 @@ class Worker:
         self._log = log
         self._children: dict[int, Child] = {}  # until each is reaped
         self._loop = loop = EventLoop(self._crash)
-        orders = Orders(loop, manager, config)
+        self._orders = orders = Orders(loop, manager, config)
         orders.on_question = lambda names: manager.send(knows=[*REGISTRY.keys() & names])
         self._signals = Signals(loop, orders, self._reopen_logs, self._reap)
         self._performer: BasePerformer
@@ -83,6 +84,8 @@ class Worker:
 
     def show(self, state: str) -> None:
         titles.show(state)
+        if self.busy:  # and with a state to show, it has neither a job nor a child
+            self._loop.soon.append(self._warm_up)
 
     def run_hook(self, name: str) -> None:
         """A Python app has no hooks for a pause, or for an empty queue."""
@@ -91,7 +94,15 @@ class Worker:
         for pid in list(self._children):
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
+                self.busy = warm_up.wanted()
                 self._children.pop(pid).exited(status)
+
+    def _warm_up(self) -> None:
+        """After the first child, so that the first job doesn't wait, nor any job's timeout."""
+        if not self._orders.stopping:
+            warm_up.run(self._log)
+        self.busy = False
+        self._driver.wake()
 
     def _reopen_logs(self) -> None:
         # A job is disturbed only if it has to be.

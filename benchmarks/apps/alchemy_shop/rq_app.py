@@ -1,0 +1,11 @@
+import importlib
+import os
+
+import redis
+import rq
+
+queue = rq.Queue("q", connection=redis.from_url(os.environ["REDIS_URL"]))
+
+if __name__ == "__main__":
+    importlib.import_module("shop.receipts")  # before the forks, as rq's docs advise
+    rq.Worker([queue], connection=queue.connection).work(logging_level="ERROR")

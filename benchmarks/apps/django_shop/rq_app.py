@@ -1,0 +1,14 @@
+import importlib
+import os
+
+import django
+import redis
+import rq
+
+queue = rq.Queue("q", connection=redis.from_url(os.environ["REDIS_URL"]))
+
+if __name__ == "__main__":
+    os.environ["DJANGO_SETTINGS_MODULE"] = "config.settings"
+    django.setup()
+    importlib.import_module("shop.receipts")  # before the forks, as rq's docs advise
+    rq.Worker([queue], connection=queue.connection).work(logging_level="ERROR")
