@@ -205,9 +205,11 @@ final class Child
 
     private static function exception(array $failure): \Throwable
     {
-        require_once __DIR__ . '/limits.php';
         [$name, $message] = $failure;
         $ours = in_array($name, ['JobTimeout', 'MemoryLimit'], true);
+        if ($ours && !class_exists($name)) {  // the app may have a class of that name
+            eval("class $name extends ResquePool\\Library\\DirtyExit {}");
+        }
         $class = $ours && is_subclass_of($name, Library\DirtyExit::class) ? $name : Library\DirtyExit::class;
         return new $class($message);
     }
