@@ -7,8 +7,8 @@ namespace ResquePool;
 /** A job child. It does what it was forked for and, if reused, performs more jobs. */
 final class Child
 {
-    /** @var object|null Kept here so that it lives until PHP calls the last destructors. */
-    public static $last;
+    /** @var OnDestruct[] Kept here so that they live until PHP calls the last destructors. */
+    private static $last = [];
     /** @var Library\Worker */
     private $worker;
     /** @var object|null */
@@ -148,7 +148,7 @@ final class Child
         for ($level = ob_get_level(); $level > $buffers; $level--) {
             ob_end_flush();
         }
-        ini_set('max_execution_time', '0');
+        ini_get('max_execution_time') && ini_set('max_execution_time', '0');
         pcntl_alarm(0);
         clearstatcache();
         getcwd() === $this->directory || Channel::quietly('chdir', $this->directory);
@@ -224,9 +224,9 @@ final class Child
     {
         Preloader::$onShutdown = null;
         $last = function (): void {
-            self::$last = new OnDestruct(function (): void {
+            self::$last[] = new OnDestruct(function (): void {
                 // An object that is made now is destructed after all that exist.
-                self::$last->next = new OnDestruct(function (): void {
+                self::$last[] = new OnDestruct(function (): void {
                     $open = ob_get_level() || isset($_SESSION);
                     getmypid() === $this->pid && !$open && $this->channel->send(['ending' => true]);
                 });
@@ -240,8 +240,6 @@ final class Child
 /** Calls a function when it is destructed. */
 final class OnDestruct
 {
-    /** @var self|null */
-    public $next;
     /** @var callable */
     private $callback;
 

@@ -22,8 +22,8 @@ final class Library
         ['Resque\Job\Factory', 'Resque\Job\Status', 'Resque\Logger', 'Credis_Client'],
     ];
 
-    /** Return whether it can be loaded yet. */
-    public static function load(): bool
+    /** Return whether it can be loaded yet. It gets the pool's Redis and namespace, where it has none. */
+    public static function load(array $redis): bool
     {
         $version = class_exists('Resque\Resque') ? 1 : 0;
         if (!class_exists(self::CLASSES['Resque'][$version])) {
@@ -43,18 +43,13 @@ final class Library
         }
         array_map('class_exists', self::WARM[$version]);
         require __DIR__ . '/FailureCapture.php';
-        return true;
-    }
-
-    /** Give it the pool's Redis and namespace, where it has none. */
-    public static function configure(array $redis): void
-    {
         if (self::property(Library\Resque::class, 'redisServer') === null) {
             Library\Resque::setBackend($redis['server'], $redis['database']);
         }
         if (self::property(Library\Redis::class, 'defaultNamespace') === 'resque:') {
             Library\Redis::prefix($redis['prefix']);
         }
+        return true;
     }
 
     /** The Redis and namespace that the app has named. Null if it makes its own client. */

@@ -18,8 +18,6 @@ final class Preloader
     public static $logger;
     /** @var Channel */
     private static $channel;
-    /** @var bool */
-    private static $libraryLoaded;
 
     public static function start(): void
     {
@@ -74,9 +72,7 @@ final class Preloader
                 break;
             }
         }
-        if (self::$libraryLoaded = Library::load()) {
-            Library::configure(self::$config['redis']);
-        }
+        Library::load(self::$config['redis']);
         // php-resque's worker declares ticks, so this works however the app loads the library.
         register_tick_function([self::class, 'refuseToWork']);
         return self::$config['app'];
@@ -97,12 +93,8 @@ final class Preloader
     public static function report($logger): void
     {
         unregister_tick_function([self::class, 'refuseToWork']);
-        if (!self::$libraryLoaded) {
-            Library::load() || self::fail(
-                'php-resque is not loaded: there is no vendor/autoload.php that has it, '
-                . 'and the app does not load it'
-            );
-            Library::configure(self::$config['redis']);
+        if (!class_exists(Library\Resque::class, false) && !Library::load(self::$config['redis'])) {
+            self::fail('php-resque is not loaded: no vendor/autoload.php has it, and the app does not load it');
         }
         self::$logger = $logger instanceof \Psr\Log\LoggerInterface ? $logger : null;
         Library::disconnect();
