@@ -127,7 +127,8 @@ final class Child
         }
         if ($error) {
             $report = $this->announce($job, $error) ? $this->fail($job, $error) : ['done' => true];
-        } elseif (isset($job->payload['id'])) {
+        } elseif (isset($job->payload['id']) && (isset($result) || Library\Resque::$redis)) {
+            // Even null replaces a status that the job has set, which it can have done only through Redis.
             $report['result'] = self::keep($job, $result);
         }
         if (Preloader::$config['measure']) {
