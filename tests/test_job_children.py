@@ -67,7 +67,7 @@ class ForkingTests(AppCase):
                 provider.get_tracer("shop").start_span(str(n)).end()
                 rows.write(str(n)), audit.warning(n), queued.warning(n)
                 n or sentry_sdk.set_tag("only", "in-the-first")
-                raise KeyError(f"error-{{n}}")
+                sentry_sdk.capture_message(f"error-{{n}}") if n < 9 else {{}}[f"error-{{n}}"]
             """
         )
         self.run_jobs("write", 10)

@@ -112,8 +112,7 @@ class ForkingTests(PoolCase):
         pool = self.run_pool(app="hooked")
         self.client.enqueue("q", "Work", "a", 0, True)
         job = self.run_one("b")
-        again = [] if self.settings.get("jobs_per_fork") else ["fork"]
-        expected = ["start", "fork", "before Work q a", "error", *again, "before Note q b"]
+        expected = ["start", "fork", "before Work q a", "error", "fork", "before Note q b"]
         self.assertEqual(self.labels("hook"), expected)
         hooks = self.events("hook")
         self.assertEqual([hooks[0]["pid"], hooks[-1]["pid"]], [*pool.workers, job["pid"]])

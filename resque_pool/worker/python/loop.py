@@ -52,7 +52,6 @@ class Loop:
     """It lasts for a child's life, because clients that jobs keep are bound to it."""
 
     def __init__(self) -> None:
-        self.spoiled = False  # tasks have been cancelled, and some may have been such a client's
         self._loop: Any = None
         self.task: Any = None
 
@@ -110,7 +109,6 @@ class Loop:
             loop.run_until_complete(task)
         except BaseException:
             if left := asyncio.all_tasks(loop) - before:
-                self.spoiled = True
                 for each in left:
                     each.cancel()
                 loop.run_until_complete(asyncio.wait(left, timeout=CANCEL_WAIT))

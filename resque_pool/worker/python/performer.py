@@ -121,19 +121,18 @@ class Performer(BasePerformer):
         self._prepared = False
         self._buffering = buffers.find()
         self._running: Run | None = None  # while the app's code runs
-        self._spent = False
 
     def _work(self) -> None:
         channel, order = self._channel, Message()
         (poll := select.poll()).register(channel.fd, select.POLLIN)
-        while not (order.get("last") or "exit" in order or self._spent):
+        while not (order.get("last") or "exit" in order):
             while not channel.messages:
                 if self._prepared:
                     poll.poll()  # a blocking read would also be woken as the worker reads
                 if not channel.receive():
                     return
             if job := self._job(order := channel.messages.popleft()):
-                self._report(self._perform(job), last=self._spent)
+                self._report(self._perform(job))
         self._judge.finish(self._loop)
 
     def _current(self) -> Run | None:
@@ -143,7 +142,6 @@ class Performer(BasePerformer):
         """Where the job was is said first, since it may yet be killed."""
         if (run := self._running) and run.limit and not run.timed_out:
             failure = run.time_out(awaiting(self._loop.task) or traceback.format_stack(frame))
-            self._spent = True
             self._send(encode(stuck=failure.backtrace))
             raise JobTimeout(failure.error)
 
@@ -180,7 +178,6 @@ class Performer(BasePerformer):
                 self._running, self._prepared = None, True
         except BaseException as error:
             self._leave_if_forked(error)
-            self._spent |= self._loop.spoiled
             return self._judge.verdict(run, error)
         self._leave_if_forked(None)
         return self._judge.verdict(run, None)
