@@ -7,7 +7,7 @@ import os
 import statistics
 from functools import partial
 
-from benchmarks import chart, dashboard, wide
+from benchmarks import chart, dashboard, real, wide
 from benchmarks import measures as m
 from benchmarks import systems as s
 from benchmarks.stage import Stage
@@ -45,6 +45,7 @@ def trying(system, count, *args, **choices):
 RAILS, ACTIVE_JOB = {"folder": "rails"}, {"folder": "rails", "job": "TinyJob"}
 
 MAIN = {
+    **real.CASES,
     "PHP, tiny jobs": case(
         m.throughput, [(s.Php, 4000), (s.ReusingPhp, 80_000), (s.PhpPool, 1500)]
     ),
@@ -245,7 +246,7 @@ def main():
             if entrants and (not args.only or any(word in title for word in args.only)):
                 results[title] = measure(stage, entrants, args.rounds)
                 report(title, results[title])
-    if drawn := {title: each["jobs/s"] for title, each in results.items() if "tiny" in title}:
+    if drawn := {title: each["jobs/s"] for title, each in results.items() if "real" in title}:
         chart.draw(drawn, args.chart)
         print(f"\nThe chart is in {args.chart}")
 

@@ -1,5 +1,6 @@
 """Where a measurement takes place: a directory, a Redis, and two files that workers append to."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -7,7 +8,8 @@ import sys
 import time
 from pathlib import Path
 
-from tests.support import Workbench, descendants, kill_all_but
+from tests.postgres import Postgres
+from tests.support import Workbench, children, descendants, kill_together
 
 HERE = Path(__file__).parent
 
@@ -17,6 +19,8 @@ class Stage(Workbench):
         self.set_up()
         shutil.copytree(HERE / "apps", self.dir, dirs_exist_ok=True)
         self.use_redis()
+        self.prepared, self.postgres, self._cleanups = set(), None, contextlib.ExitStack()
+        self.addCleanup = self._cleanups.callback
         self.done, self.ready = self.top / "done", self.top / "ready"
         self.environ.update(
             DONE=str(self.done),
@@ -31,16 +35,30 @@ class Stage(Workbench):
         return self
 
     def __exit__(self, *_):
+        self._cleanups.close()
         self.tear_down()
 
+    def database(self, name):
+        """The URL of a PostgreSQL database, which is made when it is first wanted."""
+        self.postgres = self.postgres or Postgres(self)
+        if name not in self.postgres.ask("select datname from pg_database"):
+            self.postgres.ask(f"create database {name}")
+        return f"{self.postgres.url.rpartition('/')[0]}/{name}"
+
+    def servers(self):
+        pids = [self.server.process.pid]
+        return pids + ([self.postgres.pid, *children(self.postgres.pid)] if self.postgres else [])
+
     def clear(self):
-        kill_all_but(self.server.process.pid)
+        while living := [process.pid for process in self.processes()]:
+            kill_together(living)
         self.redis.flushall()
         for path in (self.done, self.ready):
             path.write_bytes(b"")
 
     def processes(self):
-        return [process for process in descendants() if process.pid != self.server.process.pid]
+        everything, servers = descendants(), self.servers()
+        return [process for process in everything if process.pid not in servers]
 
     def spawn(self, *argv, env=None, cwd=None):
         with open(self.top / "log", "ab") as log:

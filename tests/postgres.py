@@ -40,6 +40,7 @@ class Postgres:
         server = subprocess.Popen(
             [programs / "postgres", *options], stderr=subprocess.STDOUT, **how
         )
+        self.pid = server.pid
         test.addCleanup(server.wait, 20)
         test.addCleanup(server.send_signal, signal.SIGQUIT)  # KILL would leak shared memory
         wait_for(self._answers)

@@ -12,7 +12,7 @@ class RailsCase(RubyCase):
         self.write(
             "config/application.rb",
             """
-            %w[logger rails active_job/railtie].each { |name| require name }
+            %w[logger rails action_controller/railtie active_job/railtie].each { require _1 }
             # Resque 3's adapter expects this class, which older Rails lacks.
             class ActiveJob::QueueAdapters::AbstractAdapter; end if ActiveJob::QueueAdapters
             class Shop < Rails::Application

@@ -4,6 +4,6 @@
 
 require 'vendor/autoload.php';
 require getenv('BENCH_PHP_POOL') . '/vendor/autoload.php';
-require 'php_app.php';
+require getenv('APP') ?: 'php_app.php';
 
 (new Resque\Pool\Cli())->run();

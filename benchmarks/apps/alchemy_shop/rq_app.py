@@ -8,4 +8,5 @@ queue = rq.Queue("q", connection=redis.from_url(os.environ["REDIS_URL"]))
 
 if __name__ == "__main__":
     importlib.import_module("shop.receipts")  # before the forks, as rq's docs advise
-    rq.Worker([queue], connection=queue.connection).work(logging_level="ERROR")
+    worker = getattr(rq, os.environ.get("RQ_WORKER", "Worker"))
+    worker([queue], connection=queue.connection).work(logging_level="ERROR")

@@ -11,4 +11,5 @@ if __name__ == "__main__":
     os.environ["DJANGO_SETTINGS_MODULE"] = "config.settings"
     django.setup()
     importlib.import_module("shop.receipts")  # before the forks, as rq's docs advise
-    rq.Worker([queue], connection=queue.connection).work(logging_level="ERROR")
+    worker = getattr(rq, os.environ.get("RQ_WORKER", "Worker"))
+    worker([queue], connection=queue.connection).work(logging_level="ERROR")

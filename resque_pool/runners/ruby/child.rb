@@ -39,6 +39,7 @@ module ResquePoolRunner
 
       @channel = @signals.channel = Channel.new(@address)
       @pid = Process.pid
+      WarmUp.start_child
       @job = read(request, false) if @config["reuse"] && request["payload"]
       yield @channel if @config["reuse"] && request["fork"] != "know"
       request["fork"] == "serve" ? serve : run_once(request, status)
@@ -174,6 +175,7 @@ module ResquePoolRunner
     end
 
     def leave
+      WarmUp.finish_child
       leave_as_worker if @config["reuse"]
       exit(0) if @worker.run_at_exit_hooks
       @channel.write(ENDING)

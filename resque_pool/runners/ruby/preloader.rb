@@ -51,7 +51,7 @@ module ResquePoolRunner
       said = facts
       AppRedis.disconnect
       @config["sockets"] = SharedSockets.connections.reject { |inode, _| ours.key?(inode) }
-      Process.respond_to?(:warmup) ? Process.warmup : GC.start
+      WarmUp.install
       @channel.say(ready: true, **said)
     rescue Exception => e
       refuse(e)

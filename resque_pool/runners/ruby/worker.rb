@@ -24,7 +24,9 @@ module ResquePoolRunner
     def run
       start
       loop do
-        ready, = IO.select([@channel.socket, @signals])
+        ready, = IO.select([@channel.socket, @signals, WarmUp.reports].compact)
+        next WarmUp.read_report if ready == [WarmUp.reports]
+
         read_signals if ready.include?(@signals)
         break if ready.include?(@channel.socket) && !obey(@channel.receive)
       end
@@ -38,6 +40,7 @@ module ResquePoolRunner
       Worker.show(@config, "Starting")
       ENV["QUEUE"] = ENV["QUEUES"] = @config["queues"].join(",")
       @worker.pid = @pid
+      WarmUp.start_worker
       @worker.fork_per_job = !@config["reuse"]
       trap_signals
       @config["reuse"] ? fork_first_child : start_app(@channel)

@@ -1,0 +1,1 @@
+production: {url: "<%= ENV["DATABASE_URL"] %>"}

@@ -1,0 +1,2 @@
+en: {thanks: "Thank you, %{name}", total: Total}
+de: {thanks: "Danke, %{name}", total: Summe}

@@ -1,0 +1,101 @@
+"""What a Rails worker compiles for its children, and what that may never change."""
+
+import contextlib
+import sqlite3
+
+import psutil
+
+from tests.support import wait_for
+from tests.test_ruby_rails import RailsCase
+
+LOOK = """
+    compiled = []
+    ActiveSupport::Notifications.subscribe(/compile_template/) { compiled << 1 }
+    warm = Order.method_defined?(:total)
+    text = ShopMailer.receipt(Order.first).body.to_s.strip
+    note("done", { warm: warm && compiled.empty?, text: text, new: Order.new.attributes })
+"""
+
+
+class WarmTests(RailsCase):
+    def setUp(self):
+        super().setUp()
+        for gem in ("active_record/version", "action_mailer/version", "sqlite3"):
+            self.need_gem(gem)
+        path = self.dir / "config/application.rb"
+        parts = "active_job/railtie active_record/railtie action_mailer/railtie"
+        path.write_text(path.read_text().replace("active_job/railtie", parts))
+        self.write("config/database.yml", "production: {adapter: sqlite3, database: shop.db}")
+        self.write(
+            "app/models/order.rb",
+            "class Order < ActiveRecord::Base; alias_attribute :sum, :total; end",
+        )
+        self.write(
+            "app/mailers/shop_mailer.rb",
+            """
+            class ShopMailer < ActionMailer::Base
+              def receipt(order) = (@order = order) && mail(to: "a@example.com")
+              def broken = mail(to: "a@example.com")
+            end
+            """,
+        )
+        self.write("app/views/shop_mailer/receipt.text.erb", "<%= render 'sum', of: @order %>")
+        self.write("app/views/shop_mailer/_sum.text.erb", "Pay <%= of.sum %>")
+        self.write("app/views/shop_mailer/broken.text.erb", "<% if %>")
+        self.sql("create table orders (id integer primary key, total integer default 5, old text)")
+        self.sql("insert into orders default values")
+
+    def sql(self, statement, name="shop.db"):
+        with contextlib.closing(sqlite3.connect(self.dir / name)) as database, database:
+            database.execute(statement)
+
+    def run_job(self, code=LOOK):
+        count = self.counter()
+        self.client.enqueue("q", "Run", code)
+        wait_for(lambda: self.counter() > count)
+        return self.labels()[-1]
+
+    def warm_pool(self):
+        pool = self.start()
+        pool.wait_idle(1)
+        cold = self.run_job()
+        self.assertEqual(
+            wait_for(lambda: (s := self.run_job())["warm"] and s), cold | {"warm": True}
+        )
+        return pool
+
+    def test_later_jobs_are_warm_and_the_worker_has_no_connection(self):
+        worker = psutil.Process(self.warm_pool().workers[0])
+        self.assertEqual([file for file in worker.open_files() if "shop.db" in file.path], [])
+        self.assertEqual((self.run_job()["text"], self.failures()), ("Pay 5", []))
+
+    def test_it_can_be_switched_off(self):
+        self.start("--warm-up", "false").wait_idle(1)
+        self.assertEqual([self.run_job()["warm"] for _ in range(3)], [False] * 3)
+
+    def test_the_next_job_sees_a_migration(self):
+        self.warm_pool()
+        self.sql("alter table orders add column paid boolean default 1")
+        self.sql("alter table orders drop column old")
+        for _ in range(3):  # before the worker has caught up, and after
+            said = self.run_job("o = Order.new; note('done', [o.paid?, o.respond_to?(:old)])")
+            self.assertEqual(said, [True, False])
+
+    def test_a_tenant_with_other_columns(self):
+        self.warm_pool()
+        self.sql("create table orders (code text primary key, total integer default 7)", "t.db")
+        switch = "ActiveRecord::Base.establish_connection(adapter: 'sqlite3', database: 't.db')"
+        for code in "ab":
+            made = f"o = Order.create!(code: '{code}'); note('done', [o.id, o.sum])"
+            self.assertEqual(self.run_job(f"{switch}; {made}"), [code, 7])
+            self.assertEqual(self.run_job()["new"], {"id": None, "total": 5, "old": None})
+
+    def test_what_is_broken_fails_only_its_own_jobs(self):
+        workers = (pool := self.warm_pool()).workers
+        for _ in range(2):
+            self.run_job("ShopMailer.broken.body")
+        self.sql("drop table orders")
+        self.run_job()
+        template, again, table = (entry["exception"] for entry in self.failures(3))
+        self.assertEqual((again, table), (template, "ActiveRecord::StatementInvalid"))
+        self.assertEqual(pool.workers, workers)
