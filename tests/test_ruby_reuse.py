@@ -31,6 +31,14 @@ class ReusedChildTests(RubyCase):
         self.assertEqual(self.labels("at_exit"), lives)
         self.assertRegex(pool.log, r"doesn't run the after_fork hook at .*jobs.rb:\d+")
 
+    def test_a_check_of_classes_runs_no_exit_code(self):
+        self.extend("at_exit { note('at_exit', 1) }")
+        for name in ("Note", "Work"):
+            self.client.enqueue("q", name, "a")
+        self.configure("q: 1", **self.settings)
+        self.assertSucceeded(self.cli("check", "--connect"))
+        self.assertEqual(self.events(), [])
+
     def test_the_app_itself_asks_for_it(self):
         self.extend("ENV['FORK_PER_JOB'] = 'false'")
         self.run_pool(jobs_per_fork=None)

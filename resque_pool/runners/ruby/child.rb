@@ -67,7 +67,9 @@ module ResquePoolRunner
       return unless receive.key?("last") # anything else means that the job has gone back
 
       case request["fork"]
-      when "know" then @channel.say(done: true, known: @job ? knows?(@job) : false)
+      when "know"
+        @channel.say(done: true, known: knows?(@job))
+        exit!(0) # it has been no worker, so the app's exit code is not for it
       when "fail" then fail_with(Errors.build(*request["failure"], status))
       else
         @worker.unregister_signal_handlers if @own_traps && @worker.term_child

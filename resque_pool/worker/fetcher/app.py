@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import math
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 
 from resque_pool.protocol.messages import Message, WorkerConfig
 from resque_pool.store.record import Job
@@ -89,13 +90,14 @@ class App:
         finally:
             worker.close()  # an exit would close connections that other workers share
 
-    async def unknown(self, samples: dict[str, Job], queues: list[str]) -> list[str]:
+    async def unknown(self, names: Collection[str], queues: list[str]) -> list[str]:
         """Those of these classes that the app can't load."""
         async with self.spare_worker(self._loop, queues) as worker:
-            questions = enumerate(samples.items())
-            return [name for n, (name, job) in questions if not await self._knows(worker, n, job)]
+            questions = enumerate(sorted(names))
+            return [name for n, name in questions if not await self._knows(worker, n, name)]
 
-    async def _knows(self, worker: RunnerWorker, number: int, job: Job) -> bool:
+    async def _knows(self, worker: RunnerWorker, number: int, name: str) -> bool:
+        job = Job("", json.dumps({"class": name, "args": []}).encode())
         question = _Question(job)
         question.child = Child(self._loop, question, processes.child_tag(worker.tag, number), 1)
         worker.request(question.child, "know", job, worker="")

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections import Counter
-from collections.abc import Collection
 
 from resque_pool.errors import PoolError
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import Message, WorkerConfig
 from resque_pool.store import waiting
-from resque_pool.store.record import Job
 from resque_pool.worker.fetcher.app import App
 
 
@@ -23,7 +20,7 @@ async def check(app: App, config: WorkerConfig) -> Message:
     names = {*counts, *config.classes}
     # A check forks a worker even with nothing to ask, to try the app's hooks for a new one.
     asks = names or (config.role == "check" and config.backlog)
-    lacks = await _unknown(app, names, config.queues or [*config.backlog[0]]) if asks else []
+    lacks = await app.unknown(names, config.queues or [*config.backlog[0]]) if asks else []
     unknown = {name: counts.pop(name) for name in lacks if name in counts}
     lacks = [name for name in lacks if name in config.classes]
     return {"conflict": app.conflict, "known": counts, "unknown": unknown, "lacks": lacks}
@@ -45,10 +42,5 @@ async def answer(app: App, manager: Channel, names: list[str], queues: list[str]
     """Before a reload, tell the manager which of these classes the running release can load."""
     unknown = names
     with contextlib.suppress(PoolError, OSError):  # an app that can't fork loads nothing
-        unknown = await _unknown(app, names, queues)
+        unknown = await app.unknown(names, queues)
     manager.send(knows=[name for name in names if name not in unknown])
-
-
-async def _unknown(app: App, names: Collection[str], queues: list[str]) -> list[str]:
-    payloads = {name: json.dumps({"class": name, "args": []}) for name in sorted(names)}
-    return await app.unknown({k: Job("", text.encode()) for k, text in payloads.items()}, queues)
