@@ -12,16 +12,13 @@ from twisted.internet.task import Clock
 from resque_pool.config import endpoint, poolfile
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.source import Source
-from resque_pool.launch.app_process import AppProcesses
 from resque_pool.launch.launcher import Launcher, SpawnOptions
-from resque_pool.launch.reaper import Reaper
 from resque_pool.policy.events import Open
 from resque_pool.policy.state import PoolState
 from resque_pool.services import commands
 from resque_pool.store import registry
 from resque_pool.store.store import Store
 from resque_pool.supervisor.pool import Pool
-from resque_pool.supervisor.recoverer import Recoverer
 from tests.support import FIXTURES, PoolCase, gone, kill_all_but, slow, wait_for
 
 FOREIGN = f"{shlex.quote(sys.executable)} foreign.py"
@@ -239,13 +236,11 @@ class OtherTests(CommandCase):
         clock, source = Clock(), Source(str(self.dir), inherited=self.environ)
         launcher = Launcher(reactor, SpawnOptions(source, "app"))
         state = PoolState(poolfile.load(source))
-        preloaders = AppProcesses(launcher, state, None)
-        recoverer = Recoverer(clock, None, None, launcher.pool_lock, preloaders)
-        pool = Pool(clock, state, launcher, preloaders, Reaper(), recoverer)
+        pool = Pool(clock, state, launcher)
         pool.apply(Open())
         for seconds, warned in [(0, False), (commands.NEVER_REGISTERED, False), (1, True)]:
             clock.advance(seconds)
-            self.successResultOf(commands.tend(clock, pool))
+            self.successResultOf(commands.tend(pool))
             self.assertEqual("probably using another Redis" in str(pool.warnings), warned)
 
     def test_pause_stops_it(self):

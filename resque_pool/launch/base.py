@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Protocol
 
 from twisted.internet.protocol import ProcessProtocol
 from twisted.logger import Logger
@@ -16,20 +15,24 @@ from resque_pool.launch.launcher import Launcher
 from resque_pool.launch.reaper import Reaper
 from resque_pool.policy.events import Event, Worked
 from resque_pool.policy.state import Force, Worker
+from resque_pool.recovery.matcher import RegistrationMatcher
 from resque_pool.recovery.process import WorkerProcess
 from resque_pool.store.outcome import JOB_TIMEOUT, Failure
 from resque_pool.system import processes
 from resque_pool.system.processes import ProcessTable
 
 
-class Context(NamedTuple):
+class Context(Protocol):
+    """What a worker needs of its pool."""
+
     launcher: Launcher
     apps: AppProcesses
     reaper: Reaper
-    apply: Callable[[Event], None]
-    changed: Callable[[], None]  # its pid or its ids
-    ended: Callable[[ManagedWorker, str, bool], None]  # with how, and whether cleanly
-    foreign_ids: Callable[[RedisTarget], list[str] | None]
+    matchers: dict[RedisTarget, RegistrationMatcher]
+
+    def apply(self, event: Event) -> None: ...
+    def changed(self) -> None: ...  # its pid or its ids
+    def ended(self, child: ManagedWorker, how: str, clean: bool) -> None: ...
 
 
 class ManagedWorker(ProcessProtocol):

@@ -21,7 +21,7 @@ class CommandWorker(ManagedWorker):
             worker,
             graceful=settings.graceful_signal,
             immediate=settings.immediate_signal,
-            foreign_ids=context.foreign_ids(settings.target),
+            foreign_ids=context.matchers[settings.target].foreign_ids,
         )
 
     def spawn(self) -> None:

@@ -15,11 +15,11 @@ _MEMORY = 5  # seconds to remember an exit, in case the news of its birth is sti
 
 
 class Reaper:
-    def __init__(self) -> None:
+    def __init__(self, on_stopped: Callable[[int], None]) -> None:
         self._watched: dict[int, Callable[[int], None]] = {}
         self._unclaimed: dict[int, tuple[int, float]] = {}
         self._holds = 0
-        self.on_stopped: Callable[[int], None] = lambda pid: None
+        self._on_stopped = on_stopped
 
     def watch(self, pid: int, on_exit: Callable[[int], None]) -> None:
         status, when = self._unclaimed.pop(pid, (0, -_MEMORY))
@@ -43,7 +43,7 @@ class Reaper:
             while processes.LINUX and (
                 stopped := os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WNOHANG)
             ):
-                self.on_stopped(stopped.si_pid)
+                self._on_stopped(stopped.si_pid)
         if self._holds:
             for pid in list(self._watched):
                 self._reap(pid)

@@ -13,9 +13,6 @@ from resque_pool.store.connection import Refusal
 from resque_pool.store.store import Store
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor.pool import Pool
-from resque_pool.supervisor.recoverer import Recoverer
-from resque_pool.system.clock import Clock
-from resque_pool.system.pool_lock import PoolLock
 
 INTERVAL = 5
 _RETRY = 0.2  # soon, to get there before a PHP worker prunes what it finds
@@ -24,13 +21,8 @@ _RETRY = 0.2  # soon, to get there before a PHP worker prunes what it finds
 class Audit:
     _log = Logger()
 
-    def __init__(
-        self, clock: Clock, pool: Pool, recoverer: Recoverer, lock: PoolLock, redis: RedisClient
-    ) -> None:
-        self._clock = clock
+    def __init__(self, pool: Pool, redis: RedisClient) -> None:
         self._pool = pool
-        self._recoverer = recoverer
-        self._lock = lock
         self._redis = redis
         self._auditor = Auditor()
         self._first = True
@@ -38,19 +30,19 @@ class Audit:
 
     async def __call__(self) -> float | None:
         pool, redis = self._pool, self._redis
-        own = {each.process.tag for each in [*pool.children.values(), *self._recoverer.pending]}
+        own = {each.process.tag for each in [*pool.children.values(), *pool.recoverer.pending]}
         try:
-            for dead in await redis.ask(self._auditor.audit, own, self._clock.seconds()):
+            for dead in await redis.ask(self._auditor.audit, own, pool.clock.seconds()):
                 with contextlib.suppress(Refusal):  # which must not hold up the others
                     await self._recover(dead)
             for id in self._auditor.unreadable:
                 pool.warn_once(f"passed over the worker {id}: pool:workers can't be read for it")
             if self._first:
-                self._lock.audited(redis.target)
+                pool.launcher.pool_lock.audited(redis.target)
                 if warning := await redis.ask(Store.eviction_warning):
                     pool.warn_once(warning)
                 # To know which ids are foreign before any command starts.
-                await redis.ask(self._recoverer.matchers[redis.target].adopt, [], beat=False)
+                await redis.ask(pool.matchers[redis.target].adopt, [], beat=False)
                 self._first = False
                 pool.changed()
         except RedisError:
@@ -64,7 +56,7 @@ class Audit:
     async def _recover(self, dead: Dead) -> None:
         went = ""
         if not dead.owner.is_command:  # which has no runner that could tell its app
-            went = await self._recoverer.through_hooks(dead, self._redis.target)
+            went = await self._pool.recoverer.through_hooks(dead, self._redis.target)
         if (went := went or await self._redis.ask(recover, dead)) != "gone":
             job = f"; its job {WENT[went]}" if went in WENT else ""
             self._log.warn("cleared the dead worker {id}{job}", id=dead.worker_id, job=job)

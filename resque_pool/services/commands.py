@@ -6,7 +6,6 @@ from resque_pool.launch.base import ManagedWorker
 from resque_pool.launch.command import CommandWorker
 from resque_pool.policy.events import Registered
 from resque_pool.policy.state import Force
-from resque_pool.recovery.matcher import RegistrationMatcher
 from resque_pool.recovery.recover import Dead, recover
 from resque_pool.store import registry, survey
 from resque_pool.store.outcome import DIRTY_EXIT, Failure, timed_out
@@ -15,8 +14,6 @@ from resque_pool.store.survey import JobSummary
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor.pool import Pool
 from resque_pool.system import processes
-from resque_pool.system.clock import Clock
-from resque_pool.system.pool_lock import PoolLock
 from resque_pool.system.processes import ProcessTable
 
 INTERVAL = 0.25
@@ -27,12 +24,12 @@ def _commands(pool: Pool) -> list[ManagedWorker]:
     return [c for c in pool.children.values() if isinstance(c, CommandWorker) and c.alive]
 
 
-async def tend(clock: Clock, pool: Pool) -> None:
+async def tend(pool: Pool) -> None:
     """The part that needs no Redis."""
     table = ProcessTable()
     for child in _commands(pool):
         worker, process = child.worker, child.process
-        overdue = process.queues and clock.seconds() > worker.born + NEVER_REGISTERED
+        overdue = process.queues and pool.clock.seconds() > worker.born + NEVER_REGISTERED
         if overdue and not pool.state.group_of(worker).registers:
             pool.warn_once(
                 f"the command has not registered as a worker in {process.target.endpoint} under "
@@ -48,24 +45,15 @@ async def tend(clock: Clock, pool: Pool) -> None:
 class CommandMonitor:
     """The part that follows their records in one Redis."""
 
-    def __init__(
-        self,
-        clock: Clock,
-        pool: Pool,
-        matcher: RegistrationMatcher,
-        lock: PoolLock,
-        redis: RedisClient,
-    ) -> None:
-        self._clock = clock
+    def __init__(self, pool: Pool, redis: RedisClient) -> None:
         self._pool = pool
-        self._matcher = matcher
-        self._lock = lock
+        self._matcher = pool.matchers[redis.target]
         self._redis = redis
         self._beat_due = 0.0
         self._jobs: dict[tuple[str, JobSummary], float] = {}  # when each was first seen
 
     async def __call__(self) -> float | None:
-        redis, now = self._redis, self._clock.seconds()
+        redis, now = self._redis, self._pool.clock.seconds()
         children = [c for c in _commands(self._pool) if c.process.target == redis.target]
         children = [child for child in children if child.config.queues]
         if not children:
@@ -77,7 +65,7 @@ class CommandMonitor:
             self._beat_due = now + HEARTBEAT_INTERVAL
         for child, ids in zip(children, before, strict=True):
             if child.process.ids and (child.process.ids != ids or not child.worker.registered):
-                self._lock.note(redis.target)
+                self._pool.launcher.pool_lock.note(redis.target)
                 self._pool.apply(Registered(child.worker.id))
         for child in children:
             await self._notice_deaths_behind_a_wrapper(child)
@@ -103,9 +91,10 @@ class CommandMonitor:
         by_id = {worker_id: child for child in children for worker_id in child.process.ids}
         if not by_id:
             return
-        asked = self._clock.seconds()
+        asked = self._pool.clock.seconds()
         seen = await self._redis.ask(survey.take, list(by_id), {})
-        self._jobs = {job: self._jobs.get(job, self._clock.seconds()) for job in seen.jobs.items()}
+        now = self._pool.clock.seconds()
+        self._jobs = {job: self._jobs.get(job, now) for job in seen.jobs.items()}
         for (worker_id, _), since in self._jobs.items():
             limit = by_id[worker_id].config.settings.job_timeout
             if limit and asked - since >= limit:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from twisted.internet.defer import Deferred, DeferredLock
@@ -18,6 +17,7 @@ from resque_pool.errors import PoolError
 from resque_pool.policy.events import Pause, Scale, ShutDown
 from resque_pool.policy.state import Force
 from resque_pool.protocol.control import Snapshot
+from resque_pool.services import status
 from resque_pool.store.dialect import Dialect
 from resque_pool.supervisor.pool import Pool
 from resque_pool.supervisor.reload import Reloader
@@ -71,19 +71,16 @@ class Controls(ServerFactory):
     noisy = False
     _log = Logger()
 
-    def __init__(
-        self,
-        pool: Pool,
-        reloader: Reloader,
-        surveyor: Surveyor,
-        snapshot: Callable[[], Awaitable[Snapshot]],
-        environ: Mapping[str, str],
-    ) -> None:
+    def __init__(self, pool: Pool, reloader: Reloader, surveyor: Surveyor) -> None:
         self._pool = pool
         self._reloader = reloader
         self._surveyor = surveyor
-        self._snapshot = snapshot
-        self._environ = environ
+        self._environ = pool.launcher.options.source.environ
+        self._surveying = DeferredLock()  # one at a time, since recoveries need the same threads
+
+    async def snapshot(self) -> Snapshot:
+        async with self._surveying:
+            return await status.snapshot(self._pool, self._surveyor, self._reloader)
 
     def buildProtocol(self, addr: object) -> Any:
         return ControlProtocol(self)
@@ -92,7 +89,7 @@ class Controls(ServerFactory):
         pool = self._pool
         match request:
             case {"do": "status"}:
-                return await self._snapshot()
+                return await self.snapshot()
             case {"do": "locate", "variables": dict(variables)}:
                 config, queue = pool.state.config, request.get("queue")
                 group = config.group_for(queue)

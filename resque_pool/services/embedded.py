@@ -9,7 +9,6 @@ import shutil
 from pathlib import Path
 from typing import TextIO
 
-from twisted.application.service import MultiService
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ProcessProtocol
 from twisted.logger import Logger
@@ -18,12 +17,11 @@ from twisted.python.failure import Failure
 from resque_pool.config import places
 from resque_pool.config.poolfile import embedded_endpoint
 from resque_pool.errors import ConfigError, RedisError
-from resque_pool.launch.launcher import Launcher
-from resque_pool.services.periodic import Periodic
+from resque_pool.services.periodic import repeat
 from resque_pool.store.connection import Connection
+from resque_pool.supervisor.pool import Pool
 from resque_pool.system import processes
-from resque_pool.system.clock import Clock, poll, sleep
-from resque_pool.system.threads import Threads
+from resque_pool.system.clock import poll, sleep
 
 _PATIENCE = 30
 
@@ -42,20 +40,20 @@ class EmbeddedRedis(ProcessProtocol):
 
     _log = Logger()
 
-    def __init__(self, clock: Clock, threads: Threads, launcher: Launcher, data: str) -> None:
-        self._clock = clock
-        self._threads = threads
-        self._launcher = launcher
+    def __init__(self, pool: Pool, data: str) -> None:
+        self._clock = pool.clock
+        self._threads = pool.threads
+        self._launcher = pool.launcher
         self._data = Path(data)
         self._endpoint = embedded_endpoint(data, os.geteuid())
         self._stopping = False
         self._managers = self._open("managers.lock")
         self._probe = self._open("server.lock")
 
-    async def start(self, parent: MultiService) -> None:
+    async def start(self) -> None:
         """Return once it answers, or has had long enough to."""
         await self._threads.run(fcntl.flock, self._managers, fcntl.LOCK_SH)
-        Periodic(self._clock, 1, self._revive).setServiceParent(parent)
+        repeat(self._clock, 1, self._revive)
         redis, deadline = Connection(self._endpoint), self._clock.seconds() + _PATIENCE
         while self._clock.seconds() < deadline and not self._stopping:
             with contextlib.suppress(RedisError):

@@ -9,9 +9,9 @@ from twisted.internet.defer import Deferred
 
 from resque_pool.config import limits
 from resque_pool.errors import RedisError
-from resque_pool.policy.state import PoolState
 from resque_pool.store import queues
 from resque_pool.store.threaded import RedisClient
+from resque_pool.supervisor.pool import Pool
 from resque_pool.system.clock import Clock, poll
 
 INTERVAL = 1
@@ -22,8 +22,8 @@ _PATIENCE = 0.25
 class Declaration:
     """For one Redis."""
 
-    def __init__(self, state: PoolState, redis: RedisClient) -> None:
-        self._state = state
+    def __init__(self, pool: Pool, redis: RedisClient) -> None:
+        self._state = pool.state
         self._redis = redis
         self._holder = f"manager:{os.urandom(8).hex()}"
         self._declared = ""

@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from twisted.application.service import MultiService
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.application.service import Service
+from twisted.internet.defer import Deferred
 from twisted.logger import ILogObserver, Logger
 
 from resque_pool.config import places, poolfile
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.errors import PoolError
-from resque_pool.launch.app_process import AppProcesses
 from resque_pool.launch.environment import python_argv
 from resque_pool.launch.launcher import Launcher, SpawnOptions
-from resque_pool.launch.reaper import Reaper
 from resque_pool.policy import decide, events
 from resque_pool.policy.state import Force, PoolState
-from resque_pool.protocol.control import Snapshot
 from resque_pool.protocol.messages import WATCHDOG_ENTRY
 from resque_pool.recovery.watchdog import Handoff
-from resque_pool.services import audit, commands, limits, memory, status
+from resque_pool.services import audit, commands, limits, memory
 from resque_pool.services.control import Controls
 from resque_pool.services.embedded import EmbeddedRedis
 from resque_pool.services.listeners import Listener
 from resque_pool.services.notify import Observer, Systemd, Title
-from resque_pool.services.periodic import ForEachRedis, Periodic, Task
+from resque_pool.services.periodic import Task, for_each_redis, repeat
 from resque_pool.services.scheduler import Scheduler
 from resque_pool.services.summary import summarize
 from resque_pool.store import history
@@ -39,11 +35,9 @@ from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor import reload, signals
 from resque_pool.supervisor.hot_swap import HotSwap
 from resque_pool.supervisor.pool import Pool
-from resque_pool.supervisor.recoverer import Recoverer
 from resque_pool.supervisor.surveyor import Surveyor
 from resque_pool.system import log, processes
-from resque_pool.system.clock import Clock
-from resque_pool.system.threads import Threads
+from resque_pool.system.clock import Clock, poll
 
 _AUDIT_WAIT = 1  # seconds that the first workers wait for the last pool's jobs to be recovered
 _PIDFILE_CHECK = 0.02
@@ -67,13 +61,12 @@ class DaemonOptions:
     on_stop: Callable[[], None]
 
 
-class Manager(MultiService):
+class Manager(Service):
     _log = Logger()
 
     def __init__(
         self, reactor: Any, spawning: SpawnOptions, options: DaemonOptions, config: PoolConfig
     ) -> None:
-        super().__init__()
         self._reactor = reactor
         self._clock = Clock(reactor)
         self._spawning = spawning
@@ -98,29 +91,18 @@ class Manager(MultiService):
 
     def startService(self) -> None:
         super().startService()
-        reactor, clock = self._reactor, self._clock
-        self._threads = Threads(reactor, 8)
-        self._redis = functools.cache(lambda to: RedisClient(Threads(reactor, 1), clock, to))
-        self._launcher = launcher = Launcher(reactor, self._spawning)
-        self._apps = AppProcesses(launcher, self._state, lambda event: self._pool.apply(event))
-        self._reaper = Reaper()
-        self._recoverer = Recoverer(
-            clock, self._threads, self._redis, launcher.pool_lock, self._apps
-        )
-        self._pool: Pool = Pool(
-            clock, self._state, launcher, self._apps, self._reaper, self._recoverer
-        )
-        self._surveyor = Surveyor(clock, self._pool, self._redis)
-        self._reloader = reload.Reloader(clock, self._threads, self._pool, self._reread)
+        self._pool = Pool(self._clock, self._state, Launcher(self._reactor, self._spawning))
+        self._surveyor = Surveyor(self._pool)
+        self._reloader = reload.Reloader(self._pool, self._reread)
         if os.getpid() != 1:  # whose exit ends every other process
             watchdog = python_argv(self._spawning.source, WATCHDOG_ENTRY)
             self._handoff = Handoff(watchdog, self._spawning.log_files)
         processes.adopt_orphans()
-        reactor.callWhenRunning(
+        self._reactor.callWhenRunning(
             lambda: (
                 Deferred.fromCoroutine(self._run())
                 .addErrback(lambda failure: self._log.failure("the manager failed", failure))
-                .addCallback(lambda _: reactor.stop())
+                .addCallback(lambda _: self._reactor.stop())
             )
         )
 
@@ -132,26 +114,21 @@ class Manager(MultiService):
         pool = self._pool
         pool.observers.append(self._publish)
         signals.install(
-            self._reactor,
-            pool,
-            self._reloader,
-            self._reaper,
-            self._spawning.term,
-            daemon=self._options.daemon,
-            must_wait=lambda: (
-                os.getpid() == 1 or bool(pool.state.config.embedded or self._embedded)
-            ),
+            pool, self._reloader, daemon=self._options.daemon, must_wait=self._must_wait
         )
         Deferred.fromCoroutine(self._start()).addErrback(self._give_up)
         await pool.finished
         await limits.withdraw(self._clock, self._declarations.values())
         for server in self._embedded.values():
             await server.stop(patience=self._time_left())
-        if not pool.children and not self._recoverer.pending:
-            self._launcher.pool_lock.remove()
+        if not pool.children and not pool.recoverer.pending:
+            pool.launcher.pool_lock.remove()
             if self._handoff:
                 self._handoff.cancel()
         self._log.info("the manager is exiting")
+
+    def _must_wait(self) -> bool:
+        return os.getpid() == 1 or bool(self._state.config.embedded or self._embedded)
 
     def _time_left(self) -> float:
         shutdown, groups = self._state.shutdown, self._state.config.groups
@@ -168,13 +145,15 @@ class Manager(MultiService):
         if processes.LINUX and not processes.TAG_LIMIT:
             pool.warn_once("`ulimit -x`, -m and -R are all set, so a job's orphans can't be found")
         listeners = self._listen()
-        swap = HotSwap(self._clock, self._threads, pool, self._spawning.source.directory)
+        swap = HotSwap(pool, self._spawning.source.directory)
         if options.kill_others:
             await swap.begin(options.appname)
-        self._apps.replacing_a_pool = bool(swap.older)
+        pool.apps.replacing_a_pool = bool(swap.older)
         await self._start_embedded(config)  # first, since an app may use it as it loads
-        self._apps.start()
-        await self._audit_and_open()
+        pool.apps.start()
+        audits = for_each_redis(pool, audit.INTERVAL, audit.Audit).values()
+        await poll(self._clock, lambda: all(each.tried for each in audits), _AUDIT_WAIT)
+        pool.apply(events.Open())
         self._start_services()
         if options.kill_others:
             older = processes.ProcessTable().tree(0, [each.pid for each in swap.older])
@@ -184,54 +163,26 @@ class Manager(MultiService):
                 options.on_swap()
                 return None if any(map(processes.running, older)) else 1
 
-            await swap.finish(self._redis)
+            await swap.finish()
             for listener in listeners:
                 await listener.claim()
-            self._apps.replacing_a_pool = False
-            Periodic(self._clock, _PIDFILE_CHECK, keep_pidfile).setServiceParent(self)
+            pool.apps.replacing_a_pool = False
+            repeat(self._clock, _PIDFILE_CHECK, keep_pidfile, lambda: bool(self.running))
         if options.announce:
-            options.announce(*await summarize(self._clock, pool, self._redis))
-
-    async def _audit_and_open(self) -> None:
-        clock, pool, audits = self._clock, self._pool, []
-
-        def make(target: RedisTarget) -> Task:
-            lock, redis = self._launcher.pool_lock, self._redis(target)
-            audits.append(audit.Audit(clock, pool, self._recoverer, lock, redis))
-            return audits[-1]
-
-        ForEachRedis(pool, clock, audit.INTERVAL, make).setServiceParent(self)
-        clock.callLater(_AUDIT_WAIT, pool.apply, events.Open())
-        await pool.until(lambda: pool.state.opened or all(each.tried for each in audits))
-        pool.apply(events.Open())
+            options.announce(*await summarize(pool))
 
     def _start_services(self) -> None:
-        clock, pool, redis = self._clock, self._pool, self._redis
-
-        def monitor(target: RedisTarget) -> Task:
-            matcher, lock = self._recoverer.matchers[target], self._launcher.pool_lock
-            return commands.CommandMonitor(clock, pool, matcher, lock, redis(target))
-
-        def declaration(target: RedisTarget) -> Task:
-            self._declarations[target] = limits.Declaration(pool.state, redis(target))
-            return self._declarations[target]
-
-        def sampler(target: RedisTarget) -> Task:
-            return partial(redis(target).ask, history.sample)
-
-        for_each = partial(ForEachRedis, pool, clock)
-        for service in [
-            for_each(0.5, lambda to: Scheduler(pool.state, redis(to), pool.warn_once)),
-            for_each(commands.INTERVAL, monitor),
-            for_each(limits.INTERVAL, declaration),
-            for_each(_QUEUE_WATCH, lambda to: partial(self._surveyor.watch_queues, redis(to))),
-            for_each(history.INTERVAL, sampler, delay=history.INTERVAL),
-            Periodic(clock, commands.INTERVAL, partial(commands.tend, clock, pool)),
-            Periodic(clock, _DEMAND_CHECK, self._surveyor.follow_demand),
-            Periodic(clock, memory.INTERVAL, partial(memory.enforce, pool, self._threads)),
-            Periodic(clock, _REFRESH, self._refresh),
-        ]:
-            service.setServiceParent(self)
+        clock, pool, surveyor = self._clock, self._pool, self._surveyor
+        for_each = partial(for_each_redis, pool)
+        for_each(0.5, Scheduler)
+        for_each(commands.INTERVAL, commands.CommandMonitor)
+        self._declarations = for_each(limits.INTERVAL, limits.Declaration)
+        for_each(_QUEUE_WATCH, lambda _, redis: partial(surveyor.watch_queues, redis))
+        clock.callLater(history.INTERVAL, for_each, history.INTERVAL, _sampler)
+        repeat(clock, commands.INTERVAL, partial(commands.tend, pool))
+        repeat(clock, _DEMAND_CHECK, surveyor.follow_demand)
+        repeat(clock, memory.INTERVAL, partial(memory.enforce, pool))
+        repeat(clock, _REFRESH, self._refresh)
 
     async def _refresh(self) -> None:
         for owner in (self._spawning.source.directory, *self._embedded):
@@ -247,44 +198,35 @@ class Manager(MultiService):
         self._pool.apply(events.ShutDown(Force.GRACEFUL, wait=True))
 
     async def _reread(self) -> PoolConfig:
-        with self._reaper.sparing_others():
-            config = await self._threads.run(poolfile.load, self._spawning.source)
+        with self._pool.reaper.sparing_others():
+            config = await self._pool.threads.run(poolfile.load, self._spawning.source)
         await self._start_embedded(config)
-        await self._threads.run(reload.check_new_redis, self._state.config, config)
+        await self._pool.threads.run(reload.check_new_redis, self._state.config, config)
         if any(group.is_command for group in self._state.config.groups):
             await self._surveyor.look()  # so that an idle command makes way for the canary
         return config
 
     async def _start_embedded(self, config: PoolConfig) -> None:
         if (data := config.embedded) and data not in self._embedded:
-            self._embedded[data] = EmbeddedRedis(self._clock, self._threads, self._launcher, data)
-            await self._embedded[data].start(self)
-
-    @property
-    def _control_socket(self) -> str:
-        return str(places.make_runtime(self._spawning.source.directory) / "control")
+            self._embedded[data] = EmbeddedRedis(self._pool, data)
+            await self._embedded[data].start()
 
     def _listen(self) -> list[Listener]:
         pool, settings, source = self._pool, self._state.config.settings, self._spawning.source
-        parts = (self._clock, self._threads, pool, self._surveyor, self._reloader)
-        lock = DeferredLock()  # one at a time, since recoveries need the same threads
-
-        async def snapshot() -> Snapshot:
-            async with lock:
-                return await status.snapshot(*parts)
-
-        controls = Controls(pool, self._reloader, self._surveyor, snapshot, source.environ)
+        controls = Controls(pool, self._reloader, self._surveyor)
         # The derived socket as well as a chosen one, so that commands need no flag to find us.
-        addresses: list[tuple[Any, Any]] = [(lambda: self._control_socket, controls)]
+        addresses: list[tuple[Any, Any]] = [
+            (lambda: str(places.make_runtime(source.directory) / "control"), controls)
+        ]
         if settings.socket:
             addresses.append((lambda: settings.socket, controls))
         if settings.http:
             from resque_pool.services.metrics import QuietSite
 
-            addresses.append((lambda: settings.http, QuietSite(self._clock, pool.state, snapshot)))
+            addresses.append((lambda: settings.http, QuietSite(pool, controls.snapshot)))
         listeners = [Listener(self._reactor, *each) for each in addresses]
         for listener in listeners:
-            Periodic(self._clock, 1, listener.claim).setServiceParent(self)
+            repeat(self._clock, 1, listener.claim)
             if (trouble := listener.trouble) and not self._options.kill_others:
                 pool.warn_once(
                     f"{trouble}. Both pools run jobs, and commands reach that one until it stops."
@@ -298,7 +240,7 @@ class Manager(MultiService):
         self._title.show([child.process.pid for child in pool.children.values() if child.alive])
         self._own_log.format = state.config.settings.log_format
         if self._handoff:
-            children = {*pool.children.values(), *self._recoverer.pending}
+            children = {*pool.children.values(), *pool.recoverer.pending}
             self._handoff.update(
                 (child.process for child in children), self._own_log, pool.log_files
             )
@@ -306,3 +248,7 @@ class Manager(MultiService):
             self._systemd.tell("STOPPING")
         elif self._systemd.state or decide.is_up(state):
             self._systemd.tell("RELOADING" if self._reloader.in_progress else "READY")
+
+
+def _sampler(pool: Pool, redis: RedisClient) -> Task:
+    return partial(redis.ask, history.sample)

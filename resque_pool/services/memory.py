@@ -9,7 +9,6 @@ from resque_pool.policy.events import OverMemory
 from resque_pool.store.outcome import MEMORY_LIMIT, Failure
 from resque_pool.supervisor.pool import Pool
 from resque_pool.system import processes
-from resque_pool.system.threads import Threads
 
 INTERVAL = 0.25
 FAR_OVER = 2  # times the limit
@@ -24,11 +23,11 @@ def measure(children: Sequence[ManagedWorker]) -> list[int]:
     ]
 
 
-async def enforce(pool: Pool, threads: Threads) -> float | None:
+async def enforce(pool: Pool) -> float | None:
     limited = [c for c in pool.children.values() if c.alive and c.config.settings.max_memory]
     if not limited:
         return 1
-    for child, used in zip(limited, await threads.run(measure, limited), strict=True):
+    for child, used in zip(limited, await pool.threads.run(measure, limited), strict=True):
         worker, limit = child.worker, child.config.settings.max_memory or 0
         sizes = f"{used >> 20} MB, and max_memory is {limit >> 20} MB"
         if used > FAR_OVER * limit:

@@ -14,9 +14,8 @@ from twisted.web.resource import Resource
 from twisted.web.server import NOT_DONE_YET, Request, Site
 
 from resque_pool.policy import health
-from resque_pool.policy.state import PoolState
 from resque_pool.protocol.control import Snapshot
-from resque_pool.system.clock import Clock
+from resque_pool.supervisor.pool import Pool
 from resque_pool.system.log import printable
 
 _STATES = ("starting", "standby", "idle", "working", "paused", "stopping")
@@ -26,9 +25,8 @@ class QuietSite(Site):
     noisy = False
     displayTracebacks = False
 
-    def __init__(
-        self, clock: Clock, state: PoolState, snapshot: Callable[[], Awaitable[Snapshot]]
-    ) -> None:
+    def __init__(self, pool: Pool, snapshot: Callable[[], Awaitable[Snapshot]]) -> None:
+        clock, state = pool.clock, pool.state
         root = Resource()
         root.putChild(b"healthz", Probe(lambda: not health.problems(state, clock.seconds())))
         root.putChild(b"readyz", Probe(lambda: health.is_ready(state, clock.seconds())))

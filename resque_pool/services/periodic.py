@@ -1,68 +1,61 @@
-"""Services that repeat a task."""
+"""Repeating a task for as long as the manager runs."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
-from twisted.application.service import MultiService, Service
 from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.errors import RedisError
+from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor.pool import Pool
 from resque_pool.system.clock import Clock, sleep
 
 Task = Callable[[], Awaitable[float | None]]
-MakeTask = Callable[[RedisTarget], Task]
+T = TypeVar("T", bound=Task)
+
+_log = Logger()
 
 
-class Periodic(Service):
-    """Runs a task after any delay, and again after each rest, which the task may return."""
+def repeat(
+    clock: Clock, interval: float, task: Task, needed: Callable[[], bool] = lambda: True
+) -> None:
+    """Run a task now, and again after each rest, which the task may return."""
 
-    _log = Logger()
-
-    def __init__(self, clock: Clock, interval: float, task: Task, delay: float = 0) -> None:
-        self._clock = clock
-        self._interval = interval
-        self._task = task
-        self._delay = delay
-
-    def startService(self) -> None:
-        super().startService()
-        Deferred.fromCoroutine(self._loop())
-
-    async def _loop(self) -> None:
-        if self._delay:
-            await sleep(self._clock, self._delay)
-        while self.running:
+    async def loop() -> None:
+        while needed():
             rest = None
             try:
-                rest = await self._task()
+                rest = await task()
             except RedisError:
                 pass  # its client has said so
             except Exception:
-                self._log.failure("a periodic task failed")
-            await sleep(self._clock, self._interval if rest is None else rest)
+                _log.failure("a periodic task failed")
+            await sleep(clock, interval if rest is None else rest)
+
+    Deferred.fromCoroutine(loop())
 
 
-class ForEachRedis(MultiService):
-    """A task for each Redis in use, so that one which is silent holds up no other."""
+def for_each_redis(
+    pool: Pool, interval: float, make: Callable[[Pool, RedisClient], T]
+) -> dict[RedisTarget, T]:
+    """Keep a task for each Redis in use, so that one which is silent holds up no other."""
+    tasks: dict[RedisTarget, T] = {}
 
-    def __init__(
-        self, pool: Pool, clock: Clock, interval: float, make: MakeTask, delay: float = 0
-    ):
-        super().__init__()
-        self._state = pool.state
-        self._make = lambda target: Periodic(clock, interval, make(target), delay)
-        self._by_target: dict[RedisTarget, Periodic] = {}
-        pool.observers.append(self._update)
-        self._update()
+    def start(target: RedisTarget) -> None:
+        task = tasks[target] = make(pool, pool.redis(target))
+        repeat(pool.clock, interval, task, lambda: tasks.get(target) is task)
 
-    def _update(self) -> None:
-        targets = set(self._state.targets)
-        for target in self._by_target.keys() - targets:
-            self._by_target.pop(target).disownServiceParent()
-        for target in targets - self._by_target.keys():
-            self._by_target[target] = self._make(target)
-            self._by_target[target].setServiceParent(self)
+    def update() -> None:
+        targets = set(pool.state.targets)
+        for target in tasks.keys() - targets:
+            del tasks[target]
+        for target in targets - tasks.keys():
+            start(target)
+
+    pool.observers.append(update)
+    update()
+    return tasks

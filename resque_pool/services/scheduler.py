@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from twisted.logger import Logger
 
 from resque_pool.config.schedule import Periodic
-from resque_pool.policy.state import PoolState
 from resque_pool.store import delayed, scheduled
 from resque_pool.store.connection import Refusal
 from resque_pool.store.dialect import Dialect
 from resque_pool.store.store import Store
 from resque_pool.store.threaded import RedisClient
+from resque_pool.supervisor.pool import Pool
 
 
 class Scheduler:
@@ -22,10 +22,10 @@ class Scheduler:
 
     _log = Logger()
 
-    def __init__(self, state: PoolState, redis: RedisClient, warn: Callable[[str], None]) -> None:
-        self._state = state
+    def __init__(self, pool: Pool, redis: RedisClient) -> None:
+        self._state = pool.state
         self._redis = redis
-        self._warn = warn
+        self._warn = pool.warn_once
         self._id = f"{os.uname().nodename}:{os.getpid()}:scheduler"
         self._published: tuple[Sequence[Periodic], float] = ([], 0)
         self._fired_to: dict[tuple[str, str, str], float] = {}

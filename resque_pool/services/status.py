@@ -23,30 +23,27 @@ from resque_pool.store.survey import JobSummary
 from resque_pool.supervisor.pool import Pool
 from resque_pool.supervisor.reload import Reloader
 from resque_pool.supervisor.surveyor import Surveyor
-from resque_pool.system.clock import Clock
-from resque_pool.system.threads import Threads
 
 
-async def snapshot(
-    clock: Clock, threads: Threads, pool: Pool, surveyor: Surveyor, reloader: Reloader
-) -> Snapshot:
+async def snapshot(pool: Pool, surveyor: Surveyor, reloader: Reloader) -> Snapshot:
     found, state = await surveyor.look(), pool.state
     living = [child for child in pool.children.values() if child.alive]
-    sizes = dict(zip(living, await threads.run(memory.measure, living), strict=True))
+    sizes = dict(zip(living, await pool.threads.run(memory.measure, living), strict=True))
+    now = pool.clock.seconds()
     redis = [
         RedisStatus(
             url=str(target.endpoint),
             namespace=target.namespace,
             error=None
             if target in found.surveys
-            else surveyor.redis(target).trouble or f"Redis at {target.endpoint} does not answer",
+            else pool.redis(target).trouble or f"Redis at {target.endpoint} does not answer",
         )
         for target in state.targets
     ]
-    problems = health.problems(state, clock.seconds())
+    problems = health.problems(state, now)
     problems += [each["error"] for each in redis if each["error"]] or dict.fromkeys(
         [trouble for seen in found.surveys.values() for trouble in seen.troubles]
-        or health.redis_troubles(state, clock.seconds())
+        or health.redis_troubles(state, now)
     )
     queues = {name: queue for own in found.queues.values() for name, queue in own.items()}
     doing = "reloading" if reloader.in_progress else "winched" if state.winched else "running"
@@ -72,9 +69,7 @@ async def snapshot(
                 last_exit=group.last_exit,
                 depths={name: q.depth for name, q in found.queues.get(group.name, {}).items()},
                 workers=[
-                    _worker(
-                        group, child, found.jobs.get(id, []), sizes.get(child, 0), clock.seconds()
-                    )
+                    _worker(group, child, found.jobs.get(id, []), sizes.get(child, 0), now)
                     for id in group.workers
                     if (child := pool.children[id]).alive
                 ],

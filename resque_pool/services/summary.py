@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
 
-from resque_pool.config.endpoint import RedisTarget
 from resque_pool.errors import RedisError
 from resque_pool.policy import decide, health
 from resque_pool.policy.state import Phase
 from resque_pool.store import registry
-from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor import reload
 from resque_pool.supervisor.pool import Pool
-from resque_pool.system.clock import Clock, poll
+from resque_pool.system.clock import poll
 
 _COMMAND_WAIT = 3  # seconds for news of commands, which can't say that they are ready
 
 
-async def summarize(
-    clock: Clock, pool: Pool, redis_for: Callable[[RedisTarget], RedisClient]
-) -> tuple[list[str], list[str], str | None]:
+async def summarize(pool: Pool) -> tuple[list[str], list[str], str | None]:
     """Facts, warnings and any error, for the terminal."""
-    state = pool.state
+    clock, state = pool.clock, pool.state
 
     def apps_have_loaded() -> bool:
         groups = (g for g in state.groups.values() if g.name not in state.failures)
@@ -35,7 +30,7 @@ async def summarize(
         f"log: {', '.join(dict.fromkeys(pool.log_files.values()))}",
         f"workers: {sum(decide.wanted(state, group) for group in state.groups.values())}",
     ]
-    for redis in map(redis_for, state.targets):
+    for redis in map(pool.redis, state.targets):
         with contextlib.suppress(RedisError):
             if not redis.stuck:
                 await redis.ask(registry.expire_counts)  # a write

@@ -8,6 +8,7 @@ import os
 import resource
 import signal
 from collections.abc import Callable
+from functools import cache
 
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IDelayedCall
@@ -16,63 +17,55 @@ from twisted.logger import Logger
 from resque_pool.config.group import NO_JOBS
 from resque_pool.launch.app_process import AppProcesses
 from resque_pool.launch.app_worker import AppWorker
-from resque_pool.launch.base import Context, ManagedWorker
+from resque_pool.launch.base import ManagedWorker
 from resque_pool.launch.command import CommandWorker
 from resque_pool.launch.launcher import Launcher
 from resque_pool.launch.reaper import Reaper
 from resque_pool.policy import decide, events
 from resque_pool.policy.state import Force, Phase, PoolState, Release
+from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor.recoverer import Recoverer
 from resque_pool.system import log, processes
 from resque_pool.system.clock import Clock, sleep
 from resque_pool.system.processes import ProcessTable
+from resque_pool.system.threads import Threads
 
 _SPARE_DESCRIPTORS, _LAST_DESCRIPTORS = 256, 32
 
 
 class Pool:
+    """The workers, and the parts that the manager's services share."""
+
     _log = Logger()
 
-    def __init__(
-        self,
-        clock: Clock,
-        state: PoolState,
-        launcher: Launcher,
-        apps: AppProcesses,
-        reaper: Reaper,
-        recoverer: Recoverer,
-    ) -> None:
+    def __init__(self, clock: Clock, state: PoolState, launcher: Launcher) -> None:
+        self.clock = clock
         self.state = state
+        self.launcher = launcher
+        self.threads = Threads(launcher.reactor, 8)
+        self.redis = cache(lambda to: RedisClient(Threads(launcher.reactor, 1), clock, to))
+        self.apps = AppProcesses(launcher, state, self.apply)
+        self.reaper = Reaper(on_stopped=self._continue)
+        self.recoverer = Recoverer(clock, self.threads, self.redis, launcher.pool_lock, self.apps)
+        self.matchers = self.recoverer.matchers
         self.children: dict[int, ManagedWorker] = {}
         self.warnings: dict[tuple[str, int], str] = {}
         self.observers: list[Callable[[], None]] = []  # called after every change
         self.finished: Deferred[None] = Deferred()
-        self._clock = clock
-        self._recoverer = recoverer
-        self._context = Context(
-            launcher,
-            apps,
-            reaper,
-            self.apply,
-            self.changed,
-            self._ended,
-            recoverer.foreign_ids,
-        )
         self._next: IDelayedCall | None = None
         self._next_at = 0.0
         self._logging_to = 0  # a generation
         self.log_files = launcher.options.log_files
         self._waiters: list[tuple[Callable[[], object], Deferred[None]]] = []
         launcher.pin(state.config.groups, 0)
-        reaper.on_stopped = self._continue
 
     def apply(self, event: events.Event) -> None:
         state = self.state
-        events.apply(state, event, self._clock.seconds())
+        events.apply(state, event, self.clock.seconds())
         match event:
             case events.Reload(config):
-                self._context.launcher.pin(config.groups, state.generation)
-                self._context.apps.start()
+                self.launcher.pin(config.groups, state.generation)
+                self.apps.start()
             case events.Pause(name, paused, hold):
                 table = ProcessTable()
                 for child in self.children.values():
@@ -111,7 +104,7 @@ class Pool:
 
     def reopen_logs(self) -> None:
         self._follow_release(anew=True)
-        self._context.apps.reopen_logs()
+        self.apps.reopen_logs()
         for child in self.children.values():
             if child.alive:
                 child.reopen_logs()
@@ -120,29 +113,29 @@ class Pool:
         """Log to the release that runs, which after a failed reload is not the current one."""
         newest = max((g.release.generation for g in self.state.groups.values()), default=0)
         if anew or newest != self._logging_to:
-            self._logging_to, self.log_files = newest, self._context.launcher.log_files(newest)
+            self._logging_to, self.log_files = newest, self.launcher.log_files(newest)
             log.redirect(self.log_files)
 
     def changed(self, delay: float = 0) -> None:
         """Ask the policy soon. Many events in one turn of the reactor cost one answer."""
         if self._next and self._next.active():
-            if self._next_at <= self._clock.seconds() + delay:
+            if self._next_at <= self.clock.seconds() + delay:
                 return
             self._next.cancel()
-        self._next_at = self._clock.seconds() + delay
-        self._next = self._clock.callLater(delay, self._reconcile)
+        self._next_at = self.clock.seconds() + delay
+        self._next = self.clock.callLater(delay, self._reconcile)
 
     def _reconcile(self) -> None:
-        state, table, now = self.state, ProcessTable(), self._clock.seconds()
+        state, table, now = self.state, ProcessTable(), self.clock.seconds()
         if self.finished.called:
             return
-        events.apply(state, events.Unrecovered(self._recoverer.unrecovered(state.targets)), now)
+        events.apply(state, events.Unrecovered(self.recoverer.unrecovered(state.targets)), now)
         with contextlib.suppress(OSError):  # a reload has said why
             self._follow_release()
         actions = decide.decide(state, now)
         for action in actions:
             self._perform(action, table)
-        self._context.apps.close_unused()
+        self.apps.close_unused()
         for observer in self.observers:
             observer()
         for waiter in [each for each in self._waiters if each[0]()]:
@@ -156,7 +149,7 @@ class Pool:
         match action:
             case decide.WakeAt(when):
                 # Often enough that a step of the reactor's wall clock can't delay it much.
-                self.changed(max(0, min(when - self._clock.seconds(), 1)))
+                self.changed(max(0, min(when - self.clock.seconds(), 1)))
             case decide.Exit():
                 pass
             case decide.Abandon(id, why):
@@ -178,7 +171,7 @@ class Pool:
     def _spawn(self, id: int) -> None:
         worker = self.state.workers[id]
         kind = CommandWorker if worker.release.config.is_command else AppWorker
-        child = self.children[id] = kind(self._context, worker)
+        child = self.children[id] = kind(self, worker)
         try:
             if worker.phase is Phase.STARTING:  # it has a channel
                 _allow_descriptors(len(self.children) * 2 + _SPARE_DESCRIPTORS)
@@ -189,17 +182,17 @@ class Pool:
     def _continue(self, pid: int) -> None:
         """A process that enforces time limits is not left stopped."""
         timed = (child.process.pid for child in self.children.values() if child.timed)
-        if pid in {*timed, *self._context.apps.pids}:
+        if pid in {*timed, *self.apps.pids}:
             self._log.warn("continuing {pid}, which was stopped", pid=pid)
             processes.send(pid, signal.SIGCONT)
 
-    def _ended(self, child: ManagedWorker, how: str, clean: bool) -> None:
+    def ended(self, child: ManagedWorker, how: str, clean: bool) -> None:
         Deferred.fromCoroutine(self._clear_up(child, how, clean))
 
     async def _clear_up(self, child: ManagedWorker, how: str, clean: bool) -> None:
         worker, group = child.worker, self.state.group_of(child.worker)
         while child.process.pid and child.process.still_draining():
-            await sleep(self._clock, 0.1)
+            await sleep(self.clock, 0.1)
         backoffs = len(group.backoffs)
         blameless = clean or bool(child.process.cause)
         words = child.last_words() if worker.staying and not worker.ready else ""
@@ -214,7 +207,7 @@ class Pool:
             self.children.pop(worker.id, None)
             self.apply(events.Recovered(worker.id))
 
-        await self._recoverer.clear_up(child, how, clean, forget)
+        await self.recoverer.clear_up(child, how, clean, forget)
 
 
 def _allow_descriptors(needed: int) -> None:

@@ -49,9 +49,6 @@ class Recoverer:
         self._doomed: set[int] = set()
         self._killing = DeferredLock()
 
-    def foreign_ids(self, target: RedisTarget) -> list[str] | None:
-        return self.matchers[target].foreign_ids
-
     def unrecovered(self, targets: Iterable[RedisTarget]) -> frozenset[RedisTarget]:
         """Where a starting PHP worker could delete the only record of a dead command's job."""
         ours = (c.process for c in self.pending if c.config.is_command and c.process.ids)

@@ -15,8 +15,7 @@ from resque_pool.policy import decide, events
 from resque_pool.store import registry, waiting
 from resque_pool.store.store import Store
 from resque_pool.supervisor.pool import Pool
-from resque_pool.system.clock import Clock, poll
-from resque_pool.system.threads import Threads
+from resque_pool.system.clock import poll
 
 _ANSWER_WAIT = 15  # seconds
 
@@ -24,11 +23,7 @@ _ANSWER_WAIT = 15  # seconds
 class Reloader:
     _log = Logger()
 
-    def __init__(
-        self, clock: Clock, threads: Threads, pool: Pool, read: Callable[[], Awaitable[PoolConfig]]
-    ) -> None:
-        self._clock = clock
-        self._threads = threads
+    def __init__(self, pool: Pool, read: Callable[[], Awaitable[PoolConfig]]) -> None:
         self._pool = pool
         self._read = read
         self._reading = DeferredLock()
@@ -72,7 +67,7 @@ class Reloader:
         await pool.until(
             lambda: (
                 state.shutdown
-                or (not self._reading.locked and decide.settled(state, self._clock.seconds()))
+                or (not self._reading.locked and decide.settled(state, pool.clock.seconds()))
             )
         )
         if state.shutdown:
@@ -89,13 +84,13 @@ class Reloader:
         for target in {child.process.target for child in newest.values()}:
             users = [child for child in newest.values() if child.process.target == target]
             lists = [child.config.queues for child in users]
-            found = await self._threads.run(waiting.classes, target, lists)
+            found = await self._pool.threads.run(waiting.classes, target, lists)
             for child in users:
                 if own := [(queue, name) for queue, name in found if child.config.serves(queue)]:
                     asked[child] = own
                     child.ask_about(sorted({name for _, name in own}))
         if not await poll(
-            self._clock,
+            self._pool.clock,
             lambda: all(c.known is not None or not c.alive for c in asked),
             _ANSWER_WAIT,
         ):

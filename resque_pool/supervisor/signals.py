@@ -4,23 +4,10 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Callable
-from signal import (
-    SIGCONT,
-    SIGHUP,
-    SIGINT,
-    SIGQUIT,
-    SIGTERM,
-    SIGUSR1,
-    SIGUSR2,
-    SIGWINCH,
-    Signals,
-)
-from typing import Any
 
 from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 
-from resque_pool.launch.reaper import Reaper
 from resque_pool.policy.events import Pause, ShutDown
 from resque_pool.policy.state import Force
 from resque_pool.supervisor.pool import Pool
@@ -32,14 +19,7 @@ Meaning = tuple[str, Callable[[], object]]
 
 
 def install(
-    reactor: Any,
-    pool: Pool,
-    reloader: Reloader,
-    reaper: Reaper,
-    term: str,
-    *,
-    daemon: bool,
-    must_wait: Callable[[], bool],
+    pool: Pool, reloader: Reloader, *, daemon: bool, must_wait: Callable[[], bool]
 ) -> None:
     """Call it once the reactor runs, which has handlers of its own to put in first."""
 
@@ -59,25 +39,25 @@ def install(
         "term-child": ("stopping after the running jobs, with TERM_CHILD", term_child),
         "immediate": ("stopping now", stop(Force.NOW, wait=False)),
     }
-    meanings: dict[Signals, Meaning] = {
-        SIGHUP: ("reloading", lambda: Deferred.fromCoroutine(reloader.reload())),
-        SIGQUIT: stops["graceful-wait"],
-        SIGINT: stops["graceful"],
-        SIGTERM: stops[term],
-        SIGUSR1: ("killing the running jobs", pool.kill_jobs),
-        SIGUSR2: ("pausing", lambda: pool.apply(Pause(None, paused=True))),
-        SIGCONT: ("resuming", lambda: pool.apply(Pause(None, paused=False))),
+    meanings: dict[signal.Signals, Meaning] = {
+        signal.SIGHUP: ("reloading", lambda: Deferred.fromCoroutine(reloader.reload())),
+        signal.SIGQUIT: stops["graceful-wait"],
+        signal.SIGINT: stops["graceful"],
+        signal.SIGTERM: stops[pool.launcher.options.term],
+        signal.SIGUSR1: ("killing the running jobs", pool.kill_jobs),
+        signal.SIGUSR2: ("pausing", lambda: pool.apply(Pause(None, paused=True))),
+        signal.SIGCONT: ("resuming", lambda: pool.apply(Pause(None, paused=False))),
     }
     if daemon:  # in a terminal it only means that the window has changed size
-        meanings[SIGWINCH] = ("stopping every worker until HUP", reloader.winch)
+        meanings[signal.SIGWINCH] = ("stopping every worker until HUP", reloader.winch)
 
-    def obey(signum: Signals) -> None:
+    def obey(signum: signal.Signals) -> None:
         _log.info("{name}: {what}", name=signum.name[3:], what=meanings[signum][0])
         meanings[signum][1]()
 
-    later = reactor.callFromThread
+    later = pool.launcher.reactor.callFromThread
     for signum in meanings:
-        signal.signal(signum, lambda number, _: later(obey, Signals(number)))
-    signal.signal(signal.SIGCHLD, lambda *_: later(reaper.sweep))
+        signal.signal(signum, lambda number, _: later(obey, signal.Signals(number)))
+    signal.signal(signal.SIGCHLD, lambda *_: later(pool.reaper.sweep))
     signal.siginterrupt(signal.SIGCHLD, False)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])

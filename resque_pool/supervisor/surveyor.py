@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from twisted.internet.defer import CancelledError, Deferred, gatherResults
 from twisted.internet.defer import TimeoutError as Timeout
@@ -34,16 +34,14 @@ class Findings(NamedTuple):
 
 
 class Surveyor:
-    def __init__(self, clock: Any, pool: Pool, redis: Callable[[RedisTarget], RedisClient]):
-        self._clock = clock
+    def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self.redis = redis
         self._observers: dict[RedisTarget, Observer] = defaultdict(Observer)
 
     async def look(self) -> Findings:
         """Survey each Redis, waiting a second at most, and tell the policy what was found."""
         pool, surveys = self._pool, dict[RedisTarget, Survey]()
-        asking = (self._ask(self.redis(target), surveys) for target in pool.state.targets)
+        asking = (self._ask(pool.redis(target), surveys) for target in pool.state.targets)
         await gatherResults(list(map(Deferred.fromCoroutine, asking)))
         jobs: dict[int, list[JobSummary]] = {}
         for number, child in pool.children.items():
@@ -84,4 +82,4 @@ class Surveyor:
         with contextlib.suppress(RedisError, Timeout, CancelledError):
             if not redis.stuck:
                 request = Deferred.fromCoroutine(self._take(redis, ids))
-                surveys[redis.target] = await request.addTimeout(1, self._clock)
+                surveys[redis.target] = await request.addTimeout(1, self._pool.clock)  # type: ignore[arg-type]
