@@ -48,9 +48,7 @@ class Audit:
         except RedisError:
             return _RETRY
         finally:
-            if not self.tried:
-                self.tried = True
-                pool.changed()
+            self.tried = True
         return None
 
     async def _recover(self, dead: Dead) -> None:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, DeferredList
 
 from resque_pool.config import limits
-from resque_pool.errors import RedisError
 from resque_pool.store import queues
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor.pool import Pool
@@ -28,18 +27,11 @@ class Declaration:
         self._holder = f"manager:{os.urandom(8).hex()}"
         self._declared = ""
 
-    @property
-    def standing(self) -> bool:
-        return bool(self._declared)
-
     async def __call__(self) -> None:
         releases = (group.release for group in self._state.groups.values())
         newest = max(releases, key=lambda release: release.generation, default=None)
-        wanted = (
-            ""
-            if self._state.shutdown or not newest
-            else limits.encode(newest.config.settings.limits)
-        )
+        in_force = newest.config.settings.limits if newest and not self._state.shutdown else None
+        wanted = limits.encode(in_force)
         if wanted or self._declared:
             await self._redis.ask(queues.declare, self._holder, wanted, _LIFETIME)
             self._declared = wanted
@@ -47,6 +39,6 @@ class Declaration:
 
 async def withdraw(clock: Clock, declarations: Collection[Declaration]) -> None:
     """Once the pool has stopped. If Redis is slow to hear of it, they lapse instead."""
-    for each in declarations:
-        Deferred.fromCoroutine(each()).addErrback(lambda failure: failure.trap(RedisError))
-    await poll(clock, lambda: not any(each.standing for each in declarations), _PATIENCE)
+    asked = [Deferred.fromCoroutine(each()) for each in declarations]
+    answered = DeferredList(asked, consumeErrors=True)
+    await poll(clock, lambda: answered.called, _PATIENCE)

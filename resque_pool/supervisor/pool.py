@@ -56,7 +56,6 @@ class Pool:
         self._next_at = 0.0
         self._logging_to = 0  # a generation
         self.log_files = launcher.options.log_files
-        self._waiters: list[tuple[Callable[[], object], Deferred[None]]] = []
         launcher.pin(state.config.groups, 0)
 
     def apply(self, event: events.Event) -> None:
@@ -76,11 +75,6 @@ class Pool:
                 if not worker.has_jobs:
                     self.warn_once(NO_JOBS, worker.release)
         self.changed()
-
-    def until(self, condition: Callable[[], object]) -> Deferred[None]:
-        self._waiters.append((condition, Deferred()))
-        self.changed()
-        return self._waiters[-1][1]
 
     def warn_once(self, message: str, release: Release | None = None) -> None:
         """Once for each release, if it is about one."""
@@ -138,9 +132,6 @@ class Pool:
         self.apps.close_unused()
         for observer in self.observers:
             observer()
-        for waiter in [each for each in self._waiters if each[0]()]:
-            self._waiters.remove(waiter)
-            waiter[1].callback(None)
         if any(isinstance(action, decide.Exit) for action in actions):
             self.finished.callback(None)
 

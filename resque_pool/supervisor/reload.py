@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Awaitable, Callable
 
 from twisted.internet.defer import DeferredLock
@@ -64,12 +65,11 @@ class Reloader:
             backlog = await self._runnable_backlog()
             if not state.shutdown:
                 pool.apply(events.Reload(config, number > self._winched_after, backlog))
-        await pool.until(
-            lambda: (
-                state.shutdown
-                or (not self._reading.locked and decide.settled(state, pool.clock.seconds()))
-            )
-        )
+
+        def settled() -> bool:
+            return not self._reading.locked and decide.settled(state, pool.clock.seconds())
+
+        await poll(pool.clock, lambda: state.shutdown or settled(), math.inf)
         if state.shutdown:
             raise PoolError("the pool is stopping")
         pool.apply(events.Reloaded())
