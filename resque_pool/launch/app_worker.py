@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import signal
-
 from twisted.internet.defer import Deferred
 
 from resque_pool.config import limits
@@ -72,12 +70,6 @@ class AppWorker(ManagedWorker):
         """Have it say which of these its app can load."""
         self.known = None
         self._send(classes=classes)
-
-    def pass_on_term(self) -> None:
-        processes.send(self.process.pid, signal.SIGTERM)
-
-    def reopen_logs(self) -> None:
-        processes.send(self.process.pid, signal.SIGHUP)
 
     def stop(self, force: Force, table: ProcessTable, *, overdue: bool) -> None:
         if overdue and force is Force.NOW:

@@ -75,12 +75,6 @@ class ManagedWorker(ProcessProtocol):
     def pause(self, paused: bool, hold: bool, table: ProcessTable) -> None:
         raise NotImplementedError
 
-    def pass_on_term(self) -> None:
-        """For a worker that knows what TERM should mean to it."""
-
-    def reopen_logs(self) -> None:
-        """If it can."""
-
     def stop(self, force: Force, table: ProcessTable, *, overdue: bool) -> None:
         self.process.stop(force, table)
 

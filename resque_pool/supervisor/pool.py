@@ -91,17 +91,16 @@ class Pool:
             if child.alive and child.worker.active and child.config.queues:
                 child.process.send(signal.SIGUSR1, table)
 
-    def pass_on_term(self) -> None:
+    def signal_app_workers(self, signum: int) -> None:
+        """Unlike commands, they know what TERM and HUP should mean to them."""
         for child in self.children.values():
-            if child.alive:
-                child.pass_on_term()
+            if child.alive and not child.config.is_command:
+                processes.send(child.process.pid, signum)
 
     def reopen_logs(self) -> None:
         self._follow_release(anew=True)
         self.apps.reopen_logs()
-        for child in self.children.values():
-            if child.alive:
-                child.reopen_logs()
+        self.signal_app_workers(signal.SIGHUP)
 
     def _follow_release(self, *, anew: bool = False) -> None:
         """Log to the release that runs, which after a failed reload is not the current one."""

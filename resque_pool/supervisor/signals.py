@@ -28,7 +28,7 @@ def install(
 
     def term_child() -> None:
         stop(Force.GRACEFUL, wait=True)()
-        pool.pass_on_term()
+        pool.signal_app_workers(signal.SIGTERM)
 
     stops: dict[str, Meaning] = {
         "graceful-wait": ("stopping after the running jobs", stop(Force.GRACEFUL, wait=True)),
