@@ -206,7 +206,7 @@ class ExampleTests(SynchronousTestCase):
 
     def test_idle_workers_retire_first(self):
         world = running(group("a", 3))
-        world.apply(events.Surveyed({1: 5.0, 3: 5.0}, {}))
+        world.apply(events.Surveyed({1: [5.0], 3: [5.0]}, {}))
         world.apply(events.Scale("a", Count(2, 2)))
         self.assertEqual(world.act(), [Stop(2, Force.GRACEFUL)])
 
@@ -280,8 +280,8 @@ class PoolMachine(RuleBasedStateMachine):
 
     @rule(number=PICKS)
     def pass_max_memory(self, number):
-        for worker in self.pick(number, lambda w: w.ready and w.active):
-            self.apply(events.OverMemory(worker.id))
+        for worker in self.pick(number, lambda w: w.ready and w.active and w.staying):
+            self.apply(Stop(worker.id, Force.GRACEFUL))
 
     @rule(seconds=st.sampled_from([0.1, 1, 7, 61]))
     def time_passes(self, seconds):

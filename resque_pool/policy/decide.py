@@ -9,10 +9,11 @@ old worker frees. A command can't wait like that, so its predecessor goes first.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
+from resque_pool.config.endpoint import RedisTarget
 from resque_pool.policy.events import Accept, Activate, Drop, Ready, Reject, Spawn, Stop
 from resque_pool.policy.state import Force, Group, Phase, PoolState, Shutdown, Worker
 
@@ -45,12 +46,12 @@ class Exit(NamedTuple):
 Action = Spawn | Ready | Activate | Stop | Abandon | Accept | Reject | Drop | WakeAt | Exit
 
 
-def decide(state: PoolState, now: float) -> list[Action]:
+def decide(state: PoolState, now: float, unrecovered: Container[RedisTarget] = ()) -> list[Action]:
     """Once these have been carried out, ask again: one step often allows the next."""
     if state.shutdown:
         actions = list(_shut_down(state, state.shutdown, now))
     else:
-        actions = list(_run(state, now)) if state.opened else []
+        actions = list(_run(state, now, unrecovered)) if state.opened else []
     # Either may send a group back to its last release, and so outdate the other actions.
     if failed := [action for action in actions if isinstance(action, Abandon | Reject)]:
         return [*failed]
@@ -138,7 +139,7 @@ def _shut_down(state: PoolState, shutdown: Shutdown, now: float) -> Iterator[Act
         yield Exit()
 
 
-def _run(state: PoolState, now: float) -> Iterator[Action]:
+def _run(state: PoolState, now: float, unrecovered: Container[RedisTarget]) -> Iterator[Action]:
     views = [_View(state, group, now) for group in state.groups.values()]
     room = state.config.settings.reload_surge - sum(view.extra for view in views)
     spawns: list[Spawn] = []
@@ -147,7 +148,7 @@ def _run(state: PoolState, now: float) -> Iterator[Action]:
         yield from view.tend()
         config = view.group.release.config
         # As it starts, php-resque deletes the records of dead workers.
-        if config.is_command and config.queues and config.target in state.unrecovered:
+        if config.is_command and config.queues and config.target in unrecovered:
             continue
         due = [backoff for backoff in view.group.backoffs if backoff.until <= now]
         yield from (WakeAt(b.until) for b in view.group.backoffs if b.until > now)
@@ -202,11 +203,8 @@ class _View:
 
         workers = sorted(group.workers.values(), key=_dispensable)
         staying = [w for w in workers if w.staying]
-        self.unwanted = [
-            w for w in staying if w.over_memory or not (w.active or group.is_fresh(w))
-        ]
-        kept = [w for w in staying if not w.over_memory]
-        self.old = [w for w in kept if w.active and not group.is_fresh(w)]
+        self.unwanted = [w for w in staying if not (w.active or group.is_fresh(w))]
+        self.old = [w for w in staying if w.active and not group.is_fresh(w)]
         if self.canary and not state.winched:
             # Nothing is taken from the old release until the new one has been seen to run.
             if group.fallback and (self.limit or standby):
@@ -216,7 +214,7 @@ class _View:
                 self.limit = max(self.limit, 1)
             if self.old:
                 self.goal = min(self.goal, 1)
-        fresh = [w for w in kept if group.is_fresh(w)]
+        fresh = [w for w in staying if group.is_fresh(w)]
         surplus = max(0, len(fresh) - self.goal)
         self.unwanted += fresh[:surplus]
         self.fresh = fresh[surplus:]

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.group import GroupConfig, LoadedApp
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.config.values import Count
@@ -70,13 +69,8 @@ class ShutDown(NamedTuple):
 
 
 class Surveyed(NamedTuple):
-    job_since: Mapping[int, float]  # by worker
+    started: Mapping[int, Sequence[float]]  # by busy worker, when each of its jobs did
     queued: Mapping[str, int]  # by group, without those that a pause or a limit holds
-    running: Mapping[int, int] = {}  # by worker, if it has more than one job
-
-
-class Unrecovered(NamedTuple):
-    targets: frozenset[RedisTarget]
 
 
 class Loaded(NamedTuple):
@@ -114,10 +108,6 @@ class Draining(NamedTuple):
 
     worker: int
     busy: int
-
-
-class OverMemory(NamedTuple):
-    worker: int
 
 
 class Trouble(NamedTuple):
@@ -174,8 +164,8 @@ class Drop(NamedTuple):
 
 
 Request = Open | Reload | Reloaded | Winch | Scale | Pause | ShutDown
-Findings = Surveyed | Unrecovered | Loaded | PreloaderCrashed
-News = Ready | Registered | Worked | Draining | OverMemory | Trouble | Died | Recovered
+Findings = Surveyed | Loaded | PreloaderCrashed
+News = Ready | Registered | Worked | Draining | Trouble | Died | Recovered
 Event = Request | Findings | News | Spawn | Activate | Stop | Accept | Reject | Drop
 
 
@@ -204,8 +194,6 @@ def apply(state: PoolState, event: Event, now: float) -> None:
             state.shutdown = Shutdown(max(force, first.force), wait and first.wait, first.since)
         case Surveyed():
             _surveyed(state, event, now)
-        case Unrecovered(targets):
-            state.unrecovered = targets
         case Loaded():
             _loaded(state, event)
         case PreloaderCrashed(releases, seconds):
@@ -235,8 +223,6 @@ def apply(state: PoolState, event: Event, now: float) -> None:
             worker.registered = state.group_of(worker).registers = True
         case Worked() if worker:
             worker.healthy_at = now
-        case OverMemory() if worker:
-            worker.over_memory = True
         case Stop(_, force) if worker:
             worker.force, worker.forced_at = force, now
         case Trouble(_, text) if worker:
@@ -294,11 +280,10 @@ def _pause(state: PoolState, event: Pause) -> None:
 
 def _surveyed(state: PoolState, event: Surveyed, now: float) -> None:
     for worker in state.workers.values():
-        worker.job_since = event.job_since.get(worker.id)
+        worker.job_since = min(event.started.get(worker.id, ()), default=None)
     for name in event.queued.keys() & state.groups.keys():
         group = state.groups[name]
-        busy = group.workers.keys() & event.job_since.keys()
-        jobs = sum(event.running.get(id, 1) for id in busy)
+        jobs = sum(len(event.started.get(id, ())) for id in group.workers)
         jobs += 0 if group.paused else event.queued[name]
         group.recent_demand.append((now, -(-jobs // group.release.config.settings.concurrency)))
         while group.recent_demand[0][0] < now - COOLDOWN:

@@ -68,7 +68,6 @@ class Worker:
     registered: bool = False  # in Redis, by itself
     has_jobs: bool = False  # whether its app defines any
     grace: float = 0  # seconds that it gives a job to clean up, when told to stop now
-    over_memory: bool = False
     trouble: str = ""  # why Redis is of no use to it
     trouble_at: float = 0.0
     unused: int = 0  # of its slots: not yet granted to it, or given up as it leaves
@@ -136,7 +135,6 @@ class PoolState:
         self.last_id = 0
         self.generation = 0
         self.failures: dict[str, str] = {}  # why groups of this generation failed to start
-        self.unrecovered: frozenset[RedisTarget] = frozenset()  # may hold dead commands' jobs
         self.opened = False  # whether workers may be started yet
         self.paused = self.held = False  # the whole pool: new groups start that way too
         self.winched = False

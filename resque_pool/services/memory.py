@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from resque_pool.launch.base import ManagedWorker
-from resque_pool.policy.events import OverMemory
+from resque_pool.policy.events import Stop
+from resque_pool.policy.state import Force
 from resque_pool.store.outcome import MEMORY_LIMIT, Failure
 from resque_pool.supervisor.pool import Pool
 from resque_pool.system import processes
@@ -35,5 +36,5 @@ async def enforce(pool: Pool) -> float | None:
         elif used > limit and child.config.is_command and worker.ready and worker.staying:
             # An app's worker checks for itself after each job, which is sooner than we could.
             child.say("warn", f"uses {sizes}: it is replaced after its job")
-            pool.apply(OverMemory(worker.id))
+            pool.perform(Stop(worker.id, Force.GRACEFUL), processes.ProcessTable())
     return max(INTERVAL, len(limited) / 100)  # reading one worker's pages takes a millisecond

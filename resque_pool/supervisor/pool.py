@@ -122,19 +122,18 @@ class Pool:
         state, table, now = self.state, ProcessTable(), self.clock.seconds()
         if self.finished.called:
             return
-        events.apply(state, events.Unrecovered(self.recoverer.unrecovered(state.targets)), now)
         with contextlib.suppress(OSError):  # a reload has said why
             self._follow_release()
-        actions = decide.decide(state, now)
+        actions = decide.decide(state, now, self.recoverer.unrecovered(state.targets))
         for action in actions:
-            self._perform(action, table)
+            self.perform(action, table)
         self.apps.close_unused()
         for observer in self.observers:
             observer()
         if any(isinstance(action, decide.Exit) for action in actions):
             self.finished.callback(None)
 
-    def _perform(self, action: decide.Action, table: ProcessTable) -> None:
+    def perform(self, action: decide.Action, table: ProcessTable) -> None:
         state = self.state
         match action:
             case decide.WakeAt(when):

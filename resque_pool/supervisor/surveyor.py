@@ -49,9 +49,9 @@ class Surveyor:
             if own := [running[id] for id in child.process.ids if id in running]:
                 jobs[number] = own
         queues = {name: own for seen in surveys.values() for name, own in seen.queues.items()}
-        since = {id: min(job.started or time.time() for job in own) for id, own in jobs.items()}
+        started = {id: [job.started or time.time() for job in own] for id, own in jobs.items()}
         queued = {name: sum(q.runnable for q in own.values()) for name, own in queues.items()}
-        pool.apply(Surveyed(since, queued, {id: len(own) for id, own in jobs.items()}))
+        pool.apply(Surveyed(started, queued))
         for trouble in (trouble for seen in surveys.values() for trouble in seen.troubles):
             pool.warn_once(trouble)
         return Findings(surveys, jobs, queues)
