@@ -55,7 +55,7 @@ def check(args: argparse.Namespace) -> int:
             report["connected"] = list(_connect(config, source))
         except PoolError as error:
             raise PoolError(f"{config.path}: {error}") from None
-    print(json.dumps(report, indent=2) if args.json else "\n".join(_as_text(report)))
+    terminal.say(json.dumps(report, indent=2) if args.json else "\n".join(_as_text(report)))
     return 0
 
 
@@ -106,9 +106,7 @@ def _as_text(report: dict[str, Any]) -> Iterator[str]:
     groups = report["groups"]
     low, high = (sum(group[key] for group in groups) for key in ("count", "max_count"))
     total = f"{low} to {high} workers" if low != high else words.plural(low, "worker")
-    yield terminal.lines(
-        f"{report['file']}, environment {report['environment'] or 'none'}: {total}"
-    )
+    yield f"{report['file']}, environment {report['environment'] or 'none'}: {total}"
     for group in groups:
         origins = group["origins"]
         count = "..".join(map(str, dict.fromkeys([group["count"], group["max_count"]])))
@@ -117,17 +115,14 @@ def _as_text(report: dict[str, Any]) -> Iterator[str]:
             unused = group["command"] and name in _NOT_FOR_COMMANDS
             if origins[name] != "default" and group[name] is not None and not unused:
                 shown[name] = _as_typed(name, group[name])
-        yield terminal.lines(f"\n{group['name']}")
+        yield f"\n{group['name']}"
         yield terminal.table([(k, v, f"({origins[k]})") for k, v in shown.items()], "  ")
     for each in report["schedule"]:
-        yield terminal.lines(f"\nschedule {each['name']}: {each['class']} on {each['queue']}")
-        rows = [
-            ("cron", f"{each['cron']} {each['timezone']}"),
-            *(("next", t) for t in each["next"]),
-        ]
-        yield terminal.table(rows, "  ")
+        yield f"\nschedule {each['name']}: {each['class']} on {each['queue']}"
+        ticks = (("next", tick) for tick in each["next"])
+        yield terminal.table([("cron", f"{each['cron']} {each['timezone']}"), *ticks], "  ")
     if "connected" in report:
-        yield terminal.lines("\n" + "\n".join(report["connected"]))
+        yield "\n" + "\n".join(report["connected"])
 
 
 def _as_typed(name: str, value: Any) -> str:

@@ -8,12 +8,14 @@ import json
 import os
 import select
 import time
+from collections.abc import Iterator
 
 from resque_pool.cli import terminal, view
 from resque_pool.cli.remote import find
 from resque_pool.protocol.control import PoolGone, Remote, Snapshot, WorkerStatus
 
 _POLL = 0.25
+_show_once = functools.cache(terminal.say)
 
 
 def status_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +40,7 @@ def scale_arguments(parser: argparse.ArgumentParser) -> None:
 
 def scale(args: argparse.Namespace) -> None:
     find(args).ask("scale", group=args.group, count=args.count)
-    print(terminal.lines(f"{args.group}: scaling to {args.count}"))
+    terminal.say(f"{args.group}: scaling to {args.count}")
 
 
 def reopen_logs(args: argparse.Namespace) -> None:
@@ -60,7 +62,7 @@ def reload(args: argparse.Namespace) -> None:
     remote.receive()
     print("reloaded")
     for line in _still_working(watcher.ask("status")):
-        print(terminal.lines(f"still finishing: {line}"))
+        terminal.say(f"still finishing: {line}")
 
 
 def stop(args: argparse.Namespace) -> None:
@@ -87,20 +89,10 @@ def _workers(report: Snapshot) -> list[tuple[str, WorkerStatus]]:
     return [(group["name"], worker) for group in report["groups"] for worker in group["workers"]]
 
 
-def _still_working(report: Snapshot) -> list[str]:
-    return [
-        f"worker {worker['pid']} of {name}"
-        + (
-            f", running {worker['job']['class']} from {worker['job']['queue']}"
-            if worker["job"]
-            else ""
-        )
-        + (f" and {len(worker['jobs']) - 1:,} more" if len(worker["jobs"]) > 1 else "")
-        for name, worker in _workers(report)
-        if worker["state"] == "stopping" and (worker["job"] or report["state"] == "stopping")
-    ]
-
-
-@functools.cache
-def _show_once(line: str) -> None:
-    print(terminal.lines(line), flush=True)
+def _still_working(report: Snapshot) -> Iterator[str]:
+    for name, worker in _workers(report):
+        jobs = worker["jobs"]
+        if worker["state"] == "stopping" and (jobs or report["state"] == "stopping"):
+            first = f", running {jobs[0]['class']} from {jobs[0]['queue']}" if jobs else ""
+            more = f" and {len(jobs) - 1:,} more" if len(jobs) > 1 else ""
+            yield f"worker {worker['pid']} of {name}{first}{more}"

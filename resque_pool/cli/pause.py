@@ -25,7 +25,7 @@ resume_arguments = pause_arguments
 def pause(args: argparse.Namespace) -> None:
     if not args.queue:
         remote.find(args).ask("pause", group=args.group)
-        print(terminal.lines(f"paused {args.group or 'the pool'}; running jobs will finish"))
+        terminal.say(f"paused {args.group or 'the pool'}; running jobs will finish")
     for queue in _queues(args):
         _set_paused(args, queue, True)
 
@@ -33,7 +33,7 @@ def pause(args: argparse.Namespace) -> None:
 def resume(args: argparse.Namespace) -> None:
     if not args.queue:
         remote.find(args).ask("resume", group=args.group)
-        print(terminal.lines(f"resumed {args.group or 'the pool'}"))
+        terminal.say(f"resumed {args.group or 'the pool'}")
     for queue in _queues(args):
         _set_paused(args, queue, False)
 
@@ -56,25 +56,16 @@ def _set_paused(args: argparse.Namespace, queue: str, paused: bool) -> None:
     stores = [Store(target) for target in dict.fromkeys([destination.target, *targets])]
     changed = [queues.set_paused(store, queue, paused) for store in stores]
     if not paused:
-        said = (
+        terminal.say(
             f"resumed the queue {queue}" if any(changed) else f"the queue {queue} was not paused"
         )
-        print(terminal.lines(said))
         return
-    print(terminal.lines(f"paused the queue {queue} in every pool; running jobs will finish"))
+    terminal.say(f"paused the queue {queue} in every pool; running jobs will finish")
     if commands := [each.name for each in destination.servers if each.is_command]:
-        print(
-            terminal.lines(
-                f"It does not reach these groups, which are commands: {'; '.join(commands)}"
-            )
-        )
+        terminal.say(f"It does not reach these groups, which are commands: {'; '.join(commands)}")
     if others := [id for store in stores for id in queues.workers_beyond_holds(store, queue)]:
         count = words.plural(len(others), "worker")
-        print(
-            terminal.lines(
-                f"It does not reach {count} outside the pools' engine, such as {others[0]}"
-            )
-        )
+        terminal.say(f"It does not reach {count} outside the pools' engine, such as {others[0]}")
     listed = (s.redis.call("SISMEMBER", s.keys.queues, keys.encode(queue)) for s in stores)
     if not destination.servers and not any(listed):
         terminal.warn(f"Redis at {destination.target.endpoint} has no queue {queue!r} yet")

@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         return 1
     facts, warnings, error = json.loads(news)
     for fact in facts:
-        print(terminal.lines(fact))
+        terminal.say(fact)
     for warning in warnings:
         terminal.warn(warning)
     if error:

@@ -34,6 +34,10 @@ def lines(text: object) -> str:
     return "\n".join(map(printable, str(text).split("\n")))
 
 
+def say(text: object) -> None:
+    print(lines(text), flush=True)
+
+
 def complain(text: object) -> None:
     print(f"resque-pool: {lines(text)}", file=sys.stderr)
 
