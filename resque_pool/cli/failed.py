@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
+import functools
 import itertools
 import json
 import re
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
 
 from resque_pool.cli import remote, terminal
 from resque_pool.config import values
@@ -150,6 +149,9 @@ def _in_full(entry: Entry) -> str:
 
 
 def _take(store: Store, found: list[Entry], args: argparse.Namespace) -> None:
+    from rich.console import Console
+    from rich.progress import Progress
+
     retry = args.action == "retry"
     skipped = Counter[str]()
     chosen = []
@@ -160,7 +162,9 @@ def _take(store: Store, found: list[Entry], args: argparse.Namespace) -> None:
             chosen.append(entry)
     if not retry and len(chosen) > 1 and not args.yes:
         _confirm(f"Remove {len(chosen):,} failed jobs for good? [y/N] ")
-    with _progress(args.action, len(chosen)) as advance:
+    console = Console(stderr=True, quiet=not sys.stderr.isatty())
+    with Progress(console=console, transient=True, disable=console.quiet) as bar:
+        advance = functools.partial(bar.advance, bar.add_task(args.action, total=len(chosen)))
         taken = entries.take(store, chosen, retry=retry, progress=advance)
 
     skipped["taken by someone else"] = len(chosen) - taken
@@ -176,16 +180,3 @@ def _confirm(question: str) -> None:
     print(question, end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise PoolError("nothing was removed. Use --yes to skip the question.")
-
-
-@contextlib.contextmanager
-def _progress(action: str, total: int) -> Iterator[Callable[[int], None]]:
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(action, total=total)
-        yield lambda done: bar.advance(task, done)

@@ -47,13 +47,8 @@ class Options(usage.Options):
                 other_pools.check_pidfile(self.parent["pidfile"])
 
 
+@terminal.refusing()
 def makeService(options: Options) -> Manager:
-    with terminal.refusing():
-        options.service = _make_service(options)
-    return options.service
-
-
-def _make_service(options: Options) -> Manager:
     from twisted.internet import reactor
 
     args, twistd = options.args, options.parent
@@ -141,7 +136,8 @@ def _make_service(options: Options) -> Manager:
         on_stop=spare_a_successors_pidfile,
     )
     sys.stdout.flush()
-    return Manager(reactor, spawn_options, daemon_options, config)
+    options.service = Manager(reactor, spawn_options, daemon_options, config)
+    return options.service
 
 
 def _check(config: PoolConfig, *, may_wait: bool) -> None:

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from resque_pool.config import values
+from resque_pool.config import layers, values
 from resque_pool.config.document import Mistake, Node
 
 _KEYS = ("cron", "timezone", "class", "queue", "args", "description")
@@ -57,10 +57,7 @@ def parse(name: str, node: Node, environ: Mapping[str, str]) -> Periodic:
     def text(key: str) -> str:
         if key not in entries:
             raise Mistake(node.line, f"schedule {name} needs a `{key}`")
-        try:
-            return values.text(entries[key].data(environ))
-        except ValueError as error:
-            raise Mistake(entries[key].line, f"schedule {name}: {key}: {error}") from None
+        return layers.read(entries[key], f"schedule {name}: {key}", values.text, environ)
 
     fields = text("cron").split()
     if "timezone" in entries:
