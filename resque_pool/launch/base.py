@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Protocol
 
 from twisted.internet.protocol import ProcessProtocol
@@ -18,13 +19,19 @@ from resque_pool.policy.state import Force, Worker
 from resque_pool.recovery.matcher import RegistrationMatcher
 from resque_pool.recovery.process import WorkerProcess
 from resque_pool.store.outcome import JOB_TIMEOUT, Failure
+from resque_pool.store.threaded import RedisClient
 from resque_pool.system import processes
+from resque_pool.system.clock import Clock
 from resque_pool.system.processes import ProcessTable
+from resque_pool.system.threads import Threads
 
 
 class Context(Protocol):
-    """What a worker needs of its pool."""
+    """The pool, as its workers and their recovery see it."""
 
+    clock: Clock
+    threads: Threads
+    redis: Callable[[RedisTarget], RedisClient]
     launcher: Launcher
     apps: AppProcesses
     reaper: Reaper

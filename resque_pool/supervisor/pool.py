@@ -7,6 +7,7 @@ import errno
 import os
 import resource
 import signal
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 
@@ -14,6 +15,7 @@ from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IDelayedCall
 from twisted.logger import Logger
 
+from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.group import NO_JOBS
 from resque_pool.launch.app_process import AppProcesses
 from resque_pool.launch.app_worker import AppWorker
@@ -23,6 +25,7 @@ from resque_pool.launch.launcher import Launcher
 from resque_pool.launch.reaper import Reaper
 from resque_pool.policy import decide, events
 from resque_pool.policy.state import Force, Phase, PoolState, Release
+from resque_pool.recovery.matcher import RegistrationMatcher
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor.recoverer import Recoverer
 from resque_pool.system import log, processes
@@ -46,8 +49,8 @@ class Pool:
         self.redis = cache(lambda to: RedisClient(Threads(launcher.reactor, 1), clock, to))
         self.apps = AppProcesses(launcher, state, self.apply)
         self.reaper = Reaper(on_stopped=self._continue)
-        self.recoverer = Recoverer(clock, self.threads, self.redis, launcher.pool_lock, self.apps)
-        self.matchers = self.recoverer.matchers
+        self.recoverer = Recoverer(self)
+        self.matchers: dict[RedisTarget, RegistrationMatcher] = defaultdict(RegistrationMatcher)
         self.children: dict[int, ManagedWorker] = {}
         self.warnings: dict[tuple[str, int], str] = {}
         self.observers: list[Callable[[], None]] = []  # called after every change

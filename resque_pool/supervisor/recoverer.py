@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from twisted.internet.defer import Deferred, DeferredLock
@@ -12,16 +11,12 @@ from twisted.logger import Logger
 
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.errors import RedisError
-from resque_pool.launch.app_process import AppProcesses
-from resque_pool.launch.base import ManagedWorker
-from resque_pool.recovery.matcher import RegistrationMatcher
+from resque_pool.launch.base import Context, ManagedWorker
 from resque_pool.recovery.recover import WENT, Dead, end_processes
 from resque_pool.store.outcome import DIRTY_EXIT, Failure
 from resque_pool.store.store import Store
 from resque_pool.store.threaded import RedisClient
-from resque_pool.system.clock import Clock, poll, sleep
-from resque_pool.system.pool_lock import PoolLock
-from resque_pool.system.threads import Threads
+from resque_pool.system.clock import poll, sleep
 
 _RETRY = 0.25
 _HOOKS_WAIT = 30  # for a fetcher, which itself gives the hooks less
@@ -31,28 +26,16 @@ _DEATH_WAIT = 1
 class Recoverer:
     _log = Logger()
 
-    def __init__(
-        self,
-        clock: Clock,
-        threads: Threads,
-        redis: Callable[[RedisTarget], RedisClient],
-        pool_lock: PoolLock,
-        apps: AppProcesses,
-    ) -> None:
-        self.matchers: dict[RedisTarget, RegistrationMatcher] = defaultdict(RegistrationMatcher)
+    def __init__(self, pool: Context) -> None:
         self.pending: set[ManagedWorker] = set()  # dead, with a job that may not be recovered yet
-        self._clock = clock
-        self._threads = threads
-        self._redis = redis
-        self._pool_lock = pool_lock
-        self._apps = apps
+        self._pool = pool
         self._doomed: set[int] = set()
         self._killing = DeferredLock()
 
     def unrecovered(self, targets: Iterable[RedisTarget]) -> frozenset[RedisTarget]:
         """Where a starting PHP worker could delete the only record of a dead command's job."""
         ours = (c.process for c in self.pending if c.config.is_command and c.process.ids)
-        inherited = filter(self._pool_lock.may_hold_jobs, targets)
+        inherited = filter(self._pool.launcher.pool_lock.may_hold_jobs, targets)
         return frozenset([*(process.target for process in ours), *inherited])
 
     async def clear_up(
@@ -65,7 +48,7 @@ class Recoverer:
             if process.pid and not child.left_in_order(clean):
                 await self._end_processes(process.tag)
             if process.pid and process.queues and child.worker.active:
-                redis = self._redis(process.target)
+                redis = self._pool.redis(process.target)
                 recovery = Deferred.fromCoroutine(self._recover(child, how, clean, redis))
                 Deferred.fromCoroutine(self._forget_if_away(recovery, redis, forget))
                 await recovery
@@ -77,15 +60,15 @@ class Recoverer:
     async def through_hooks(self, dead: Dead, target: RedisTarget) -> str:
         """Let the app settle a job whose processes have ended. Say where it went, if it did."""
         asked = None
-        while (fetcher := self._apps.with_hooks_for(dead, target)) and fetcher is not asked:
+        while (fetcher := self._pool.apps.with_hooks_for(dead, target)) and fetcher is not asked:
             with contextlib.suppress(Timeout):
                 request = Deferred.fromCoroutine(fetcher.recover(dead))
-                if went := await request.addTimeout(_HOOKS_WAIT, self._clock):  # type: ignore[arg-type]
+                if went := await request.addTimeout(_HOOKS_WAIT, self._pool.clock):  # type: ignore[arg-type]
                     return went
             if asked:
                 break
             # The worker may have died of its fetcher's death, which is sometimes seen later.
-            await poll(self._clock, lambda: fetcher.error, _DEATH_WAIT)
+            await poll(self._pool.clock, lambda: fetcher.error, _DEATH_WAIT)
             asked = fetcher
         return ""
 
@@ -95,12 +78,12 @@ class Recoverer:
         async with self._killing:
             if tags := list(self._doomed):
                 self._doomed.clear()
-                await self._threads.run(end_processes, tags)
+                await self._pool.threads.run(end_processes, tags)
 
     async def _forget_if_away(
         self, recovery: Deferred[None], redis: RedisClient, forget: Callable[[], None]
     ) -> None:
-        await poll(self._clock, lambda: recovery.called or redis.trouble or redis.stuck, 3600)
+        await poll(self._pool.clock, lambda: recovery.called or redis.trouble or redis.stuck, 3600)
         if not recovery.called:
             forget()
 
@@ -117,11 +100,11 @@ class Recoverer:
                     await redis.ask(Store.time)  # or the hooks would be passed over in an outage
                     dead = Dead(id, process.owner, process.cause or cause)
                     hooked.append(WENT.get(await self.through_hooks(dead, redis.target)))
-                rest = await redis.ask(self.matchers[redis.target].recover, process, cause)
+                rest = await redis.ask(self._pool.matchers[redis.target].recover, process, cause)
                 for went in filter(None, [*hooked, *rest]):
                     child.say("warn", f"had a job, which {went}")
                 return
             except RedisError:
                 if not process.ids:
                     return
-                await sleep(self._clock, _RETRY)
+                await sleep(self._pool.clock, _RETRY)
