@@ -28,11 +28,11 @@ _BENEATH = {"redis": ("REDIS_BACKEND", "REDIS_BACKEND_DB", "REDIS_URL"), "namesp
 
 
 class ControlProtocol(LineOnlyReceiver):
+    factory: Controls
     delimiter = b"\n"
     _log = Logger()
 
-    def __init__(self, controls: Controls) -> None:
-        self._controls = controls
+    def __init__(self) -> None:
         self._turns = DeferredLock()
 
     def lineReceived(self, line: bytes) -> None:
@@ -52,7 +52,7 @@ class ControlProtocol(LineOnlyReceiver):
     async def _answer(self, line: bytes) -> None:
         async with self._turns:
             try:
-                answer = json.dumps({"result": await self._controls.obey(json.loads(line))})
+                answer = json.dumps({"result": await self.factory.obey(json.loads(line))})
             except Exception as error:
                 if not isinstance(error, PoolError | ValueError | OSError):
                     self._log.failure("a request failed")
@@ -68,6 +68,7 @@ def _check_release(ours: str, theirs: str | None) -> None:
 
 
 class Controls(ServerFactory):
+    protocol = ControlProtocol
     noisy = False
     _log = Logger()
 
@@ -81,9 +82,6 @@ class Controls(ServerFactory):
     async def snapshot(self) -> Snapshot:
         async with self._surveying:
             return await status.snapshot(self._pool, self._surveyor, self._reloader)
-
-    def buildProtocol(self, addr: object) -> Any:
-        return ControlProtocol(self)
 
     async def obey(self, request: Any) -> Any:
         pool = self._pool

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import socket
 import stat
@@ -21,13 +22,7 @@ _MAX_PATH = 100  # bytes, a little under what any system allows
 def answers(path: str) -> bool:
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
-        try:
-            probe.connect(path)
-        except BlockingIOError:
-            return True
-        except OSError:
-            return False
-        return True
+        return probe.connect_ex(path) in (0, errno.EAGAIN)  # the latter with a full backlog
 
 
 def check_socket(path: str, *, may_wait: bool) -> None:

@@ -98,17 +98,16 @@ class Manager(Service):
             watchdog = python_argv(self._spawning.source, WATCHDOG_ENTRY)
             self._handoff = Handoff(watchdog, self._spawning.log_files)
         processes.adopt_orphans()
-        self._reactor.callWhenRunning(
-            lambda: (
-                Deferred.fromCoroutine(self._run())
-                .addErrback(lambda failure: self._log.failure("the manager failed", failure))
-                .addCallback(lambda _: self._reactor.stop())
-            )
-        )
+        self._reactor.callWhenRunning(lambda: Deferred.fromCoroutine(self._main()))
 
     def stopService(self) -> Any:
         self._options.on_stop()
         return super().stopService()
+
+    async def _main(self) -> None:
+        with self._log.failuresHandled("the manager failed"):
+            await self._run()
+        self._reactor.stop()
 
     async def _run(self) -> None:
         pool = self._pool

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from twisted.internet.defer import Deferred
@@ -65,11 +65,10 @@ class Metrics(Resource):
 
     def render_GET(self, request: Request) -> int:
         async def answer() -> None:
-            registry = CollectorRegistry()
-            registry.register(_Report(await self._snapshot()))
+            report = _Report(await self._snapshot())
             if not gone.called:
                 request.setHeader("content-type", CONTENT_TYPE_LATEST)
-                request.write(generate_latest(registry))
+                request.write(generate_latest(report))
                 request.finish()
 
         gone = request.notifyFinish().addErrback(lambda _: None)
@@ -103,10 +102,9 @@ class _Report(Collector):
                 workers.add_metric([name, state], states[state])
             wanted.add_metric([name], group["count"])
             memory.add_metric([name], sum(worker["memory"] for worker in members))
-            oldest.add_metric(
-                [name], max((w["job"]["age"] for w in members if w["job"]), default=0)
-            )
-            running.add_metric([name], sum(len(worker["jobs"]) for worker in members))
+            ages = [job["age"] for worker in members for job in worker["jobs"]]
+            oldest.add_metric([name], max(ages, default=0))
+            running.add_metric([name], len(ages))
             restarts.add_metric([name], group["restarts"])
         for queue in self._report["queues"]:
             name = printable(queue["name"])
