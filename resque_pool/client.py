@@ -176,4 +176,4 @@ def _finder(url: str | None) -> Callable[[str | None], RedisTarget]:
     from resque_pool.config.source import Source
 
     source = Source(discovery.nearest_pool(), flags={"redis": url})
-    return functools.partial(discovery.target_for, source)
+    return lambda queue: discovery.locate(source, queue).target

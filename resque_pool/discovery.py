@@ -104,7 +104,3 @@ def nearest_pool() -> str:
         ):
             return places.directory_of_running_pool(folder)
     return places.directory_of_running_pool()
-
-
-def target_for(source: Source, queue: str | None) -> RedisTarget:
-    return locate(source, queue).target

@@ -32,12 +32,6 @@ def is_ready(state: PoolState, now: float) -> bool:
     return running and all(map(loaded, state.groups.values()))
 
 
-def _lacks_jobs(group: Group) -> bool:
-    ready = [worker for worker in group.workers.values() if worker.staying and worker.ready]
-    idle = [w for w in ready if not (w.release.config.is_command or w.has_jobs)]
-    return bool(idle) and idle == ready
-
-
 def redis_troubles(state: PoolState, now: float) -> list[str]:
     """What the workers say that Redis is doing to them."""
     lately = (w for w in state.workers.values() if now < w.trouble_at + _TROUBLE_LASTS)
@@ -61,5 +55,6 @@ def _problems(group: Group, count: int, now: float) -> Iterator[str]:
         yield f"the app has not loaded after {limit:g} s"
     if now < group.preloader_suspect_until:
         yield "its preloader keeps dying"
-    if _lacks_jobs(group):
+    ready = [worker for worker in staying if worker.ready]
+    if ready and not any(w.release.config.is_command or w.has_jobs for w in ready):
         yield "its workers have no app, so they take no jobs"

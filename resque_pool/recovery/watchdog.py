@@ -157,10 +157,8 @@ class Watchdog:
 
     def _settle(self, store: Store, worker: WorkerProcess) -> None:
         error = f"its worker {worker.pid} died after the pool's manager had gone"
-        cause, matcher = (
-            Failure(DIRTY_EXIT, error, interrupted=True),
-            self._matchers[worker.target],
-        )
+        cause = Failure(DIRTY_EXIT, error, interrupted=True)
+        matcher = self._matchers[worker.target]
         for went in matcher.recover(store, worker, cause) if worker.queues else ():
             self._log.event("warning", f"worker {worker.pid} died; its job {went}", worker.group)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from twisted.logger import Logger
 
@@ -25,7 +26,8 @@ class Scheduler:
     def __init__(self, pool: Pool, redis: RedisClient) -> None:
         self._state = pool.state
         self._redis = redis
-        self._warn = pool.warn_once
+        # The requests run on a thread.
+        self._warn = partial(pool.launcher.reactor.callFromThread, pool.warn_once)
         self._id = f"{os.uname().nodename}:{os.getpid()}:scheduler"
         self._published: tuple[Sequence[Periodic], float] = ([], 0)
         self._fired_to: dict[tuple[str, str, str], float] = {}
@@ -42,30 +44,26 @@ class Scheduler:
             for job in config.schedule
             if chosen is not False and config.target_for(job.queue) == redis.target
         ]
-        now, more, troubles = await redis.ask(self._promote, theirs)
+        now, more = await redis.ask(self._promote, theirs)
         if schedule or self._fired_to:
-            for name in await redis.ask(self._fire, schedule, now, troubles):
+            for name in await redis.ask(self._fire, schedule, now):
                 self._log.info("queued the periodic job {name}", name=name)
-        for trouble in troubles:
-            self._warn(trouble)
         # Everything falls due on a whole second of Redis's clock.
         return 0 if more else 1.001 - now % 1
 
-    def _promote(self, store: Store, theirs: bool) -> tuple[float, bool, list[str]]:
+    def _promote(self, store: Store, theirs: bool) -> tuple[float, bool]:
         php = [group for group in self._state.scheduled.groups if group.is_php]
         is_php = (lambda queue: any(group.serves(queue) for group in php)) if php else None
         batches = []
-        troubles: list[str] = []
         for whose in (delayed.OURS, delayed.THEIRS) if theirs else (delayed.OURS,):
-            with _passing_over(f"{whose}delayed_queue_schedule", troubles):
+            with self._passing_over(f"{whose}delayed_queue_schedule"):
                 batches.append(delayed.promote(store, whose, self._id, is_php))
-        troubles += [f"passed over {key}: it is not a list" for b in batches for key in b.spoiled]
+        for key in (key for batch in batches for key in batch.spoiled):
+            self._warn(f"passed over {key}: it is not a list")
         now = batches[-1].time if batches else store.time()
-        return now, any(batch.more for batch in batches), troubles
+        return now, any(batch.more for batch in batches)
 
-    def _fire(
-        self, store: Store, schedule: Sequence[Periodic], now: float, troubles: list[str]
-    ) -> list[str]:
+    def _fire(self, store: Store, schedule: Sequence[Periodic], now: float) -> list[str]:
         entries = {(each.name, each.cron, each.timezone): each for each in schedule}
         unseen = [key[0] for key in entries.keys() - self._fired_to.keys()]
         last = delayed.last_ticks(store, unseen)
@@ -73,11 +71,11 @@ class Scheduler:
         self._fired_to = {
             key: min(now, self._fired_to.get(key, last.get(key[0], now))) for key in entries
         }
-        with _passing_over("pool:schedules", troubles):
+        with self._passing_over("pool:schedules"):
             self._publish(store, schedule, now)
         fired = []
         for key, periodic in entries.items():
-            with _passing_over(f"the periodic job {periodic.name}", troubles):
+            with self._passing_over(f"the periodic job {periodic.name}"):
                 for tick in periodic.ticks(max(self._fired_to[key], now - delayed.CATCH_UP)):
                     if (second := int(tick.timestamp())) > now:
                         break
@@ -101,12 +99,11 @@ class Scheduler:
         dialect = Dialect.of(group, periodic.queue, periodic.job)
         return dialect.encode(periodic.queue, periodic.job, periodic.args)
 
-
-@contextlib.contextmanager
-def _passing_over(what: str, troubles: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except Refusal as refusal:
-        if "WRONGTYPE" not in str(refusal):
-            raise
-        troubles.append(f"passed over {what}: one of its keys has the wrong type")
+    @contextlib.contextmanager
+    def _passing_over(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            if "WRONGTYPE" not in str(refusal):
+                raise
+            self._warn(f"passed over {what}: one of its keys has the wrong type")
