@@ -68,7 +68,7 @@ def _check_release(ours: str, theirs: str | None) -> None:
 
 
 class Controls(ServerFactory):
-    protocol = ControlProtocol
+    protocol: Any = ControlProtocol
     noisy = False
     _log = Logger()
 

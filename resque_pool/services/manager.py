@@ -105,8 +105,10 @@ class Manager(Service):
         return super().stopService()
 
     async def _main(self) -> None:
-        with self._log.failuresHandled("the manager failed"):
+        try:
             await self._run()
+        except Exception:
+            self._log.failure("the manager failed")
         self._reactor.stop()
 
     async def _run(self) -> None:

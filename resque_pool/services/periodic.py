@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -29,9 +28,12 @@ def repeat(
     async def loop() -> None:
         while needed():
             rest = None
-            # A Redis that is away has been reported by its client.
-            with _log.failuresHandled("a periodic task failed"), contextlib.suppress(RedisError):
+            try:
                 rest = await task()
+            except RedisError:
+                pass  # its client has said so
+            except Exception:
+                _log.failure("a periodic task failed")
             await sleep(clock, interval if rest is None else rest)
 
     Deferred.fromCoroutine(loop())

@@ -46,7 +46,9 @@ class Pool:
         self.state = state
         self.launcher = launcher
         self.threads = Threads(launcher.reactor, 8)
-        self.redis = cache(lambda to: RedisClient(Threads(launcher.reactor, 1), clock, to))
+        self.redis: Callable[[RedisTarget], RedisClient] = cache(
+            lambda to: RedisClient(Threads(launcher.reactor, 1), clock, to)
+        )
         self.apps = AppProcesses(launcher, state, self.apply)
         self.reaper = Reaper(on_stopped=self._continue)
         self.recoverer = Recoverer(self)
