@@ -6,6 +6,7 @@ import contextlib
 import fcntl
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import TextIO
 
@@ -41,9 +42,8 @@ class EmbeddedRedis(ProcessProtocol):
     _log = Logger()
 
     def __init__(self, pool: Pool, data: str) -> None:
+        self._pool = pool
         self._clock = pool.clock
-        self._threads = pool.threads
-        self._launcher = pool.launcher
         self._data = Path(data)
         self._endpoint = embedded_endpoint(data, os.geteuid())
         self._stopping = False
@@ -52,28 +52,25 @@ class EmbeddedRedis(ProcessProtocol):
 
     async def start(self) -> None:
         """Return once it answers, or has had long enough to."""
-        await self._threads.run(fcntl.flock, self._managers, fcntl.LOCK_SH)
+        await self._pool.threads.run(fcntl.flock, self._managers, fcntl.LOCK_SH)
         repeat(self._clock, 1, self._revive)
-        redis, deadline = Connection(self._endpoint), self._clock.seconds() + _PATIENCE
-        while self._clock.seconds() < deadline and not self._stopping:
-            with contextlib.suppress(RedisError):
-                await self._threads.run(redis.call, "PING")
-                break
-            await sleep(self._clock, 0.01)
-        redis.close()
+        deadline = self._clock.seconds() + _PATIENCE
+        await self._insist("PING", lambda: self._clock.seconds() < deadline and not self._stopping)
 
     async def stop(self, patience: float) -> None:
         self._stopping = True
         if _try_lock(self._managers.fileno()):
-            Deferred.fromCoroutine(self._shut_down())
+            Deferred.fromCoroutine(self._insist("SHUTDOWN", self._running))  # it only hangs up
             await poll(self._clock, lambda: not self._running(), min(patience, _PATIENCE))
 
-    async def _shut_down(self) -> None:
-        redis = Connection(self._endpoint)
-        while self._running():
-            with contextlib.suppress(RedisError):  # its only answer is to hang up
-                await self._threads.run(redis.call, "SHUTDOWN")
-            await sleep(self._clock, 0.01)
+    async def _insist(self, command: str, needed: Callable[[], bool]) -> None:
+        """Send a command until it is answered, or is no longer needed."""
+        with contextlib.closing(Connection(self._endpoint)) as redis:
+            while needed():
+                with contextlib.suppress(RedisError):
+                    await self._pool.threads.run(redis.call, command)
+                    return
+                await sleep(self._clock, 0.01)
 
     def processExited(self, reason: Failure) -> None:
         if not self._stopping:
@@ -113,7 +110,7 @@ class EmbeddedRedis(ProcessProtocol):
                 "logfile": self._data / "redis.log",
             }
             words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-            self._launcher.spawn_server(self, [find_server(), *words], lock.fileno())
+            self._pool.launcher.spawn_server(self, [find_server(), *words], lock.fileno())
             self._log.info("started the embedded Redis, with its data in {dir}", dir=self._data)
 
 
