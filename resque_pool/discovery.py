@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,8 +12,7 @@ from resque_pool.config import places
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.group import GroupConfig, LoadedApp
 from resque_pool.config.source import DEFAULT_FILES, ENVIRONMENT_VARIABLES, Source
-from resque_pool.errors import PoolError
-from resque_pool.protocol.control import Remote
+from resque_pool.protocol.control import ask_if_there
 from resque_pool.protocol.messages import Message
 from resque_pool.store.dialect import Dialect
 
@@ -81,10 +79,7 @@ def locate(
 def _ask(path: str, source: Source, queue: str | None, name: str) -> Destination | Source:
     """If our variables say something else than its own, it only says which section to read."""
     variables = {key: value for key, value in source.environ.items() if key in _DECIDING and value}
-    try:
-        with contextlib.closing(Remote(path)) as remote:
-            said = remote.ask("locate", variables=variables, queue=queue, name=name)
-    except (OSError, PoolError):
+    if not (said := ask_if_there(path, "locate", variables=variables, queue=queue, name=name)):
         return source
     if "target" not in said:
         named = variables.keys() & ENVIRONMENT_VARIABLES

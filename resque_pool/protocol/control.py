@@ -122,3 +122,10 @@ class Remote:
         if "error" in answer:
             raise PoolError(answer["error"])
         return answer["result"]
+
+
+def ask_if_there(path: str, do: str, **details: Any) -> Any:
+    """The answer of any pool that listens there, or None."""
+    with contextlib.suppress(OSError, PoolError), contextlib.closing(Remote(path)) as pool:
+        return pool.ask(do, **details)
+    return None

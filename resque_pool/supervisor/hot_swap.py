@@ -14,7 +14,7 @@ from resque_pool.errors import PoolError
 from resque_pool.policy import health
 from resque_pool.policy.decide import is_up
 from resque_pool.policy.events import Pause
-from resque_pool.protocol.control import Snapshot
+from resque_pool.protocol.control import Snapshot, ask_if_there
 from resque_pool.store import registry
 from resque_pool.supervisor import other_pools, reload
 from resque_pool.supervisor.pool import Pool
@@ -93,4 +93,4 @@ class HotSwap:
                         self._pool.apply(Pause(name, paused, hold=paused))
 
     async def _status(self, socket: Path) -> Snapshot | None:
-        return await self._pool.threads.run(other_pools.status, socket)
+        return await self._pool.threads.run(ask_if_there, str(socket), "status")

@@ -11,7 +11,7 @@ import psutil
 
 from resque_pool.config import places
 from resque_pool.errors import PoolError
-from resque_pool.protocol.control import Remote, Snapshot
+from resque_pool.protocol.control import ask_if_there
 from resque_pool.system.log import printable
 
 _LONGEST_PID = 12  # bytes
@@ -38,17 +38,9 @@ def check_pidfile(path: str, *, may_be_held: bool = False) -> None:
         os.unlink(path)
 
 
-def status(control: Path) -> Snapshot | None:
-    """Of any pool that listens there."""
-    with contextlib.suppress(OSError, PoolError), contextlib.closing(Remote(str(control))) as pool:
-        snapshot: Snapshot = pool.ask("status")
-        return snapshot
-    return None
-
-
 def check_alone(control: Path, appname: str | None) -> None:
     """Two pools with one directory and one name would be a mistake that doubles every count."""
-    if not (other := status(control)) or other["state"] == "stopping":
+    if not (other := ask_if_there(str(control), "status")) or other["state"] == "stopping":
         return
     try:
         title = _TITLE.match(" ".join(psutil.Process(other["pid"]).cmdline()))
