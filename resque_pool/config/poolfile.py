@@ -51,7 +51,11 @@ class PoolConfig:
 
 
 def load(source: Source) -> PoolConfig:
-    path = source.require()
+    if not (path := source.find()):
+        raise ConfigError(
+            f"no pool file: there is no {' or '.join(DEFAULT_FILES)} in {source.directory}. "
+            "Name one with --config."
+        )
     with _naming(path):
         return _open(source, path).config()
 

@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from resque_pool.errors import ConfigError
-
 DEFAULT_FILES = ("resque-pool.yml", "config/resque-pool.yml")
 ENVIRONMENT_VARIABLES = ("RACK_ENV", "RAILS_ENV", "RESQUE_ENV")  # in Ruby's order
 
@@ -79,11 +77,3 @@ class Source:
         if named := self.environ.get("RESQUE_POOL_CONFIG"):
             return self.path(named)
         return next(filter(os.path.exists, map(self.path, DEFAULT_FILES)), None)
-
-    def require(self) -> str:
-        if found := self.find():
-            return found
-        raise ConfigError(
-            f"no pool file: there is no {' or '.join(DEFAULT_FILES)} in {self.directory}. "
-            "Name one with --config."
-        )

@@ -146,7 +146,7 @@ class Manager(Service):
         if processes.LINUX and not processes.TAG_LIMIT:
             pool.warn_once("`ulimit -x`, -m and -R are all set, so a job's orphans can't be found")
         listeners = self._listen()
-        swap = HotSwap(pool, self._spawning.source.directory)
+        swap = HotSwap(pool)
         if options.kill_others:
             await swap.begin(options.appname)
         pool.apps.replacing_a_pool = bool(swap.older)

@@ -27,10 +27,10 @@ _EXIT_WAIT = 3
 class HotSwap:
     _log = Logger()
 
-    def __init__(self, pool: Pool, directory: str) -> None:
+    def __init__(self, pool: Pool) -> None:
         self.older: list[psutil.Process] = []  # managers
         self._pool = pool
-        self._directory = directory
+        self._directory = pool.launcher.options.source.directory
 
     async def begin(self, appname: str | None) -> None:
         """Find the older pools, before any of our workers starts."""
