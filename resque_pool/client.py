@@ -14,7 +14,7 @@ from typing import Any
 from resque_pool.config import endpoint, values
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.errors import ConfigError, PayloadError
-from resque_pool.store import payload, scripts
+from resque_pool.store import payload
 from resque_pool.store.connection import pack
 from resque_pool.store.store import Store
 
@@ -101,7 +101,7 @@ class Client:
             if seconds is None:
                 store.redis.exchange(listing + pack(("RPUSH", key, *jobs)), 2)
             else:
-                store.run(scripts.ENQUEUE_LATER, *jobs, repr(seconds), int(from_now))
+                store.run("enqueue_later", *jobs, repr(seconds), int(from_now))
 
     def _route(self, queue: str) -> _Route:
         """A fork must use neither its parent's socket, nor a lock that a thread there held."""

@@ -21,6 +21,7 @@ from hiredis import ProtocolError, Reader, ReplyError
 from resque_pool.config.endpoint import EMBEDDED_SOCKET, Endpoint
 from resque_pool.errors import RedisError
 from resque_pool.store import sentinel
+from resque_pool.store.scripts import SHAS, SOURCES
 
 # Silence for this long counts as a lost connection.
 TIMEOUT = 4.0
@@ -44,12 +45,6 @@ class Refusal(RedisError):
     """Redis answered with an error."""
 
     code = ""
-
-
-class Script:
-    def __init__(self, source: str) -> None:
-        self.source = source
-        self.sha = b""  # asked of Redis, to keep hashlib out of the workers
 
 
 class Connection:
@@ -79,23 +74,12 @@ class Connection:
         replies = self.exchange(b"".join(map(pack, commands)), len(commands), check=False)
         return [self._refusal(str(r)) if type(r) is ReplyError else r for r in replies]
 
-    def run(self, script: Script, *arguments: Argument) -> Any:
-        """The arguments are EVALSHA's: a count of keys, the keys, and the rest."""
-        if script.sha:
-            try:
-                return self.exchange(pack((b"EVALSHA", script.sha, *arguments)), 1)[0]
-            except Refusal as refusal:
-                if refusal.code != "NOSCRIPT":
-                    raise
-        script.sha = self.call("SCRIPT", "LOAD", script.source)
-        return self.call("EVALSHA", script.sha, *arguments)
-
-    def load(self, scripts: Sequence[Script]) -> None:
+    def load(self, scripts: Sequence[str]) -> None:
         """Send only those that Redis lacks."""
-        known = self.call("SCRIPT", "EXISTS", *(script.sha or "" for script in scripts))
+        known = self.call("SCRIPT", "EXISTS", *(SHAS[script] for script in scripts))
         for script, found in zip(scripts, known, strict=True):
             if not found:
-                script.sha = self.call("SCRIPT", "LOAD", script.source)
+                SHAS[script] = self.call("SCRIPT", "LOAD", SOURCES[script])
 
     def exchange(self, data: bytes, count: int, check: bool = True) -> list[Any]:
         """Send packed commands, and return their replies."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from resque_pool.errors import PayloadError
-from resque_pool.store import keys, outcome, payload, scripts
+from resque_pool.store import keys, outcome, payload
 from resque_pool.store.outcome import Failure
 from resque_pool.store.record import Job
 from resque_pool.store.store import Store
@@ -30,7 +30,7 @@ def promote(
     """Queue a batch of due jobs. Those for PHP's queues are given ids."""
     answers: list[bytes | int] = [b""] * 3
     for _ in range(_QUESTIONS):
-        reply = store.run(scripts.PROMOTE, whose, int(bool(is_php)), *answers)
+        reply = store.run("promote", whose, int(bool(is_php)), *answers)
         time, more, spoiled, queue, *unreadable = reply
         if unreadable:
             answers[:3] = *unreadable, *_destination(store, unreadable[0], manager_id)
@@ -56,7 +56,7 @@ def last_ticks(store: Store, names: Iterable[str]) -> dict[str, int]:
 
 def fire(store: Store, name: str, tick: int, queue: str, job: bytes) -> bool:
     """Queue one tick of a periodic job, if no other pool has."""
-    return bool(store.run(scripts.TICK, name, tick, queue, job, CATCH_UP))
+    return bool(store.run("tick", name, tick, queue, job, CATCH_UP))
 
 
 def _destination(store: Store, item: bytes, manager_id: str) -> tuple[bytes, bytes]:

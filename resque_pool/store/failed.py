@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from resque_pool.errors import PoolError
-from resque_pool.store import keys, scripts
+from resque_pool.store import keys
 from resque_pool.store.causes import Query
 from resque_pool.store.connection import Argument
 from resque_pool.store.store import ListShifted, Store, content_id
@@ -134,7 +134,7 @@ def take_in_place(
             job = (retry and entry.job()) or (b"", b"")
             arguments += [entry.position - taken, entry.raw, *job]
             size += len(entry.raw)
-        done: int = store.run(scripts.TAKE_FAILED, first.key, *arguments)
+        done: int = store.run("take_failed", first.key, *arguments)
         taken += done
         progress(done)
         if done < len(arguments) // 4:

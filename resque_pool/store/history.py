@@ -7,7 +7,6 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from resque_pool.store import scripts
 from resque_pool.store.connection import Refusal
 from resque_pool.store.store import Store
 
@@ -29,7 +28,7 @@ class Bucket(NamedTuple):
 
 def sample(store: Store) -> None:
     with contextlib.suppress(Refusal):  # history is not worth a warning
-        store.run(scripts.SAMPLE, _KEPT)
+        store.run("sample", _KEPT)
 
 
 def read(store: Store) -> list[Sample]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from resque_pool.config.limits import Rate
 from resque_pool.config.selection import Selection
-from resque_pool.store import failed, keys, registry, scripts
+from resque_pool.store import failed, keys, registry
 from resque_pool.store.connection import Command
 from resque_pool.store.store import Store
 from resque_pool.store.times import parse_time
@@ -61,7 +61,7 @@ class Observer:
         }
         done = 0
         while batch := left[done : done + _BATCH]:
-            time, found = store.run(scripts.LOOK_AT_QUEUES, *map(keys.encode, batch))
+            time, found = store.run("look_at_queues", *map(keys.encode, batch))
             for name, fields in zip(batch, found, strict=False):
                 states[name] = self._state(name, float(time), *fields)
             done += len(found)
@@ -99,7 +99,7 @@ class Observer:
 
 def set_paused(store: Store, queue: str, paused: bool) -> bool:
     """Return whether that changed anything."""
-    return bool(store.run(scripts.PAUSE_QUEUE, keys.encode(queue), "SADD" if paused else "SREM"))
+    return bool(store.run("pause_queue", keys.encode(queue), "SADD" if paused else "SREM"))
 
 
 def remove(store: Store, queue: str, id: str, near: int) -> bool:
@@ -115,7 +115,7 @@ def remove(store: Store, queue: str, id: str, near: int) -> bool:
 
 
 def declare(store: Store, holder: str, limits: str, seconds: float) -> None:
-    store.run(scripts.DECLARE, holder, keys.encode(limits), seconds)
+    store.run("declare_for_manager", holder, keys.encode(limits), seconds)
 
 
 def workers_beyond_holds(store: Store, queue: str) -> list[str]:

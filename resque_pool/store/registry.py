@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from resque_pool.store import keys, outcome, record, scripts
+from resque_pool.store import keys, outcome, record
 from resque_pool.store.outcome import Result
 from resque_pool.store.record import Job
 from resque_pool.store.store import Store
@@ -83,7 +83,7 @@ def listings(store: Store) -> tuple[list[Listing], list[str]]:
 def adopt(store: Store, owners: Mapping[str, Owner]) -> None:
     """Answer for workers that registered themselves, and give each a heartbeat."""
     pairs = [part for id, owner in owners.items() for part in (keys.encode(id), owner.encode())]
-    store.run(scripts.ADOPT, record.iso_time(store.time()), *pairs)
+    store.run("adopt", record.iso_time(store.time()), *pairs)
 
 
 def unregister(
@@ -100,11 +100,11 @@ def unregister(
     The answer is "idle" if it had none, and "gone" if someone else got there first.
     """
     while True:
-        held = store.run(scripts.READ_HELD, keys.encode(worker_id), owner.tag)
+        held = store.run("read_held", keys.encode(worker_id), owner.tag)
         job = record.parse(held) if held else None
         plan = outcome.settle(job, judge(job), worker_id, owner.requeue) if job else ()
         went: bytes = store.run(
-            scripts.UNREGISTER, keys.encode(worker_id), owner.tag, held, heartbeat, *plan
+            "unregister", keys.encode(worker_id), owner.tag, held, heartbeat, *plan
         )
         if went != b"changed":
             return went.decode()
@@ -112,20 +112,20 @@ def unregister(
 
 def held_job(store: Store, worker_id: str, owner: Owner) -> Job | None:
     store.redis.receive_news()
-    held = store.run(scripts.READ_HELD, keys.encode(worker_id), owner.tag)
+    held = store.run("read_held", keys.encode(worker_id), owner.tag)
     return record.parse(held) if held else None
 
 
 def backup_record(store: Store, listing: Listing) -> None:
     """Keep a command's job from being pruned away before we can tell that it is dead."""
-    store.run(scripts.BACKUP_RECORD, keys.encode(listing.id), listing.owner.tag)
+    store.run("backup_record", keys.encode(listing.id), listing.owner.tag)
 
 
 def claim_hooks(store: Store, tag: int) -> bool:
     """True only for the first who asks to run the app's failure hooks for a worker's job."""
-    return bool(store.run(scripts.CLAIM_HOOKS, tag))
+    return bool(store.run("claim_hooks", tag))
 
 
 def expire_counts(store: Store) -> None:
     """It always writes, so it also shows that Redis takes writes."""
-    store.run(scripts.EXPIRE)
+    store.run("expire")

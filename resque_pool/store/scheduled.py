@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from resque_pool.config.schedule import Periodic
 from resque_pool.errors import PayloadError
-from resque_pool.store import delayed, keys, outcome, payload, scripts
+from resque_pool.store import delayed, keys, outcome, payload
 from resque_pool.store.delayed import OURS, THEIRS
 from resque_pool.store.record import Job
 from resque_pool.store.store import Store
@@ -65,7 +65,7 @@ def items(store: Store, times: Iterable[Second], skip: int, count: int) -> list[
 
 def take(store: Store, whose: str, due: int, raw: bytes, *, run: bool) -> bool:
     """Remove it, or queue it now. Return whether it was still there."""
-    taken = store.run(scripts.TAKE_DELAYED, whose, due, raw, int(run), *_tallies(store, raw))
+    taken = store.run("take_delayed", whose, due, raw, int(run), *_tallies(store, raw))
     if taken and run:
         delayed.promote(store, OURS, "dashboard")
     return bool(taken)

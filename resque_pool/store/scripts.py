@@ -4,7 +4,7 @@ import functools
 import os
 import re
 
-from resque_pool.store.connection import Script
+_FOLDER = os.path.join(os.path.dirname(__file__), "lua")
 
 # Redis has no modules, and makes every function anew on each run. So the libraries are branches
 # of one function, and each is run only when it is first required.
@@ -22,7 +22,7 @@ end
 
 @functools.cache
 def _read(name: str) -> str:
-    with open(os.path.join(os.path.dirname(__file__), "lua", f"{name}.lua")) as file:
+    with open(os.path.join(_FOLDER, f"{name}.lua")) as file:
         return re.sub(r"(?m)^ *--.*\n", "", file.read())
 
 
@@ -31,29 +31,12 @@ def _required(source: str) -> set[str]:
     return names.union(*(_required(_read(f"lib/{name}")) for name in names))
 
 
-def _script(name: str) -> Script:
+def _source(name: str) -> str:
     libraries = sorted(_required(_read(name)))
     branches = (f"if name == '{each}' then\n{_read(f'lib/{each}')}end" for each in libraries)
-    return Script(_read("keys") + _LOADER.format(branches="\n".join(branches)) + _read(name))
+    return _read("keys") + _LOADER.format(branches="\n".join(branches)) + _read(name)
 
 
-ADOPT = _script("adopt")
-BACKUP_RECORD = _script("backup_record")
-CLAIM_HOOKS = _script("claim_hooks")
-DECLARE = _script("declare_for_manager")
-ENQUEUE_LATER = _script("enqueue_later")
-EXPIRE = _script("expire")
-LATE_STATUS = _script("late_status")
-LOOK_AT_QUEUES = _script("look_at_queues")
-PAUSE_QUEUE = _script("pause_queue")
-PROMOTE = _script("promote")
-READ_HELD = _script("read_held")
-READ_PAGE = _script("read_page")
-REGISTER = _script("register")
-RESTORE = _script("restore")
-SAMPLE = _script("sample")
-TAKE_DELAYED = _script("take_delayed")
-TAKE_FAILED = _script("take_failed")
-TICK = _script("tick")
-TURN = _script("turn")
-UNREGISTER = _script("unregister")
+# By the name of its file. All are read now, since a deploy may delete this release's files.
+SOURCES = {name[:-4]: _source(name[:-4]) for name in os.listdir(_FOLDER) if name.endswith(".lua")}
+SHAS = dict.fromkeys(SOURCES, b"")  # asked of Redis, to keep hashlib out of the workers

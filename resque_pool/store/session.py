@@ -11,13 +11,14 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 from resque_pool.config.selection import Selection
-from resque_pool.store import keys, record, scripts
-from resque_pool.store.connection import TRACK_NEXT, Argument, Command, Refusal, Script, pack
+from resque_pool.store import keys, record
+from resque_pool.store.connection import TRACK_NEXT, Argument, Command, Refusal, pack
 from resque_pool.store.late_statuses import LateStatuses
 from resque_pool.store.outcome import PLAIN, SUCCEEDED, Outcome
 from resque_pool.store.queue_list import QueueList
 from resque_pool.store.record import Job
 from resque_pool.store.registry import Owner
+from resque_pool.store.scripts import SHAS
 
 # Short, because a heartbeat is also how an idle worker finds out that Redis has gone silent.
 HEARTBEAT_INTERVAL = 10
@@ -25,10 +26,7 @@ SLOTS_AT_ONCE = 200  # in one script, so that Redis is never held up
 _POLL_INTERVAL = 0.05  # on a server that refuses CLIENT TRACKING
 
 WATCH, REST, UNREGISTERED, NEW_QUEUES, REPEATED, MORE, FULL = range(7)  # as in lua/turn.lua
-SCRIPTS = (
-    *(scripts.REGISTER, scripts.RESTORE, scripts.TURN),
-    *(scripts.CLAIM_HOOKS, scripts.LATE_STATUS, scripts.UNREGISTER),
-)
+SCRIPTS = ("register", "restore", "turn", "claim_hooks", "late_status", "unregister")
 
 
 def _pack(arguments: Command) -> bytes:
@@ -114,7 +112,7 @@ class Session:
             announce(self.ids)
             for slots in self._in_batches():
                 ids = (self._slots[slot][0] for slot in slots)
-                if (last := await self._run(scripts.REGISTER, *about, *ids)) < 0:
+                if (last := await self._run("register", *about, *ids)) < 0:
                     break
             else:
                 break
@@ -214,12 +212,12 @@ class Session:
         if any(found) and not self.paused:
             self.turn_due = 0
         for batch in self._late.batches(held):
-            await self._run(scripts.LATE_STATUS, *batch)
+            await self._run("late_status", *batch)
         self.beat_due = min(time.monotonic() + HEARTBEAT_INTERVAL, self._late.due)
 
     async def claim_hooks(self) -> None:
         """Note that the job's failure hooks have run, so that no recovery runs them again."""
-        await self._run(scripts.CLAIM_HOOKS, self._owner.tag)
+        await self._run("claim_hooks", self._owner.tag)
 
     async def publish_pid(self, job: Job, pid: int) -> None:
         """For a job that was taken before its process had been forked."""
@@ -227,8 +225,8 @@ class Session:
 
     async def leave(self) -> None:
         for batch in self._late.batches({}, everything=True):
-            await self._run(scripts.LATE_STATUS, *batch)
-        start = ("EVALSHA", scripts.UNREGISTER.sha, 0, self._keys.prefix)
+            await self._run("late_status", *batch)
+        start = ("EVALSHA", SHAS["unregister"], 0, self._keys.prefix)
         for slots in self._in_batches():
             await self._send([(*start, self._slots[n][0], self._owner.tag, "", "") for n in slots])
 
@@ -254,7 +252,7 @@ class Session:
             for slot in slots:
                 id, name = self._slots[slot]
                 arguments += [id, record.encode(held[slot], name) if slot in held else b""]
-            await self._run(scripts.RESTORE, *arguments)
+            await self._run("restore", *arguments)
 
     async def read_queues(self) -> None:
         began, self._queues.stale = time.monotonic(), False
@@ -284,7 +282,7 @@ class Session:
         owner, (names, known, more) = self._owner, self._queues.for_turn()
         stamp, flags = record.stamp(second) if take else "", (self._count == 1, self.waiting)
         words = (owner.tag, owner.wait_list, *map(int, flags), known, more, stamp, pid or "")
-        start: Command = ("EVALSHA", scripts.TURN.sha, len(names), *names, self._keys.prefix)
+        start: Command = ("EVALSHA", SHAS["turn"], len(names), *names, self._keys.prefix)
         head = (*start, *(keys.encode(str(word)) for word in words))
         self._head, self._head_count = _pack(head), len(head)
 
@@ -302,8 +300,9 @@ class Session:
             return await self._send(reads)
         return (await self._send([each for read in reads for each in (TRACK_NEXT, read)]))[1::2]
 
-    async def _run(self, script: Script, *arguments: Argument) -> Any:
-        return (await self._send([("EVALSHA", script.sha, 0, self._keys.prefix, *arguments)]))[0]
+    async def _run(self, script: str, *arguments: Argument) -> Any:
+        [reply] = await self._send([("EVALSHA", SHAS[script], 0, self._keys.prefix, *arguments)])
+        return reply
 
     def _send(self, commands: Sequence[Command]) -> Awaitable[list[Any]]:
         return self._redis.ask(b"".join(map(pack, commands)), len(commands))

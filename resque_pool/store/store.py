@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from resque_pool.config.endpoint import RedisTarget
-from resque_pool.store import keys, scripts
-from resque_pool.store.connection import TIMEOUT, Argument, Command, Connection, Refusal, Script
+from resque_pool.store import keys
+from resque_pool.store.connection import TIMEOUT, Argument, Command, Connection, Refusal
+from resque_pool.store.scripts import SHAS, SOURCES
 
 _PAGE = 250
 
@@ -32,8 +33,16 @@ class Store:
         self.redis = Connection(target.endpoint, timeout, track)
         self.keys = keys.Keys(target.namespace)
 
-    def run(self, script: Script, *arguments: Argument) -> Any:
-        return self.redis.run(script, 0, self.keys.prefix, *arguments)
+    def run(self, script: str, *arguments: Argument) -> Any:
+        """Run the script that has this name in lua/."""
+        if SHAS[script]:
+            try:
+                return self.redis.call("EVALSHA", SHAS[script], 0, self.keys.prefix, *arguments)
+            except Refusal as refusal:
+                if refusal.code != "NOSCRIPT":
+                    raise
+        SHAS[script] = self.redis.call("SCRIPT", "LOAD", SOURCES[script])
+        return self.redis.call("EVALSHA", SHAS[script], 0, self.keys.prefix, *arguments)
 
     def read_each(self, commands: Sequence[Command], troubles: list[str]) -> list[Any]:
         """One bad key must not hide the rest. Its reply is empty, and its trouble is noted."""
@@ -57,7 +66,7 @@ class Store:
         position, count, last = start, 16, None
         while True:
             overlap = last is not None  # each page begins with the end of the one before
-            page = self.run(scripts.READ_PAGE, key, position - overlap, count + overlap)
+            page = self.run("read_page", key, position - overlap, count + overlap)
             if exact and overlap and page[:1] != [last]:
                 raise ListShifted
             if not (page := page[overlap:]):
