@@ -97,7 +97,6 @@ class Client:
             return
         lock, store, listing, key = self._routes.get((os.getpid(), queue)) or self._route(queue)
         with lock:
-            store.redis.receive_news()
             if seconds is None:
                 store.redis.exchange(listing + pack(("RPUSH", key, *jobs)), 2)
             else:

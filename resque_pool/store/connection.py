@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import hiredis
-from hiredis import ProtocolError, Reader, ReplyError
+from hiredis import ProtocolError, Reader
 
 from resque_pool.config.endpoint import EMBEDDED_SOCKET, Endpoint
 from resque_pool.errors import RedisError
@@ -32,7 +32,9 @@ Command = tuple[Argument, ...]
 
 pack: Callable[[Command], bytes] = hiredis.pack_command  # type: ignore[assignment]
 
-_NOTHING = object()
+NOTHING = object()  # from a reader that has no whole reply
+# OPTIN, or every key that a script touches would be tracked, for every worker.
+_TRACK = ("CLIENT", "TRACKING", "ON", "OPTIN")
 TRACK_NEXT = ("CLIENT", "CACHING", "YES")
 _CAUSES = {
     "WRONGPASS": "wrong user name or password",
@@ -56,6 +58,7 @@ class Connection:
         self.timeout = timeout
         self._wants_tracking = track
         self._socket: socket.socket | None = None
+        self._greeted = False
         self._sentinels: list[Connection] = []  # that will announce a failover
 
     def descriptors(self) -> list[int]:
@@ -69,10 +72,18 @@ class Connection:
     def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         return self.exchange(b"".join(map(pack, commands)), len(commands))
 
+    def call_if_allowed(self, *command: Argument) -> Any:
+        """For commands that hosted services may refuse, which gives None."""
+        try:
+            return self.call(*command)
+        except Refusal as refusal:
+            if refusal.code not in ("ERR", "NOPERM", "NOPROTO"):
+                raise
+            return None
+
     def attempt(self, commands: Sequence[Command]) -> list[Any]:
         """As `pipeline`, but a command that is refused gives its Refusal as the reply."""
-        replies = self.exchange(b"".join(map(pack, commands)), len(commands), check=False)
-        return [self._refusal(str(r)) if type(r) is ReplyError else r for r in replies]
+        return self.exchange(b"".join(map(pack, commands)), len(commands), check=False)
 
     def load(self, scripts: Sequence[str]) -> None:
         """Send only those that Redis lacks."""
@@ -84,41 +95,46 @@ class Connection:
     def exchange(self, data: bytes, count: int, check: bool = True) -> list[Any]:
         """Send packed commands, and return their replies."""
         replies: list[Any] = []
-        refused = None
         try:
-            if self._sentinels and _readable(self.descriptors()[1:]):
-                self.close()  # a failover: the old master may still be answering
-            sock = self._socket or self._open()
+            # Redis has hung up, or a failover has begun and the old master may still be answering.
+            if self._greeted and _readable(self.descriptors()):
+                self.close()
+            sock = self.raw()
             sent = sock.send(data)
             while sent < len(data):
                 sent += sock.send(memoryview(data)[sent:])
-            while count:
-                self._fill(sock)
-                while count and (reply := self._reader.gets()) is not _NOTHING:
-                    if type(reply) is ReplyError:
-                        refused = refused or reply
+            while len(replies) < count:
+                self.receive(sock)
+                while len(replies) < count and (reply := self.reader.gets()) is not NOTHING:
                     replies.append(reply)
-                    count -= 1
         except BaseException as error:
             self.close()  # a reply may still come, and would be taken for the next command's
             if isinstance(error, OSError | ProtocolError):
                 raise self.loss(error) from None
             raise
-        if refused and check:
-            raise self._refusal(str(refused))
+        for reply in replies:
+            if type(reply) is Refusal:
+                if reply.code == "READONLY":
+                    self.close()  # its name may lead to a new master by now
+                if check:
+                    raise reply
         return replies
 
     def raw(self) -> socket.socket:
-        """The socket, connected and logged in, for another client to talk through."""
-        return self._socket or self._open()
+        """The socket, connected and logged in."""
+        if self._socket:
+            return self._socket
+        return self._open_master() if self.endpoint.service else self._connect(self.endpoint.hosts)
 
-    def receive_news(self) -> None:
-        """Let go of a connection that Redis has closed."""
-        if _readable(self.descriptors()):
-            self.close()
+    def receive(self, sock: socket.socket) -> None:
+        """Feed the `reader` once."""
+        data = sock.recv(65536)  # more than a TLS record, so none is left half read
+        if not data:
+            raise ConnectionResetError("the connection was closed")
+        self.reader.feed(data)
 
     def close(self) -> None:
-        sock, self._socket = self._socket, None
+        sock, self._socket, self._greeted = self._socket, None, False
         while self._sentinels:
             self._sentinels.pop().close()
         if sock:
@@ -127,7 +143,7 @@ class Connection:
     def loss(self, why: object) -> RedisError:
         return RedisError(f"Redis at {self.endpoint}: {_reason(why)}")
 
-    def refusal(self, text: str) -> Refusal:
+    def _refusal(self, text: str) -> Refusal:
         # Redis 6.2 wraps the error of a script's command in one of its own.
         wrapped = re.search(r"@user_script: ?\d+: +-?([A-Z]{3,})\b(?!.*@user_script)", text)
         code = wrapped[1] if wrapped else text.partition(" ")[0]
@@ -136,17 +152,6 @@ class Connection:
         refusal = Refusal(f"Redis at {self.endpoint}: {_CAUSES.get(code, text)}")
         refusal.code = code
         return refusal
-
-    def _fill(self, sock: socket.socket) -> None:
-        data = sock.recv(65536)
-        if not data:
-            raise ConnectionResetError("the connection was closed")
-        self._reader.feed(data)
-
-    def _open(self) -> socket.socket:
-        if self.endpoint.service:
-            return self._open_master()
-        return self._connect(self.endpoint.hosts)
 
     def _connect(self, hosts: Sequence[tuple[str, int]]) -> socket.socket:
         endpoint = self.endpoint
@@ -172,8 +177,9 @@ class Connection:
             limit = struct.pack("ll", *divmod(int(self.timeout * 1e6), 1_000_000))
             for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
                 sock.setsockopt(socket.SOL_SOCKET, option, limit)
-        self._reader = Reader(notEnoughData=_NOTHING)
+        self.reader = Reader(replyError=self._refusal, notEnoughData=NOTHING)
         self._greet()
+        self._greeted = True
         return sock
 
     def _greet(self) -> None:
@@ -188,29 +194,17 @@ class Connection:
                     self.call("AUTH", endpoint.password)
                 except Refusal:
                     raise refusal from None
-        hello = self._try("HELLO", 3 if self._wants_tracking else 2) or []
-        about = (
-            hello if isinstance(hello, dict) else dict(zip(hello[::2], hello[1::2], strict=True))
-        )
+        hello = self.call_if_allowed("HELLO", 3 if self._wants_tracking else 2) or []
+        about = hello if type(hello) is dict else dict(zip(hello[::2], hello[1::2], strict=True))
         if about.get(b"mode") == b"cluster":
             raise self._refusal("CLUSTERDOWN")
         if endpoint.service and about.get(b"role", b"master") != b"master":
             raise OSError("it is a replica")
-        # OPTIN, or every key that a script touches would be tracked, for every worker.
         self.tracking = about.get(b"proto") == 3 and all(
-            self._try(*command) for command in [("CLIENT", "TRACKING", "ON", "OPTIN"), TRACK_NEXT]
+            self.call_if_allowed(*command) for command in [_TRACK, TRACK_NEXT]
         )
         if endpoint.db:
             self.call("SELECT", endpoint.db)
-
-    def _try(self, *command: Argument) -> Any:
-        """For commands that hosted services may refuse."""
-        try:
-            return self.call(*command)
-        except Refusal as refusal:
-            if refusal.code not in ("ERR", "NOPERM", "NOPROTO"):
-                raise
-            return None
 
     def _open_master(self) -> socket.socket:
         """What is written to a master during its failover is lost, so wait for the new one."""
@@ -249,11 +243,6 @@ class Connection:
             self._sentinels.append(connection)
         latest = max((view.epoch for view in views), default=0)
         return [view for view in views if view.epoch == latest]
-
-    def _refusal(self, text: str) -> Refusal:
-        if (refusal := self.refusal(text)).code == "READONLY":
-            self.close()  # its name may lead to a new master by now
-        return refusal
 
 
 def would_block(error: Exception) -> bool:

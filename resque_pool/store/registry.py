@@ -111,7 +111,6 @@ def unregister(
 
 
 def held_job(store: Store, worker_id: str, owner: Owner) -> Job | None:
-    store.redis.receive_news()
     held = store.run("read_held", keys.encode(worker_id), owner.tag)
     return record.parse(held) if held else None
 

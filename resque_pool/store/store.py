@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -85,18 +86,13 @@ class Store:
 
     def eviction_warning(self) -> str | None:
         """INFO says what CONFIG would, and managed servers allow it."""
-        try:
-            lines = self.redis.call("INFO", "memory").decode().split()
-        except Refusal as refusal:
-            if refusal.code not in ("ERR", "NOPERM"):
-                raise
+        if (info := self.redis.call_if_allowed("INFO", "memory")) is None:
             return (
                 f"Redis at {self.redis.endpoint} refuses INFO, so the pool can't tell whether it "
                 "may evict jobs. Allow INFO, and see that maxmemory-policy is noeviction."
             )
-        info = dict(line.split(":", 1) for line in lines if ":" in line)
-        policy = info.get("maxmemory_policy", "noeviction")
-        if policy == "noeviction":
+        found = re.search(r"maxmemory_policy:(\S+)", info.decode())
+        if not found or (policy := found[1]) == "noeviction":
             return None
         what = "jobs" if policy.startswith("allkeys") else "plugins' locks and counts"
         return (

@@ -43,7 +43,6 @@ class RedisClient:
         def perform() -> T:
             self._busy_since = self._clock.seconds()
             try:
-                self._store.redis.receive_news()
                 return request(self._store, *args, **kwargs)
             finally:
                 self._busy_since = math.inf

@@ -67,7 +67,6 @@ class Dashboard:
         while True:
             try:
                 with contextlib.suppress(RedisError):  # each page says so for itself
-                    self.store.redis.receive_news()
                     if (now := time.monotonic()) > sampled + history.INTERVAL:
                         history.sample(self.store)
                         sampled = now

@@ -139,7 +139,6 @@ class _Root(Resource):
     def _answer(self, make: Callable[[Visit], Page | Redirect], visit: Visit) -> tuple[int, str]:
         try:
             try:
-                visit.store.redis.receive_news()
                 page = make(visit)
                 if isinstance(page, Redirect):
                     return 303, page.to

@@ -10,15 +10,14 @@ from collections import deque
 from collections.abc import Callable, Collection, Generator
 from typing import Any
 
-from hiredis import ProtocolError, PushNotification, Reader, ReplyError
+from hiredis import ProtocolError, PushNotification
 
 from resque_pool.config.endpoint import Endpoint
 from resque_pool.errors import RedisError
-from resque_pool.store.connection import Connection, would_block
+from resque_pool.store.connection import NOTHING, Connection, Refusal, would_block
 from resque_pool.store.session import SCRIPTS
 from resque_pool.worker.event_loop import EventLoop, Helper, Resume, Timer
 
-_NOTHING = object()
 _CHECK = 0.25  # seconds between looks at whether Redis is silent
 
 
@@ -58,7 +57,6 @@ class Pipeline:
         finally:
             self._connecting = False
         self._socket.setblocking(False)
-        self._reader = Reader(notEnoughData=_NOTHING)
         self.connected, self.tracking = True, self._redis.tracking
         own, *sentinels = self._redis.descriptors()
         self._loop.watch(own, self._read)
@@ -81,12 +79,11 @@ class Pipeline:
         if replies is None:
             raise self._error.with_traceback(None)
         for reply in replies:
-            if type(reply) is ReplyError:
-                refusal = self._redis.refusal(str(reply))
+            if type(reply) is Refusal:
                 # Its name may lead to a new master by now, and a new connection loads the scripts.
-                if refusal.code in ("READONLY", "NOSCRIPT"):
-                    self._close(refusal)
-                raise refusal
+                if reply.code in ("READONLY", "NOSCRIPT"):
+                    self._close(reply)
+                raise reply
         return replies
 
     def flush(self) -> bool:
@@ -114,14 +111,11 @@ class Pipeline:
             raise
 
     def _read(self) -> None:
-        reader, tasks = self._reader, self._tasks
+        reader, tasks = self._redis.reader, self._tasks
         try:
-            data = self._socket.recv(65536)  # more than a TLS record, so none is left half read
-            if not data:
-                raise ConnectionResetError("the connection was closed")
-            reader.feed(data)
+            self._redis.receive(self._socket)
             self._heard = True
-            while self.connected and (reply := reader.gets()) is not _NOTHING:
+            while self.connected and (reply := reader.gets()) is not NOTHING:
                 if type(reply) is PushNotification:
                     self._tell(reply[1] if reply[0] == b"invalidate" else ())
                 elif not tasks:
