@@ -23,46 +23,41 @@ from resque_pool.worker.python.worker import Worker
 
 def main() -> NoReturn:
     # The channel comes as standard input, which jobs must not get.
-    channel: Channel | None = Channel(os.dup(0), descriptors=True)
+    channel = Channel(os.dup(0), descriptors=True)
     with open(os.devnull) as null:
         os.dup2(null.fileno(), 0)
     log = Log("worker", "", "text")
-    preloaded = False
-    # A preloader's forks come round again, with a channel and a config of their own.
-    while channel and (config := channel.config()):
-        _set_up(config, log)
-        if config.language != "python":
-            from resque_pool.worker.fetcher import main as fetcher
+    config = _set_up(channel, log)
+    if config.language != "python":
+        from resque_pool.worker.fetcher import main as fetcher
 
-            fetcher.main(config, channel, log)
-            break
-        if not preloaded:
-            output.capture_streams(log)
-            with _starting(channel):
-                app.load(config.app)
-            if lost := [name for name in config.classes if name not in REGISTRY]:
-                channel.send(error=waiting.refusal(lost))
-                output.leave(1)
-            homes = (each.site.module for each in REGISTRY.values())
-            output.capture_logging(log, [*config.app, *homes])
-        if config.role == "preloader":
-            channel, preloaded = preloader.serve(config, channel, log), True
-            continue
-        if config.role == "check":
-            channel.send(jobs=sorted(REGISTRY))
-        else:
-            # A preloader has prepared already, and each step copies more of its pages.
-            if hooks.WORKER_START:
-                with _starting(channel), contextlib.closing(Loop()) as loop:
-                    loop.run_hooks(hooks.WORKER_START)
-            if hooks.WORKER_START or not preloaded:
-                app.prepare_to_fork()
-            output.leave(Worker(config, channel, log).run())
-        break
-    output.leave(0)
+        fetcher.main(config, channel, log)
+        output.leave(0)
+    output.capture_streams(log)
+    with _starting(channel):
+        app.load(config.app)
+    if lost := [name for name in config.classes if name not in REGISTRY]:
+        channel.send(error=waiting.refusal(lost))
+        output.leave(1)
+    output.capture_logging(log, [*config.app, *(each.site.module for each in REGISTRY.values())])
+    if preloaded := config.role == "preloader":
+        channel = preloader.serve(config, channel, log)
+        config = _set_up(channel, log)
+    if config.role == "check":
+        channel.send(jobs=sorted(REGISTRY))
+        output.leave(0)
+    if hooks.WORKER_START:
+        with _starting(channel), contextlib.closing(Loop()) as loop:
+            loop.run_hooks(hooks.WORKER_START)
+    # A preloader has prepared already, and each step copies more of its pages.
+    if hooks.WORKER_START or not preloaded:
+        app.prepare_to_fork()
+    output.leave(Worker(config, channel, log).run())
 
 
-def _set_up(config: WorkerConfig, log: Log) -> None:
+def _set_up(channel: Channel, log: Log) -> WorkerConfig:
+    if not (config := channel.config()):
+        output.leave(0)
     if config.own_session:
         os.setsid()  # or Ctrl-C in the manager's terminal would reach us directly
     for descriptor in range(3, 3 + config.locks):
@@ -71,6 +66,7 @@ def _set_up(config: WorkerConfig, log: Log) -> None:
     log.role, log.appname, log.format = config.role, config.appname, config.log_format
     log.group = config.group
     client.use(config.target)
+    return config
 
 
 @contextlib.contextmanager
