@@ -19,15 +19,13 @@ from resque_pool.protocol.messages import SIGNALS
 from resque_pool.system.log import Log
 from resque_pool.worker.python import app
 
-Steps = dict[str, Callable[[], object]]
-
 _DJANGO, _ALCHEMY = "resque_pool.api.django_app", "sqlalchemy.orm"
 _GROWTH = 1.15  # of Python's heap, which is only a part of a worker's memory
-_LIMIT = 5  # seconds for the rehearsals
+_LIMIT = 5.0  # seconds for the rehearsals
 # Audit events, by how their names begin.
 _EFFECTS = ("os.", "socket.connect", "socket.send", "subprocess.", "_thread.", "sqlite3.connect")
 _READS = ("os.listdir", "os.scandir", "os.walk", "os.putenv", "os.unsetenv")
-_UNFINISHED = f"its rehearsal crashed, or took over {_LIMIT} s"
+_HARMLESS = "harmless"
 
 _done = os.environ.get("RESQUE_POOL_WARM_UP") == "false"
 
@@ -41,51 +39,59 @@ def run(log: Log) -> None:
     global _done
     if not wanted():
         return
-    _done, deadline = True, time.monotonic() + _LIMIT
+    _done, time_left = True, _LIMIT
     try:
-        steps: Steps = {}
+        steps: dict[str, Callable[[], object]] = {}
         if orm := sys.modules.get(_ALCHEMY):
             steps["SQLAlchemy's mappers"] = orm.configure_mappers
         if _DJANGO in sys.modules:
             from resque_pool.api import django_warm_up
 
             steps |= django_warm_up.steps()
-        while (said := _rehearse(steps, deadline)) != "." * len(steps):
-            why = said.lstrip(".")
-            left = list(steps)[len(said) - len(why) :]
-            for name in left[:1] if why else left:
-                log.event("info", f"the warm-up leaves out {name}: {why or _UNFINISHED}")
-                del steps[name]
-            if not why:
-                break
-        for step in steps.values():
-            step()
+        most = sys.getallocatedblocks() * _GROWTH
+        for name, step in steps.items():
+            began = time.monotonic()
+            verdict = _rehearse(step, most, time_left)
+            time_left -= time.monotonic() - began
+            if verdict == _HARMLESS:
+                step()
+            else:
+                log.event("info", f"the warm-up leaves out {name}: {verdict}")
     except Exception as error:
         log.event("warning", f"the warm-up has failed, which costs only speed: {error!r}")
     app.prepare_to_fork()
 
 
-def _rehearse(steps: Steps, deadline: float) -> str:
-    """Return a dot for each step that was harmless, and then what was wrong with the next."""
+def _rehearse(step: Callable[[], object], most_blocks: float, seconds: float) -> str:
+    """Return `_HARMLESS`, or what is wrong with it."""
     reader, writer = os.pipe()
     with open(reader) as said, open(writer, "wb", 0) as report:
+
+        def end(verdict: str) -> None:
+            report.write(verdict[:500].encode("ascii", "replace"))
+            os._exit(0)  # the app's code could catch an exception
+
         if not (pid := os.fork()):
             try:
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
-                signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 0.001))
-                _try(steps, lambda text: report.write(text[:500].encode("ascii", "replace")))
+                signal.setitimer(signal.ITIMER_REAL, max(seconds, 0.001))
+                before = _shared()
+                _forbid_effects(end)
+                step()
+                if _shared() != before:
+                    end("it leaves a file, a thread or a signal handler")
+                grown = sys.getallocatedblocks() > most_blocks
+                end("it takes too much memory" if grown else _HARMLESS)
+            except BaseException as error:
+                end(f"it raises {error!r}")
             finally:
                 os._exit(0)
         report.close()
         os.waitpid(pid, 0)
-        return said.read()
+        return said.read() or f"its rehearsal crashed, or took over {_LIMIT:g} s"
 
 
-def _try(steps: Steps, say: Callable[[str], object]) -> None:
-    def give_up(why: str) -> None:
-        say(why)
-        os._exit(0)  # the app's code could catch an exception
-
+def _forbid_effects(give_up: Callable[[str], None]) -> None:
     def watch(event: str, args: tuple[Any, ...]) -> None:
         writes = event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)
         if writes or (event.startswith(_EFFECTS) and event not in _READS):
@@ -97,17 +103,6 @@ def _try(steps: Steps, say: Callable[[str], object]) -> None:
         django.BaseDatabaseWrapper.connect = lambda _: give_up("it would use the database")
     sys.dont_write_bytecode = True
     sys.addaudithook(watch)
-    before, most = _shared(), sys.getallocatedblocks() * _GROWTH
-    for step in steps.values():
-        try:
-            step()
-        except BaseException as error:
-            give_up(f"it raises {error!r}")
-        if _shared() != before:
-            give_up("it leaves a file, a thread or a signal handler")
-        if sys.getallocatedblocks() > most:
-            give_up("it takes too much memory")
-        say(".")
 
 
 def _shared() -> object:
