@@ -13,6 +13,7 @@ import socket
 import struct
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import hiredis
@@ -69,8 +70,9 @@ class Connection:
     def call(self, *command: Argument) -> Any:
         return self.exchange(pack(command), 1)[0]
 
-    def pipeline(self, commands: Sequence[Command]) -> list[Any]:
-        return self.exchange(b"".join(map(pack, commands)), len(commands))
+    def pipeline(self, commands: Sequence[Command], *, check: bool = True) -> list[Any]:
+        """Without `check`, a command that is refused gives its Refusal as the reply."""
+        return self.exchange(b"".join(map(pack, commands)), len(commands), check)
 
     def call_if_allowed(self, *command: Argument) -> Any:
         """For commands that hosted services may refuse, which gives None."""
@@ -80,10 +82,6 @@ class Connection:
             if refusal.code not in ("ERR", "NOPERM", "NOPROTO"):
                 raise
             return None
-
-    def attempt(self, commands: Sequence[Command]) -> list[Any]:
-        """As `pipeline`, but a command that is refused gives its Refusal as the reply."""
-        return self.exchange(b"".join(map(pack, commands)), len(commands), check=False)
 
     def load(self, scripts: Sequence[str]) -> None:
         """Send only those that Redis lacks."""
@@ -143,16 +141,6 @@ class Connection:
     def loss(self, why: object) -> RedisError:
         return RedisError(f"Redis at {self.endpoint}: {_reason(why)}")
 
-    def _refusal(self, text: str) -> Refusal:
-        # Redis 6.2 wraps the error of a script's command in one of its own.
-        wrapped = re.search(r"@user_script: ?\d+: +-?([A-Z]{3,})\b(?!.*@user_script)", text)
-        code = wrapped[1] if wrapped else text.partition(" ")[0]
-        if self.endpoint.password and self.endpoint.password in text and "AUTH" in text:
-            text = "it does not accept AUTH"  # some errors quote the command
-        refusal = Refusal(f"Redis at {self.endpoint}: {_CAUSES.get(code, text)}")
-        refusal.code = code
-        return refusal
-
     def _connect(self, hosts: Sequence[tuple[str, int]]) -> socket.socket:
         endpoint = self.endpoint
         if endpoint.path:
@@ -177,7 +165,7 @@ class Connection:
             limit = struct.pack("ll", *divmod(int(self.timeout * 1e6), 1_000_000))
             for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
                 sock.setsockopt(socket.SOL_SOCKET, option, limit)
-        self.reader = Reader(replyError=self._refusal, notEnoughData=NOTHING)
+        self.reader = Reader(replyError=partial(_refusal, endpoint), notEnoughData=NOTHING)
         self._greet()
         self._greeted = True
         return sock
@@ -197,7 +185,7 @@ class Connection:
         hello = self.call_if_allowed("HELLO", 3 if self._wants_tracking else 2) or []
         about = hello if type(hello) is dict else dict(zip(hello[::2], hello[1::2], strict=True))
         if about.get(b"mode") == b"cluster":
-            raise self._refusal("CLUSTERDOWN")
+            raise _refusal(endpoint, "CLUSTERDOWN")
         if endpoint.service and about.get(b"role", b"master") != b"master":
             raise OSError("it is a replica")
         self.tracking = about.get(b"proto") == 3 and all(
@@ -234,7 +222,7 @@ class Connection:
             where = endpoint._replace(hosts=(address,), service="", db=0, **login)  # type: ignore[arg-type]
             connection = Connection(where, SENTINEL_TIMEOUT)
             try:
-                answers = connection.attempt(sentinel.questions(endpoint.service))
+                answers = connection.pipeline(sentinel.questions(endpoint.service), check=False)
                 views.append(sentinel.view(where, *answers))
             except RedisError as error:
                 causes.append(str(error))
@@ -243,6 +231,17 @@ class Connection:
             self._sentinels.append(connection)
         latest = max((view.epoch for view in views), default=0)
         return [view for view in views if view.epoch == latest]
+
+
+def _refusal(endpoint: Endpoint, text: str) -> Refusal:
+    # Redis 6.2 wraps the error of a script's command in one of its own.
+    wrapped = re.search(r"@user_script: ?\d+: +-?([A-Z]{3,})\b(?!.*@user_script)", text)
+    code = wrapped[1] if wrapped else text.partition(" ")[0]
+    if endpoint.password and endpoint.password in text and "AUTH" in text:
+        text = "it does not accept AUTH"  # some errors quote the command
+    refusal = Refusal(f"Redis at {endpoint}: {_CAUSES.get(code, text)}")
+    refusal.code = code
+    return refusal
 
 
 def would_block(error: Exception) -> bool:

@@ -28,8 +28,7 @@ class Worker(NamedTuple):
 def workers(store: Store, now: float) -> list[Worker]:
     ids = sorted(registry.worker_ids(store))
     owners = {each.id: each.owner for each in registry.listings(store)[0]}
-    beats = store.redis.call("HGETALL", store.keys.heartbeats)
-    heartbeats = dict(zip(map(keys.decode, beats[::2]), beats[1::2], strict=True))
+    heartbeats = store.read_hash(store.keys.heartbeats)
     jobs = survey.take(store, ids, {}).jobs
     slots: dict[tuple[str, ...], list[str]] = {}
     for id in ids:

@@ -41,9 +41,9 @@ class Keys:
         """The attempts so far of identical jobs."""
         return self.prefix + b"pool:tries:" + encode(tally)
 
-    def delayed(self, whose: str, second: bytes) -> bytes:
+    def delayed(self, whose: str, second: int) -> bytes:
         """A list of items that are due then. `whose` is "pool:" or, for resque-scheduler, ""."""
-        return b"%b%bdelayed:%b" % (self.prefix, whose.encode(), second)
+        return b"%b%bdelayed:%d" % (self.prefix, whose.encode(), second)
 
     def delayed_seconds(self, whose: str) -> bytes:
         """A sorted set of the seconds that have such lists."""

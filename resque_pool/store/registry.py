@@ -38,12 +38,7 @@ class Owner(NamedTuple):
     @classmethod
     def decode(cls, raw: bytes | str) -> Owner:
         fields = json.loads(raw)
-        known = {
-            name: fields[key]
-            for name, key in zip(cls._fields, _STORED, strict=True)
-            if key in fields
-        }
-        owner = cls(**{**known, "tag": int(fields["tag"])})
+        owner = cls(int(fields["tag"]), *(fields[key] for key in _STORED[1:] if key in fields))
         if list(map(type, owner)) != [int, int, str, str, bool, str, bool] or owner.pid < 1:
             raise ValueError("a field has the wrong type")
         return owner
@@ -66,17 +61,14 @@ def queues_of(worker_id: str) -> list[str]:
 
 def listings(store: Store) -> tuple[list[Listing], list[str]]:
     """The workers that any pool has started on this Redis, and the ids that can't be read."""
-    owners, beats = store.redis.pipeline(
-        [("HGETALL", store.keys.owners), ("HGETALL", store.keys.heartbeats)]
-    )
-    heartbeats = dict(zip(beats[::2], beats[1::2], strict=True))
+    owners, heartbeats = store.read_hash(store.keys.owners), store.read_hash(store.keys.heartbeats)
     found, unreadable = [], []
     decode = functools.cache(Owner.decode)  # a worker's slots have one owner
-    for id, owner in zip(owners[::2], owners[1::2], strict=True):
+    for id, owner in owners.items():
         try:
-            found.append(Listing(keys.decode(id), decode(owner), heartbeats.get(id, b"-")))
+            found.append(Listing(id, decode(owner), heartbeats.get(id, b"-")))
         except (ValueError, TypeError, LookupError, RecursionError):
-            unreadable.append(keys.decode(id))
+            unreadable.append(id)
     return found, unreadable
 
 

@@ -40,26 +40,22 @@ def seconds(store: Store, start: int = 0) -> tuple[list[Second], bool]:
     found: list[tuple[int, str]] = []
     for whose in (OURS, THEIRS):
         command = ("ZRANGEBYSCORE", store.keys.delayed_seconds(whose), start, "+inf")
-        [reply] = store.redis.attempt([(*command, "LIMIT", 0, _COUNTED + 1)])
-        found += [(int(s), whose) for s in reply if s.isdigit()] if type(reply) is list else []
+        [reply] = store.read_each([(*command, "LIMIT", 0, _COUNTED + 1)], [])
+        found += [(int(second), whose) for second in reply if second.isdigit()]
     first = sorted(found)[:_COUNTED]
-    lengths = store.redis.attempt([("LLEN", store.keys.delayed(w, b"%d" % s)) for s, w in first])
+    lengths = store.read_each([("LLEN", store.keys.delayed(w, s)) for s, w in first], [])
     counted = zip(first, lengths, strict=True)
-    return [Second(*each, n) for each, n in counted if type(n) is int and n], len(found) > _COUNTED
+    return [Second(*each, n) for each, n in counted if n], len(found) > _COUNTED
 
 
 def items(store: Store, times: Iterable[Second], skip: int, count: int) -> list[Item]:
     found: list[Item] = []
     for due, whose, jobs in times:
-        if skip < jobs:
-            page = store.read_list(store.keys.delayed(whose, b"%d" % due), skip)
-            for position, raw in enumerate(
-                itertools.islice(page, min(jobs - skip, count - len(found))), skip
-            ):
+        if (wanted := min(jobs - skip, count - len(found))) > 0:
+            page = itertools.islice(store.read_list(store.keys.delayed(whose, due), skip), wanted)
+            for position, raw in enumerate(page, skip):
                 found.append(Item(due, whose, position, raw, _attempts(store, raw, due)))
         skip = max(0, skip - jobs)
-        if len(found) == count:
-            break
     return found
 
 
@@ -79,16 +75,14 @@ def publish(
     for name in {*dropped, *stale}:
         store.redis.call("HDEL", store.keys.schedules, name)
     for job in schedule:
-        store.redis.call(
-            "HSET", store.keys.schedules, job.name, json.dumps([now, dataclasses.asdict(job)])
-        )
+        text = json.dumps([now, dataclasses.asdict(job)])
+        store.redis.call("HSET", store.keys.schedules, job.name, text)
 
 
 def published(store: Store) -> list[tuple[Periodic, float]]:
     """Each with when a pool last said that it runs it."""
     found = []
-    [values] = store.redis.attempt([("HVALS", store.keys.schedules)])
-    for raw in values if type(values) is list else ():
+    for raw in store.read_each([("HVALS", store.keys.schedules)], [])[0]:
         with contextlib.suppress(ValueError, TypeError):
             seen, fields = json.loads(raw)
             found.append((Periodic(**fields), float(seen)))
@@ -113,5 +107,5 @@ def _tallies(store: Store, raw: bytes) -> list[bytes]:
 
 def _attempts(store: Store, raw: bytes, due: int) -> int:
     commands = [("ZRANGEBYSCORE", key, due, due, "LIMIT", 0, 1) for key in _tallies(store, raw)]
-    members = (each for each in store.redis.attempt(commands) if type(each) is list and each)
+    members = filter(None, store.read_each(commands, []))
     return next((int(each[0].partition(b":")[0]) for each in members), 0)

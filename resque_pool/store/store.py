@@ -47,7 +47,7 @@ class Store:
 
     def read_each(self, commands: Sequence[Command], troubles: list[str]) -> list[Any]:
         """One bad key must not hide the rest. Its reply is empty, and its trouble is noted."""
-        replies = self.redis.attempt(commands)
+        replies = self.redis.pipeline(commands, check=False)
         for position, (command, reply) in enumerate(zip(commands, replies, strict=True)):
             if isinstance(reply, Refusal):
                 key = f" ({os.fsdecode(command[1])})" if reply.code == "WRONGTYPE" else ""  # type: ignore[arg-type]
@@ -61,6 +61,10 @@ class Store:
 
     def queue_names(self) -> list[str]:
         return list(map(keys.decode, self.redis.call("SMEMBERS", self.keys.queues)))
+
+    def read_hash(self, key: bytes) -> dict[str, bytes]:
+        parts = self.redis.call("HGETALL", key)
+        return dict(zip(map(keys.decode, parts[::2]), parts[1::2], strict=True))
 
     def read_list(self, key: bytes, start: int = 0, *, exact: bool = False) -> Iterator[bytes]:
         """In pages of a bounded size. If `exact`, it may raise ListShifted."""

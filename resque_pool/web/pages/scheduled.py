@@ -39,7 +39,7 @@ def confirm(visit: Visit) -> Page:
 
 def _action(visit: Visit, *, run: bool) -> tuple[Action, bytes]:
     whose, due = delayed.OURS if visit.text("ours") else delayed.THEIRS, visit.number("due")
-    key = visit.store.keys.delayed(whose, b"%d" % due)
+    key = visit.store.keys.delayed(whose, due)
     if not (found := visit.store.find_in_list(key, visit.text("id"), visit.number("near"))):
         raise NotFound("That job is no longer scheduled", "It may have fallen due.")
     raw = found[1]

@@ -24,18 +24,20 @@ def serve(config: WorkerConfig, channel: Channel, log: Log) -> Channel:
     processes.machine()  # cached, for every worker
     app.prepare_to_fork()
     channel.send(ready=True)
-    while channel.messages or channel.receive():
-        if channel.messages:
-            own = Channel(channel.descriptors.popleft())
-            if _fork_worker(channel.messages.popleft()["tag"], own):
-                channel.socket.close()
-                for descriptor in channel.descriptors:
-                    os.close(descriptor)
-                own.send(pid=os.getpid())
-                return own
-            own.close()
-            warm_up.run(log)  # the first worker doesn't wait for it, and does its own later
-    output.leave(0)
+    while True:
+        while not channel.messages:
+            if not channel.receive():
+                output.leave(0)
+        own = Channel(channel.descriptors.popleft())
+        if _fork_worker(channel.messages.popleft()["tag"], own):
+            break
+        own.close()
+        warm_up.run(log)  # the first worker doesn't wait for it, and does its own later
+    channel.socket.close()
+    for descriptor in channel.descriptors:
+        os.close(descriptor)
+    own.send(pid=os.getpid())
+    return own
 
 
 def _fork_worker(tag: int, channel: Channel) -> bool:
