@@ -6,7 +6,7 @@ import os
 import time
 
 from resque_pool import Client
-from resque_pool.store import php
+from resque_pool.store import dialect
 from resque_pool.store.dialect import Dialect
 from tests.languages import install_php_resque
 from tests.support import BIN
@@ -81,13 +81,17 @@ class Php(Pool):
         return super().start(workers, **how)
 
     def sender(self, job):
-        return lambda *args: self.stage.redis.rpush("resque:queue:q", php.encode(job, args))
+        return lambda *args: self.stage.redis.rpush(
+            "resque:queue:q", dialect.php_payload(job, args)
+        )
 
     def fill(self, count, *args):
         """With ids, as php-resque's own client writes them."""
         for start in range(0, count, 500):
             batch = range(start, min(start + 500, count))
-            self.stage.redis.rpush("resque:queue:q", *(php.encode("tiny", args) for _ in batch))
+            self.stage.redis.rpush(
+                "resque:queue:q", *(dialect.php_payload("tiny", args) for _ in batch)
+            )
 
 
 class ReusingPhp(Php):

@@ -19,7 +19,7 @@ import yaml
 
 from resque_pool.config import places
 from resque_pool.protocol.control import Remote
-from resque_pool.store import php
+from resque_pool.store import dialect
 from resque_pool.system import processes
 from tests.languages import LANGUAGES, PHP, PYTHON
 from tests.proxy import Proxy
@@ -137,13 +137,15 @@ class Chaos(Workbench):
         size = self.ledger.stat().st_size
         for (queue, name), calls in batches.items():
             if self.language is PHP:  # with ids, so that php-resque's keys are kept too
-                self.redis.rpush(f"resque:queue:{queue}", *(php.encode(name, c) for c in calls))
+                self.redis.rpush(
+                    f"resque:queue:{queue}", *(dialect.php_payload(name, c) for c in calls)
+                )
             else:
                 self.client.enqueue_many(queue, name, calls)
         wait_for(lambda: self.ledger.stat().st_size > size or not self.backlog(), timeout=120)
 
     def arguments(self, *given):
-        return php.arguments(given) if self.language is PHP else given
+        return dialect.php_arguments(given) if self.language is PHP else given
 
     def number(self, entry):
         first = entry["payload"]["args"][0]

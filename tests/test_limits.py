@@ -5,7 +5,7 @@ import random
 import time
 
 from resque_pool.config import endpoint, limits
-from resque_pool.store import php, queues, registry
+from resque_pool.store import dialect, queues, registry
 from resque_pool.store.dialect import Dialect
 from resque_pool.store.outcome import SUCCESS, Failure, Result, settle
 from resque_pool.store.registry import Owner
@@ -85,7 +85,10 @@ class StoreTests(PoolCase):
         active_job["args"][0]["enqueued_at"] = time.strftime(
             "%Y-%m-%dT%H:%M:%S.123456789Z", time.gmtime(hour_ago)
         )
-        for fields in (active_job, {**json.loads(php.encode("Mail", [])), "queue_time": hour_ago}):
+        for fields in (
+            active_job,
+            {**json.loads(dialect.php_payload("Mail", [])), "queue_time": hour_ago},
+        ):
             self.redis.lpush("resque:queue:q", json.dumps(fields, separators=(",", ":")))
             self.assertApproximates(self.look().wait, 3600, 60)
             self.assertTrue(self.look().wait_is_exact)

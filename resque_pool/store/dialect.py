@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import os
 import time
 import uuid
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from resque_pool.config.group import GroupConfig
-from resque_pool.store import payload, php
+from resque_pool.store import payload
 from resque_pool.store.record import iso_time
 
 
@@ -28,10 +30,24 @@ class Dialect(NamedTuple):
         """The payload's class and arguments."""
         if self.active_job:
             return payload.ACTIVE_JOB, [_wrap(name, queue, args, keywords=self.keywords)]
-        return name, php.arguments(args) if self.is_php else args
+        return name, php_arguments(args) if self.is_php else args
 
     def encode(self, queue: str, name: str, args: Sequence[Any]) -> bytes:
-        return (php.encode if self.is_php else payload.encode)(*self.call(queue, name, args))
+        return (php_payload if self.is_php else payload.encode)(*self.call(queue, name, args))
+
+
+def php_arguments(given: Sequence[Any]) -> list[Any]:
+    """A PHP job reads one argument, which is an array or null."""
+    if len(given) == 1 and isinstance(given[0], dict | list | None):
+        return list(given)
+    return [list(given) or None]
+
+
+def php_payload(name: str, given: Sequence[Any]) -> bytes:
+    """A payload as php-resque's own client writes it."""
+    more = {"id": os.urandom(16).hex(), "prefix": "", "queue_time": round(time.time(), 6)}
+    tail = json.dumps(more, separators=(",", ":"))[1:].encode()
+    return payload.encode(name, php_arguments(given))[:-1] + b"," + tail
 
 
 def _wrap(name: str, queue: str, given: Sequence[Any], *, keywords: bool) -> dict[str, Any]:
