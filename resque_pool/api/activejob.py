@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from typing import Any
 
 from resque_pool.errors import PayloadError
+from resque_pool.store.times import from_iso
 
 _MARKERS = ("_aj_symbol_keys", "_aj_ruby2_keywords", "_aj_hash_with_indifferent_access")
 
@@ -35,12 +35,6 @@ def _plain(value: Any) -> Any:
     return _READERS[serializer](fields["value"]) if serializer in _READERS else fields
 
 
-def _time(text: str) -> datetime:
-    # Ruby writes nanoseconds and Z. Python 3.10 reads neither.
-    text = re.sub(r"\.(\d+)", lambda digits: f".{digits[1]:0<6.6}", text)
-    return datetime.fromisoformat(text.replace("Z", "+00:00"))
-
-
 def _decimal(text: str) -> Any:
     import decimal
 
@@ -50,9 +44,9 @@ def _decimal(text: str) -> Any:
 _READERS: dict[str, Callable[[Any], Any]] = {
     "SymbolSerializer": str,
     "ModuleSerializer": str,
-    "TimeSerializer": _time,
-    "TimeWithZoneSerializer": _time,
-    "DateTimeSerializer": _time,
+    "TimeSerializer": from_iso,
+    "TimeWithZoneSerializer": from_iso,
+    "DateTimeSerializer": from_iso,
     "DateSerializer": date.fromisoformat,
     "DurationSerializer": lambda seconds: timedelta(seconds=float(seconds)),  # a decimal is text
     "BigDecimalSerializer": _decimal,

@@ -40,19 +40,22 @@ _ZONES = {
 _ZONES[time.strftime("%Z")] = time.strftime("%z")
 
 
+def from_iso(text: str) -> datetime:
+    """Python 3.10 reads neither Z nor Ruby's nanoseconds."""
+    text = re.sub(r"\.(\d+)", lambda digits: f".{digits[1]:0<6.6}", text)
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))
+
+
 @functools.lru_cache(256)
 def parse_time(text: str) -> float | None:
     """As any Resque client writes one. A zone that isn't known is taken for this machine's."""
     if ruby := re.fullmatch(r"(\d{4})/(\d\d)/(\d\d) (\S+) ?(\S*)", text):
         offset = _ZONES.get(ruby[5], ruby[5] if ruby[5].startswith(("+", "-")) else "")
-        text = (
-            f"{ruby[1]}-{ruby[2]}-{ruby[3]}T{ruby[4]}{offset and f'{offset[:3]}:{offset[3:]:0<2}'}"
-        )
+        zone = offset and f"{offset[:3]}:{offset[3:]:0<2}"
+        text = f"{ruby[1]}-{ruby[2]}-{ruby[3]}T{ruby[4]}{zone}"
     try:
         if text[:4].isdecimal():
-            # Python 3.10 reads neither Z nor Ruby's nanoseconds.
-            text = re.sub(r"\.(\d+)", lambda digits: f".{digits[1]:0<6.6}", text)
-            return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
+            return from_iso(text).timestamp()
         import email.utils  # late, since it is slow to import
 
         # PHP's "Tue Jan 02 04:04:05 CET 2024", and Node's, which ends in "GMT+0100 (...)".

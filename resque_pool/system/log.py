@@ -8,8 +8,8 @@ import os
 import re
 import select
 import stat
-import time
 from collections.abc import Mapping
+from datetime import datetime, timezone
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _OWN_LINE = re.compile(r'\S+Z resque-pool-\w+\[|\{"time": "\S+", "level": "\w+", "role": ')
@@ -101,10 +101,7 @@ class Log:
             self.event("info" if fd == 1 else "warning", line)
 
     def event(self, level: str, message: str, group: str | None = None) -> None:
-        now = time.time()
-        stamp = (
-            time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1000):03}Z"
-        )
+        stamp = datetime.now(timezone.utc).isoformat("T", "milliseconds").replace("+00:00", "Z")
         group, pid = group or self.group, self._pid or os.getpid()
         if self.format == "json":
             fields = {"time": stamp, "level": level, "role": self.role, "pid": pid}

@@ -63,11 +63,6 @@ class Waiters:
             self._soon.append(self._sleeping.pop())
 
 
-@types.coroutine
-def _suspend(keep: Callable[[Resume], object]) -> Generator[Any, None, None]:
-    yield keep
-
-
 class EventLoop:
     def __init__(self, on_error: OnError) -> None:
         self.on_error = on_error
@@ -117,13 +112,14 @@ class EventLoop:
             self.unwatch(channel.fd)
             channel.close()
 
-    async def until(self, condition: Callback, seconds: float = math.inf) -> bool:
+    @types.coroutine
+    def until(self, condition: Callback, seconds: float = math.inf) -> Generator[Any, None, bool]:
         """Return whether it came about in time. It is tested in each round, so keep this rare."""
         deadline = time.monotonic() + seconds
         while not condition():
             if time.monotonic() >= deadline:
                 return False
-            await _suspend(lambda resume: self._conditions.append((condition, deadline, resume)))
+            yield lambda resume: self._conditions.append((condition, deadline, resume))
         return True
 
     def run(self, coroutine: Coroutine[Any, Any, object]) -> None:

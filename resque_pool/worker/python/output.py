@@ -43,24 +43,20 @@ class _Handler(logging.Handler):
             self.handleError(record)
 
 
-class _OnlyTheApps(logging.Filter):
+def _worth_logging(record: logging.LogRecord, app: set[str]) -> bool:
     """Libraries stay at WARNING, since their other records may hold secrets, as in URLs."""
-
-    def __init__(self, packages: set[str]) -> None:
-        self._packages = packages  # the app's own, which may be installed among the libraries
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        package = record.name.partition(".")[0]
-        if record.levelno >= logging.WARNING or package in self._packages:
-            return True
-        logger: logging.Logger | None = logging.getLogger(record.name)
-        while logger and logger is not logging.root:
-            if logger.level:
-                return True  # the app has chosen for it
-            logger = logger.parent
-        paths = (record.pathname, getattr(sys.modules.get(package), "__file__", None) or "")
-        own = any(f"-packages/{name}/" in record.pathname for name in self._packages)
-        return own or not any("-packages/" in path or path.startswith(_STDLIB) for path in paths)
+    package = record.name.partition(".")[0]
+    if record.levelno >= logging.WARNING or package in app:
+        return True
+    logger: logging.Logger | None = logging.getLogger(record.name)
+    while logger and logger is not logging.root:
+        if logger.level:
+            return True  # the app has chosen for it
+        logger = logger.parent
+    paths = (record.pathname, getattr(sys.modules.get(package), "__file__", None) or "")
+    # The app's own packages may be installed among the libraries.
+    own = any(f"-packages/{name}/" in record.pathname for name in app)
+    return own or not any("-packages/" in path or path.startswith(_STDLIB) for path in paths)
 
 
 def capture_streams(log: Log) -> None:
@@ -95,7 +91,8 @@ def capture_logging(log: Log, app: Iterable[str]) -> None:
     if not logging.root.handlers:
         logging.root.addHandler(handler := _Handler(log))
         if logging.root.level == logging.WARNING:
-            handler.addFilter(_OnlyTheApps({name.partition(".")[0] for name in app}))
+            packages = {name.partition(".")[0] for name in app}
+            handler.addFilter(lambda record: _worth_logging(record, packages))
             logging.root.setLevel(logging.DEBUG if os.environ.get("VVERBOSE") else logging.INFO)
 
 
