@@ -90,25 +90,24 @@ class Parameters:
             bound = bind(*range(count), **named).arguments
         except TypeError as error:
             raise PayloadError(f"{self._name}: {error}") from None
-        if wrapped and not self._keeps_positions(signature, count, named):
-            bound = named
-        elif wrapped:
-            bound = signature.bind(*range(count), **named).arguments
+        if wrapped:
+            bound = self._bind_beneath(signature, count, named)
         for name in bound.keys() & self.types.keys():
             places = bound[name]
             for place in [places] if isinstance(places, int | str) else places:
                 yield place, self.types[name]
 
-    def _keeps_positions(self, signature: Any, count: int, named: Mapping[str, str]) -> bool:
-        """Is it plain that a decorator puts no argument of its own before the call's?"""
+    def _bind_beneath(self, signature: Any, count: int, named: dict[str, str]) -> dict[str, Any]:
+        """Only keywords, unless it is plain that a decorator puts no argument of its own first."""
         try:
-            bound = signature.bind(*range(count), **named).arguments
+            bound: dict[str, Any] = signature.bind(*range(count), **named).arguments
         except TypeError:
-            return False
-        first = next(iter(signature.parameters.values()), None)
-        if len(bound) == len(signature.parameters) or not first:
-            return True
-        return first.name in self.types or first.annotation in (str, int, "str", "int")
+            return named
+        if len(bound) == len(signature.parameters):
+            return bound
+        first = next(iter(signature.parameters.values()))
+        plain = first.name in self.types or first.annotation in (str, int, "str", "int")
+        return bound if plain else named
 
     def _to_json(self, value: Any, kind: Any) -> Any:
         import msgspec

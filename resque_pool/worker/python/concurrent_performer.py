@@ -93,8 +93,7 @@ class ConcurrentPerformer(BasePerformer):
                     tasks.append(run)
                 else:
                     self._hand_to_a_thread(run)
-        if tasks:
-            self._start_tasks(tasks)
+        self._start_tasks(tasks)
         if self._stopped or channel.closed:
             self._stopped = True
             self._loop.remove_reader(channel.fd)
@@ -109,14 +108,11 @@ class ConcurrentPerformer(BasePerformer):
         return run
 
     def _start_tasks(self, runs: list[SlotRun]) -> None:
-        for run in runs:
-            run.task = asyncio.Task(self._on_loop(run), loop=self._loop)
-        self._loop.call_soon(self._start_again, runs)
-
-    def _start_again(self, runs: list[SlotRun]) -> None:
-        """A job that cancels every other task may have got to some before their first step."""
+        """It looks again, since a job may cancel every other task before their first step."""
         if unstarted := [run for run in runs if not run.started]:
-            self._start_tasks(unstarted)
+            for run in unstarted:
+                run.task = asyncio.Task(self._on_loop(run), loop=self._loop)
+            self._loop.call_soon(self._start_tasks, unstarted)
 
     async def _on_loop(self, run: SlotRun) -> None:
         self._begin(run)
