@@ -7,6 +7,7 @@ import secrets
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from resque_pool.errors import PoolError
 from resque_pool.store import failed
@@ -87,28 +88,26 @@ class Actions:
             return [a for a in self._known.values() if a.started and not a.finished.is_set()]
 
 
+@dataclass(frozen=True)
 class FailureTaker:
     """Retries or removes the entries that matched, wherever they are by now."""
 
-    def __init__(
-        self, index: FailureIndex, matches: Sequence[Match], *, retry: bool, named: bool
-    ) -> None:
-        self._index = index
-        self._matches = matches
-        self._retry = retry
-        self._named = named
+    index: FailureIndex
+    matches: Sequence[Match]
+    retry: bool
+    named: bool
 
     def __call__(self, store: Store, action: Action) -> None:
         missing: Counter[int] = Counter()
-        for match in self._matches:
+        for match in self.matches:
             wanted = Counter(match.chunk.ids[offset] for offset in match.offsets)
             self._take(store, action, match.chunk, wanted)
             missing.update(+wanted)
         # Among identical entries, the index can't tell which chunk has lost some.
-        for chunk in [each for chunks in self._index.lists.values() for each in chunks][::-1]:
+        for chunk in reversed(self.index.chunks):
             if missing and any(map(missing.get, chunk.ids)):
                 self._take(store, action, chunk, missing)
-        self._index.update(store)
+        self.index.update(store)
 
     def _take(self, store: Store, action: Action, chunk: Chunk, wanted: Counter[int]) -> None:
         """What it deals with is subtracted from `wanted`."""
@@ -121,21 +120,21 @@ class FailureTaker:
             for entry in self._read(store, chunk):
                 if wanted[id := number(entry.raw)] > 0:
                     wanted[id] -= 1
-                    if self._retry and (why := entry.why_not_retry(named=self._named)):
+                    if self.retry and (why := entry.why_not_retry(named=self.named)):
                         action.skipped[why] += 1
                     else:
                         chosen.append(entry)
-            taken = failed.take_in_place(store, chosen, retry=self._retry, progress=advance)
+            taken = failed.take_in_place(store, chosen, retry=self.retry, progress=advance)
             if taken == len(chosen):
                 return
             wanted.update(number(entry.raw) for entry in chosen[taken:])
 
     def _read(self, store: Store, chunk: Chunk) -> list[Entry]:
         while True:  # until no other operator gets in between
-            self._index.update(store)
-            start, count = self._index.locate(chunk)
+            self.index.update(store)
+            start, count = self.index.locate(chunk)
             with contextlib.suppress(ListShifted):
                 raws = read(store, chunk.key, start, count)
-                self._index.update(store)
-                if self._index.locate(chunk)[0] == start:
+                self.index.update(store)
+                if self.index.locate(chunk)[0] == start:
                     return [Entry(chunk.key, *each) for each in enumerate(raws, start)]

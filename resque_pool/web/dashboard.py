@@ -23,6 +23,10 @@ _QUICK = 0.04  # seconds within which a page may look at every queue for itself
 _QUEUE_INTERVAL = 5
 
 
+class _OwnStore(Store, threading.local):
+    """Each thread that uses it gets a connection of its own."""
+
+
 class Dashboard:
     _log = Logger()
 
@@ -32,22 +36,11 @@ class Dashboard:
         self.failures = FailureIndex()
         self.actions = Actions()
         self.troubles: Sequence[str] = ()
-        self._local = threading.local()
+        self.store: Store = _OwnStore(target, _TIMEOUT)
         self._observer = Observer()
         self._queues: dict[str, QueueState] = {}
         self._looking = threading.Lock()
         self._look_took = 0.0
-
-    @property
-    def store(self) -> Store:
-        """This thread's."""
-        if not hasattr(self._local, "store"):
-            self._local.store = self.connect()
-        store: Store = self._local.store
-        return store
-
-    def connect(self) -> Store:
-        return Store(self.target, _TIMEOUT)
 
     def queues(self) -> dict[str, QueueState]:
         """If there are very many, as they were a few seconds ago."""

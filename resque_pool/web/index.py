@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import functools
 import itertools
 import math
 import operator
@@ -19,7 +20,7 @@ import threading
 import time
 import weakref
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from resque_pool.store import causes, failed
@@ -86,11 +87,8 @@ class Chunk:
                 tests.append(map(operator.eq, column, itertools.repeat(wanted)))
         if not tests:
             return None
-        chosen = int.from_bytes(bytes(tests[0]), "big")
-        for test in tests[1:]:
-            chosen &= int.from_bytes(bytes(test), "big")
-        mask = chosen.to_bytes(len(self.ids), "big") if chosen else b""
-        return mask if not mask or 0 in mask else None
+        mask = bytes(functools.reduce(functools.partial(map, operator.and_), tests))
+        return None if 0 not in mask else mask if 1 in mask else b""
 
     def totals(self, mask: bytes | None) -> Iterable[tuple[int, int, float, float]]:
         return self._parts(mask) if mask else zip(*self._totals, strict=True)
@@ -130,8 +128,12 @@ class FailureIndex:
         self._lock = threading.Lock()
 
     @property
+    def chunks(self) -> list[Chunk]:
+        return [chunk for each in self.lists.values() for chunk in each]
+
+    @property
     def total(self) -> int:
-        return sum(len(chunk.ids) for chunks in self.lists.values() for chunk in chunks)
+        return sum(len(chunk.ids) for chunk in self.chunks)
 
     @property
     def queue_names(self) -> list[str]:
@@ -166,7 +168,7 @@ class FailureIndex:
 
     def verify_next(self, store: Store) -> None:
         """Ruby's retry rewrites an entry in place, which only reading its chunk shows."""
-        if chunks := [chunk for each in self.lists.values() for chunk in each]:
+        if chunks := self.chunks:
             self._verified += 1
             chunk = chunks[self._verified % len(chunks)]
             with contextlib.suppress(ListShifted):
@@ -176,7 +178,7 @@ class FailureIndex:
 
     def select(self, query: Query) -> list[Match]:
         """By its `ids`, or by its `queue`, `since`, `search` and `group`."""
-        chunks = [chunk for each in self.lists.values() for chunk in each]
+        chunks = self.chunks
         if query.ids:
             return list(itertools.islice(_holding(chunks, query.ids[0]), 1))
         cause = self._groups.get(query.group, -1) if query.group else None
@@ -195,15 +197,11 @@ class FailureIndex:
         places: list[tuple[Chunk, int]] = []
         by_time = len(self.lists) > 1  # otherwise the list's own order is exact
         for match in sorted(matches, key=lambda each: by_time * each.chunk.latest)[::-1]:
-            if skip < match.total:
-                places += [
-                    (match.chunk, n) for n in match.offsets[::-1][skip:][: count - len(places)]
-                ]
+            if skip < match.total and len(places) < count:
+                places += [(match.chunk, offset) for offset in match.offsets[::-1][skip:]]
             skip = max(0, skip - match.total)
-            if len(places) == count:
-                break
         found = []
-        for chunk, offset in places:
+        for chunk, offset in places[:count]:
             position = (self.locate(chunk)[0]) + offset
             raw = store.redis.call("LINDEX", chunk.key, position)
             if raw is not None and number(raw) == chunk.ids[offset]:
@@ -244,20 +242,15 @@ class FailureIndex:
         which = next((n for n, each in enumerate(chunks) if each in self._changed), len(chunks))
         if which and moved(which - 1):
             which = bisect.bisect_left(range(which - 1), True, key=moved)
-        elif which == len(chunks):
-            if starts[-1] >= length:
-                return None
+        if which < len(chunks):
+            raws = read(store, key, starts[which], len(chunks[which].ids))
+            if which + 1 == len(chunks) or moved(which + 1):  # entries have gone, not only changed
+                del raws[_survivors(chunks[which], raws) :]
+        elif starts[-1] < length:
             which -= bool(chunks and not chunks[-1].full)
-            return self._replace(key, which, read(store, key, starts[which], _CHUNK), moved)
-        raws = read(store, key, starts[which], len(chunks[which].ids))
-        if which + 1 == len(chunks) or moved(which + 1):  # entries have gone, not only changed
-            del raws[_survivors(chunks[which], raws) :]
-        return self._replace(key, which, raws, moved)
-
-    def _replace(
-        self, key: bytes, which: int, raws: list[bytes], moved: Callable[[int], bool]
-    ) -> list[Chunk]:
-        chunks = self.lists[key]
+            raws = read(store, key, starts[which], _CHUNK)
+        else:
+            return None
         if which and moved(which - 1):  # while we read, so an entry may have been missed
             self._changed.add(chunks[which - 1])
             return chunks

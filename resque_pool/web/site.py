@@ -69,25 +69,21 @@ class _SmallRequest(Request):
 class DashboardSite(Site):
     noisy = False
     displayTracebacks = False
-
-    def __init__(self, dashboard: Dashboard, access: Access, threads: Threads) -> None:
-        super().__init__(_Root(dashboard, access, threads), _SmallRequest, timeout=60)
-
-    def log(self, request: Any) -> None:
-        """A URL may hold the token."""
-
-
-class _Root(Resource):
-    isLeaf = True
     _log = Logger()
 
     def __init__(self, dashboard: Dashboard, access: Access, threads: Threads) -> None:
-        super().__init__()
+        super().__init__(Resource(), _SmallRequest, timeout=60)
         self._dashboard = dashboard
         self._access = access
         self._threads = threads
         self._waiting = 0
         self._static = {n: (Path(__file__).parent / "static" / n).read_bytes() for n in _STATIC}
+
+    def log(self, request: Any) -> None:
+        """A URL may hold the token."""
+
+    def getResourceFor(self, request: Request) -> DashboardSite:
+        return self
 
     def render(self, request: Request) -> bytes | int:
         for header, value in _HEADERS.items():
@@ -100,7 +96,7 @@ class _Root(Resource):
             request.setHeader("cache-control", "max-age=300")
             return self._static[name]
         if refusal := self._refusal(request, method, name):
-            return _send(request, refusal.status, render.page(refusal))
+            return _send(request, refusal[0], _message(*refusal[1:]))
         given = (request.args or {}).items()
         visit = Visit(self._dashboard, name, {keys.decode(k): keys.decode(v[0]) for k, v in given})
         gone = request.notifyFinish().addErrback(lambda _: None)
@@ -115,25 +111,22 @@ class _Root(Resource):
         self._threads.run(self._answer, _PAGES[method, name], visit).addCallback(send)
         return NOT_DONE_YET
 
-    def _refusal(self, request: Request, method: str, name: str) -> Page | None:
+    def _refusal(self, request: Request, method: str, name: str) -> tuple[int, str, str] | None:
+        """A status, a title and a text."""
         if not self._access.admits(request):
             if self._access.password:
                 request.setHeader("www-authenticate", 'Basic realm="resque-pool", charset="UTF-8"')
-                return _message(
-                    401, "Log in", "Any user name will do, with the dashboard's password."
-                )
-            return _message(
-                403, "This needs a token", "Open the link that resque-pool web printed."
-            )
+                return 401, "Log in", "Any user name will do, with the dashboard's password."
+            return 403, "This needs a token", "Open the link that resque-pool web printed."
         if (method, name) not in _PAGES:
             if allowed := [each for each, page in _PAGES if page == name]:
                 request.setHeader("allow", ", ".join(allowed))
-                return _message(405, "Not like this", "Use the button on the dashboard's page.")
-            return _message(404, "There is no such page", "")
+                return 405, "Not like this", "Use the button on the dashboard's page."
+            return 404, "There is no such page", ""
         if method == "POST" and not self._access.allows_change(request):
-            return _message(403, "Nothing was changed", "That form is out of date. Reload it.")
+            return 403, "Nothing was changed", "That form is out of date. Reload it."
         if self._waiting >= _MAX_WAITING:
-            return _message(503, "The dashboard is busy", "Too many requests are waiting.")
+            return 503, "The dashboard is busy", "Too many requests are waiting."
         return None
 
     def _answer(self, make: Callable[[Visit], Page | Redirect], visit: Visit) -> tuple[int, str]:
@@ -142,21 +135,20 @@ class _Root(Resource):
                 page = make(visit)
                 if isinstance(page, Redirect):
                     return 303, page.to
-                return page.status, render.page(page, visit, self._access.form_token)
+                return 200, render.page(page, visit, self._access.form_token)
             except NotFound as missing:
-                page = _message(404, *missing.args)
+                return 404, _message(*missing.args, visit=visit)
             except RedisError as error:
                 title = "Redis refused" if isinstance(error, Refusal) else "Redis is away"
                 again = _PAGES.get(("GET", visit.page)) is make
-                page = Page("message", {"title": title, "text": str(error), "live": again}, 503)
-            return page.status, render.page(page, visit)
+                return 503, _message(title, str(error), visit=visit, live=again)
         except Exception:
             self._log.failure("could not make the page {name}", name=visit.page)
-            return 500, render.page(_message(500, "That went wrong", "The log has the details."))
+            return 500, _message("That went wrong", "The log has the details.")
 
 
-def _message(status: int, title: str, text: str) -> Page:
-    return Page("message", {"title": title, "text": text}, status)
+def _message(title: str, text: str, *, visit: Visit | None = None, live: bool = False) -> str:
+    return render.page(Page("message", title=title, text=text, live=live), visit)
 
 
 def _send(request: Request, status: int, content: str) -> bytes:

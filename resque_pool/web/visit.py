@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlencode
 
-from resque_pool.store.store import Store
 from resque_pool.web.dashboard import Dashboard
 
 PAGE = 50  # rows
@@ -17,10 +16,9 @@ class NotFound(Exception):
     pass
 
 
-class Page(NamedTuple):
-    template: str
-    values: Mapping[str, Any] = {}
-    status: int = 200
+class Page:
+    def __init__(self, template: str, /, **values: object) -> None:
+        self.template, self.values = template, values
 
 
 class Redirect(NamedTuple):
@@ -43,15 +41,12 @@ def link(page: str, /, **parameters: object) -> str:
 class Visit:
     def __init__(self, dashboard: Dashboard, page: str, parameters: Mapping[str, str]) -> None:
         self.dashboard = dashboard
+        self.store = dashboard.store
         self.page = page
         self.parameters = {
             k: v for k, v in parameters.items() if k not in ("token", "csrf", "done")
         }
         self.notice = dashboard.actions.get(parameters.get("done", ""))
-
-    @property
-    def store(self) -> Store:
-        return self.dashboard.store
 
     @functools.cached_property
     def now(self) -> float:

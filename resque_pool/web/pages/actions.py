@@ -9,7 +9,7 @@ _QUICK = 0.12  # seconds within which it needs no page of its own
 
 
 def confirm(visit: Visit, action: Action, **about: object) -> Page:
-    return Page("confirm", {"action": visit.dashboard.actions.add(action), **about})
+    return Page("confirm", action=visit.dashboard.actions.add(action), **about)
 
 
 def start(visit: Visit) -> Redirect:
@@ -17,7 +17,7 @@ def start(visit: Visit) -> Redirect:
 
 
 def carry_out(visit: Visit, action: Action) -> Redirect:
-    action.start(visit.dashboard.connect())
+    action.start(visit.store)
     if not action.finished.wait(_QUICK):
         return Redirect(link("action", id=action.id))
     return Redirect(f"{action.back}{'&' if '?' in action.back else '?'}done={action.id}")
@@ -25,7 +25,7 @@ def carry_out(visit: Visit, action: Action) -> Redirect:
 
 def progress(visit: Visit) -> Page:
     action = _named(visit)
-    return Page("progress" if action.started else "confirm", {"action": action})
+    return Page("progress" if action.started else "confirm", action=action)
 
 
 def _named(visit: Visit) -> Action:

@@ -26,21 +26,19 @@ def show(visit: Visit) -> Page:
     entries = index.newest(visit.store, matches, entry_pager.start, PAGE if narrowed else _LATEST)
     return Page(
         "failed",
-        {
-            "groups": groups[pager.start : pager.start + PAGE],
-            "pager": pager,
-            "entries": list(map(_describe, entries)),
-            "entry_pager": narrowed and entry_pager,
-            "total": total,
-            "filters": filters,
-            "periods": _PERIODS,
-            "index": index,
-        },
+        groups=groups[pager.start : pager.start + PAGE],
+        pager=pager,
+        entries=list(map(_describe, entries)),
+        entry_pager=narrowed and entry_pager,
+        total=total,
+        filters=filters,
+        periods=_PERIODS,
+        index=index,
     )
 
 
 def show_one(visit: Visit) -> Page:
-    return Page("failure", {"entry": _one(visit)})
+    return Page("failure", entry=_one(visit))
 
 
 def confirm(visit: Visit) -> Page:
@@ -65,22 +63,17 @@ def confirm(visit: Visit) -> Page:
 
 def _filters(visit: Visit) -> dict[str, str]:
     given = {name: visit.text(name) for name in ("search", "queue", "since", "group")}
-    return {
-        name: value
-        for name, value in {**given, "search": given["search"].strip()}.items()
-        if value
-    }
+    given["search"] = given["search"].strip()
+    return {name: value for name, value in given.items() if value}
 
 
 def _select(visit: Visit) -> list[Match]:
-    filters, ids = _filters(visit), [visit.text("id")] * bool(visit.text("id"))
+    filters: dict[str, Any] = _filters(visit)
     try:
         since = visit.now - values.seconds(filters.pop("since")) if "since" in filters else None
     except ValueError as error:
         raise NotFound("That time can't be read", str(error)) from None
-    query = Query(
-        ids, None, filters.get("queue"), None, since, filters.get("search"), filters.get("group")
-    )
+    query = Query([visit.text("id")] if visit.text("id") else [], since=since, **filters)
     visit.dashboard.failures.update(visit.store, CATCH_UP)
     return visit.dashboard.failures.select(query)
 

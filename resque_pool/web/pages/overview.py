@@ -35,12 +35,8 @@ class Chart(NamedTuple):
     def of(cls, buckets: list[Bucket], unit: str, span: str) -> Chart:
         highest = max(2, *(each.done + each.failed for each in buckets))
         power = 10 ** math.floor(math.log10(highest))
-        return cls(
-            buckets,
-            next(n * power for n in (1, 2, 4, 6, 8, 10) if n * power >= highest),
-            unit,
-            span,
-        )
+        top = next(n * power for n in (1, 2, 4, 6, 8, 10) if n * power >= highest)
+        return cls(buckets, top, unit, span)
 
 
 def show(visit: Visit) -> Page:
@@ -56,20 +52,18 @@ def show(visit: Visit) -> Page:
     ]
     return Page(
         "overview",
-        {
-            "findings": sorted(findings, key=lambda each: not each.broken),
-            "hour": Chart.of(history.buckets(samples, 60, 60), "minute", "hour"),
-            "day": Chart.of(history.buckets(samples, 48, 1800), "half hour", "day"),
-            "queues": queues.ranked(states)[:_QUEUES],
-            "queue_count": len(states),
-            "unserved": unserved,
-            "queued": sum(state.depth for state in states.values()),
-            "running": sum(len(each.jobs) for each in workers),
-            "slots": sum(each.slots for each in workers),
-            "scheduled": f"{sum(each.jobs for each in seconds):,}{'+' * more}",
-            "failed": index.expected,
-            "groups": recent[:_CAUSES],
-        },
+        findings=sorted(findings, key=lambda each: not each.broken),
+        hour=Chart.of(history.buckets(samples, 60, 60), "minute", "hour"),
+        day=Chart.of(history.buckets(samples, 48, 1800), "half hour", "day"),
+        queues=queues.ranked(states)[:_QUEUES],
+        queue_count=len(states),
+        unserved=unserved,
+        queued=sum(state.depth for state in states.values()),
+        running=sum(len(each.jobs) for each in workers),
+        slots=sum(each.slots for each in workers),
+        scheduled=f"{sum(each.jobs for each in seconds):,}{'+' * more}",
+        failed=index.expected,
+        groups=recent[:_CAUSES],
     )
 
 

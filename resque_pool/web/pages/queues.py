@@ -21,7 +21,7 @@ def show(visit: Visit) -> Page:
     pager = visit.pager(len(rows))
     shown = rows[pager.start : pager.start + PAGE]
     unserved = without_workers(visit.store, (name for name, _ in shown))
-    return Page("queues", {"queues": shown, "pager": pager, "unserved": unserved})
+    return Page("queues", queues=shown, pager=pager, unserved=unserved)
 
 
 def show_one(visit: Visit) -> Page:
@@ -31,8 +31,8 @@ def show_one(visit: Visit) -> Page:
     page = itertools.islice(store.read_list(store.keys.queue(name), pager.start), PAGE)
     jobs = [(n, content_id(raw), fields_of(raw)) for n, raw in enumerate(page, pager.start)]
     beyond = queues.workers_beyond_holds(store, name) if state.held == "paused" else []
-    values = {"name": name, "state": state, "jobs": jobs, "pager": pager, "beyond": beyond}
-    return Page("queue", {**values, "unserved": without_workers(store, [name])})
+    holds = {"state": state, "beyond": beyond, "unserved": without_workers(store, [name])}
+    return Page("queue", name=name, jobs=jobs, pager=pager, **holds)
 
 
 def set_paused(visit: Visit) -> Redirect:

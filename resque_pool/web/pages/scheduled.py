@@ -22,9 +22,7 @@ def show(visit: Visit) -> Page:
         pager = pager._replace(after=visit.here(start=0, **{"from": seconds[-1].due}))
     items = scheduled.items(visit.store, seconds, pager.start, PAGE)
     jobs = [(each, content_id(each.raw), fields_of(each.raw)) for each in items]
-    return Page(
-        "scheduled", {"jobs": jobs, "pager": pager, "more": more, "periodic": _periodic(visit)}
-    )
+    return Page("scheduled", jobs=jobs, pager=pager, more=more, periodic=_periodic(visit))
 
 
 def run_now(visit: Visit) -> Redirect:

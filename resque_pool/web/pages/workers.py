@@ -22,6 +22,4 @@ def show(visit: Visit) -> Page:
         (host, [(w, sorted(w.jobs, key=lambda job: job.started or 0)[:most]) for w in members])
         for host, members in itertools.groupby(shown, lambda each: each.host)
     ]
-    return Page(
-        "workers", {"hosts": hosts, "workers": workers, "left_out": len(workers) - len(shown)}
-    )
+    return Page("workers", hosts=hosts, workers=workers, left_out=len(workers) - len(shown))
