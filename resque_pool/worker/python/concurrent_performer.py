@@ -37,7 +37,7 @@ class ConcurrentPerformer(BasePerformer):
         self._stopped = False
         hooks.concurrent = True
         try:
-            self._judge.begin(self._runner)
+            self._set_up(self._runner)
         except BaseException as error:
             return self._send(encode(error=app.summarize(error)))
         # Only now: a file that a job opens may be in its use, and would hold up every report.
@@ -50,7 +50,7 @@ class ConcurrentPerformer(BasePerformer):
             # asyncio lets these out of any task, and one job must not end the others.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
-        return self._judge.finish(self._runner)
+        return self._tear_down(self._runner)
 
     def _current(self) -> SlotRun | None:
         return CURRENT.get(None)
@@ -78,7 +78,7 @@ class ConcurrentPerformer(BasePerformer):
             buffers.flush()
         # On a thread, a timeout's exception may have broken something that jobs share.
         last = bool(run.timed_out and run.thread)
-        self._report(self._judge.verdict(run, error), run.slot, last=last)
+        self._report(self._verdict(run, error), run.slot, last=last)
 
     # On the loop.
 
@@ -88,7 +88,7 @@ class ConcurrentPerformer(BasePerformer):
         while channel.messages:
             order = channel.messages.popleft()
             self._stopped |= "exit" in order
-            if (job := self._job(order)) and (run := self._find(job, order["slot"])):
+            if (job := self._job(order)) and (run := self._accept(job, order["slot"])):
                 if run.function.is_async:
                     tasks.append(run)
                 else:
@@ -99,8 +99,8 @@ class ConcurrentPerformer(BasePerformer):
             self._loop.remove_reader(channel.fd)
             self._loop.stop()
 
-    def _find(self, job: Job, slot: int) -> SlotRun | None:
-        run = self._judge.find(job, SlotRun)
+    def _accept(self, job: Job, slot: int) -> SlotRun | None:
+        run = self._find(job, SlotRun)
         if not isinstance(run, SlotRun):
             self._report(run, slot)
             return None
@@ -166,7 +166,7 @@ class ConcurrentPerformer(BasePerformer):
         except RuntimeError as error:
             if not again:
                 why = processes.explain(error)
-                self._judge.log.event("warning", f"a job waits for a thread: {why}")
+                self._log.event("warning", f"a job waits for a thread: {why}")
             self._loop.call_later(_THREAD_RETRY, lambda: self._start_thread(again=True))
 
     # On a job's thread.

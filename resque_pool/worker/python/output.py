@@ -94,7 +94,3 @@ def capture_logging(log: Log, app: Iterable[str]) -> None:
             packages = {name.partition(".")[0] for name in app}
             handler.addFilter(lambda record: _worth_logging(record, packages))
             logging.root.setLevel(logging.DEBUG if os.environ.get("VVERBOSE") else logging.INFO)
-
-
-def verbose() -> bool:
-    return any(map(os.environ.get, ("LOGGING", "VERBOSE", "VVERBOSE")))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import gc
 import os
@@ -12,19 +13,25 @@ import sys
 import time
 import traceback
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
-from resque_pool.api.jobs import JobTimeout
+from resque_pool.api import hooks, jobs
+from resque_pool.api.jobs import REGISTRY, JobTimeout
+from resque_pool.errors import PayloadError
 from resque_pool.protocol.channel import Channel, encode
 from resque_pool.protocol.messages import Message, WorkerConfig
-from resque_pool.store.outcome import SUCCESS, Result
+from resque_pool.store import delayed
+from resque_pool.store.outcome import SUCCESS, Failure, Result, unknown
 from resque_pool.store.record import Job
+from resque_pool.store.store import Store
 from resque_pool.system import processes, titles
 from resque_pool.system.log import Log
-from resque_pool.worker.python import buffers, output
+from resque_pool.worker.python import app, buffers, output
 from resque_pool.worker.python.loop import Loop, awaiting
-from resque_pool.worker.python.perform import Judge, Run, own_scope
+from resque_pool.worker.python.perform import Run, failure_of, own_scope, read
 from resque_pool.worker.reports import CLOSED_STATUS
+
+R = TypeVar("R", bound=Run)
 
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
@@ -34,9 +41,11 @@ class BasePerformer:
 
     def __init__(self, config: WorkerConfig, log: Log) -> None:
         self._config = config
-        self._judge = Judge(log, config, self._current)
+        self._log = log
+        self._verbose = any(map(os.environ.get, ("LOGGING", "VERBOSE", "VVERBOSE")))
         self._worker_pid = self._pid = os.getpid()
         self._showing: object = None
+        jobs.count_attempts = self._count_attempts
         signal.signal(signal.SIGURG, self._on_interrupt)
 
     def main(self, descriptor: int) -> NoReturn:
@@ -78,6 +87,60 @@ class BasePerformer:
             self._showing = None
             titles.show(order["title"])
         return None
+
+    def _find(self, job: Job, kind: type[R]) -> R | Result:
+        """A Result is that of a job which can't be run."""
+        try:
+            name = (call := read(job.payload))[0]
+        except Exception as error:
+            why = error if type(error) is PayloadError else f"the payload can't be read: {error!r}"
+            return Result(Failure("PayloadError", str(why)).trimmed())
+        function = REGISTRY.get(name.lstrip("\\"))
+        if function is None:
+            return unknown(job, name, self._config.unknown_job_grace)
+        if self._verbose:
+            self._log.event("info", f"{name} from {job.queue} started")
+        return kind(job, function, call, function.timeout or self._config.job_timeout)
+
+    def _verdict(self, run: Run, error: BaseException | None) -> Result:
+        if error is not None and (sentry := sys.modules.get("sentry_sdk")):
+            try:
+                sentry.capture_exception(error)
+            except Exception as refusal:
+                self._log.event("warning", f"Sentry could not be told of an error: {refusal!r}")
+        if run.timed_out:
+            return Result(run.timed_out)
+        if error is not None:
+            return Result(failure_of(error), run.retry(error))
+        if self._verbose:
+            self._log.event("info", f"{run.name} from {run.job.queue} done")
+        return Result(None, run.retry(None)) if run.function.retries else SUCCESS
+
+    def _set_up(self, loop: Loop) -> None:
+        """Before a child's first job."""
+        if numpy_random := sys.modules.get("numpy.random"):
+            numpy_random.seed()  # as Python does for its own generator
+        buffers.renew_sentry()
+        loop.run_hooks(hooks.AFTER_FORK)
+
+    def _tear_down(self, loop: Loop) -> None:
+        """At the child's exit."""
+        for hook in hooks.CHILD_EXIT:
+            try:
+                loop.run_hooks([hook])
+            except Exception as error:
+                lines = ["an exit hook failed:", *app.describe(error)]
+                self._log.event("warning", "\n".join(lines))
+        if buffers.find():
+            buffers.flush()
+        buffers.send()
+
+    def _count_attempts(self) -> int:
+        if not (run := self._current()):
+            return 1
+        store = Store(self._config.target)
+        with contextlib.closing(store.redis):
+            return 1 + run.job.interruptions + delayed.retries_so_far(store, run.job)
 
     def _leave_if_forked(self, error: BaseException | None) -> None:
         """A fork of the job's own may come back here. It ends as a script would."""
@@ -133,7 +196,7 @@ class Performer(BasePerformer):
                     return
             if job := self._job(order := channel.messages.popleft()):
                 self._report(self._perform(job))
-        self._judge.finish(self._loop)
+        self._tear_down(self._loop)
 
     def _current(self) -> Run | None:
         return self._running
@@ -146,7 +209,7 @@ class Performer(BasePerformer):
             raise JobTimeout(failure.error)
 
     def _perform(self, job: Job) -> Result:
-        run = self._judge.find(job, Run)
+        run = self._find(job, Run)
         if not isinstance(run, Run):
             return run
         if run.function.timeout:
@@ -156,10 +219,10 @@ class Performer(BasePerformer):
         else:
             try:
                 self._running = run
-                self._judge.begin(self._loop)
+                self._set_up(self._loop)
             except BaseException as error:
                 self._running = None
-                return self._judge.verdict(run, error)
+                return self._verdict(run, error)
         with own_scope():
             return self._call(run)
 
@@ -178,6 +241,6 @@ class Performer(BasePerformer):
                 self._running, self._prepared = None, True
         except BaseException as error:
             self._leave_if_forked(error)
-            return self._judge.verdict(run, error)
+            return self._verdict(run, error)
         self._leave_if_forked(None)
-        return self._judge.verdict(run, None)
+        return self._verdict(run, None)
