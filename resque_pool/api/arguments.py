@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import types
 import typing
@@ -20,6 +21,7 @@ _CONVERTED = {"uuid.UUID", "decimal.Decimal", "enum.Enum"}
 _CONVERTED |= {"datetime.date", "datetime.time", "datetime.timedelta"}
 
 Call = tuple[list[Any], dict[str, Any]]
+_Convert = Callable[[Any, Any], Any]  # takes a value and its type
 
 
 def split(args: list[Any]) -> Call:
@@ -36,7 +38,7 @@ class Parameters:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._name = name
         self._function = function
-        self._plans: dict[tuple[int, tuple[str, ...]], dict[int | str, Any]] = {}
+        self._plan = functools.cache(lambda count, keywords: dict(self._bind(count, keywords)))
         self.types = dict(_converted_types(function))
         if self.types:
             import inspect  # noqa: F401 - once in the worker, rather than in every child
@@ -46,8 +48,8 @@ class Parameters:
     def write(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         if not isinstance(args, list | tuple):
             return args  # for the client to refuse
-        if plan := self._plan(args, kwargs):
-            args, kwargs = _each(plan, self._to_json, args, kwargs)
+        if self._plan(len(args), tuple(kwargs)):
+            args, kwargs = self._each(self._to_json, args, kwargs)
         if kwargs or (args and type(args[-1]) is dict and KEYWORDS in args[-1]):
             return [*args, {KEYWORDS: kwargs}]
         return args
@@ -55,17 +57,19 @@ class Parameters:
     def read(self, args: list[Any], kwargs: dict[str, Any]) -> Call:
         if self.types:
             with contextlib.suppress(PayloadError):  # the call itself will say what doesn't fit
-                return _each(self._plan(args, kwargs), self._from_json, args, kwargs)
+                return self._each(self._from_json, args, kwargs)
         return args, kwargs
 
-    def _plan(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int | str, Any]:
-        """The type for each position or keyword that has to be converted."""
-        shape = (len(args), tuple(kwargs))
-        if shape not in self._plans:
-            self._plans[shape] = dict(self._bind(*shape))
-        return self._plans[shape]
+    def _each(self, convert: _Convert, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+        plan = self._plan(len(args), tuple(kwargs))
+
+        def one(place: int | str, value: Any) -> Any:
+            return convert(value, plan[place]) if place in plan else value
+
+        return [one(*each) for each in enumerate(args)], {k: one(k, v) for k, v in kwargs.items()}
 
     def _bind(self, count: int, keywords: Sequence[str]) -> Iterator[tuple[int | str, Any]]:
+        """The type for each position or keyword that has to be converted."""
         function = self._function
         if not (keywords or self.types) and type(function) is types.FunctionType:
             code = function.__code__
@@ -149,18 +153,6 @@ def _convert(value: Any, kind: Any) -> Any:
         with contextlib.suppress(msgspec.ValidationError):
             return _convert(value, part)
     raise msgspec.ValidationError(f"{value!r} fits none of its types")
-
-
-def _each(
-    plan: Mapping[int | str, Any],
-    convert: Callable[[Any, Any], Any],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-) -> Call:
-    def one(place: int | str, value: Any) -> Any:
-        return convert(value, plan[place]) if place in plan else value
-
-    return [one(*each) for each in enumerate(args)], {k: one(k, v) for k, v in kwargs.items()}
 
 
 def _converted_types(function: Any) -> Iterator[tuple[str, Any]]:

@@ -130,30 +130,24 @@ def follow_jobs(loop: Any) -> None:
 class SharedLoop(Loop):
     """For a job on a thread that has something to await, or async hooks around it."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.thread = threading.get_ident()
-
     def _drive(self, job: RunningJob, call: Callable[[], Any]) -> None:
         run = CURRENT.get()
         entered: concurrent.futures.Future[contextvars.Context] = concurrent.futures.Future()
         called: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
+        async def result() -> Any:
+            run.task = None  # so that a timeout shows where the thread is
+            entered.set_result(contextvars.copy_context())
+            value, error = await asyncio.wrap_future(called)
+            run.task = asyncio.current_task()
+            if error:
+                raise error
+            return value
+
         async def on_loop() -> BaseException | None:
-            def tell(_: None) -> None:
-                run.task = None  # so that a timeout shows where the thread is
-                entered.set_result(contextvars.copy_context())
-
-            async def result() -> Any:
-                value, error = await asyncio.wrap_future(called)
-                run.task = asyncio.current_task()
-                if error:
-                    raise error
-                return value
-
             run.task = asyncio.current_task()
             try:
-                await within_hooks(job, tell, result)
+                await within_hooks(job, result)
             except BaseException as error:
                 await run.cancel_its_tasks()
                 return error

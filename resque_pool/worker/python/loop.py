@@ -22,15 +22,12 @@ def awaiting(task: Any) -> list[str]:
     return traceback.StackSummary.extract(iter(frames)).format()
 
 
-async def within_hooks(
-    job: RunningJob, entered: Callable[[Any], object], called: Callable[[], Awaitable[Any]]
-) -> None:
+async def within_hooks(job: RunningJob, call: Callable[[], Awaitable[Any]]) -> None:
     """Enter the async hooks, and stay in them for the job's call and for what that returns."""
     async with contextlib.AsyncExitStack() as stack:
         for hook in hooks.ASYNC_AROUND_JOB:
             await stack.enter_async_context(hook(job))
-        entered(None)
-        if isinstance(result := await called(), Awaitable):
+        if isinstance(result := await call(), Awaitable):
             for hook in hooks.AROUND_ASYNC_JOB:
                 await stack.enter_async_context(hook(job))
             await result
@@ -45,7 +42,7 @@ async def await_job(function: Callable[..., Any], job: RunningJob) -> None:
     with contextlib.ExitStack() as stack:
         for hook in hooks.AROUND_JOB:
             stack.enter_context(hook(job))
-        await within_hooks(job, lambda _: None, call)
+        await within_hooks(job, call)
 
 
 class Loop:
@@ -91,16 +88,19 @@ class Loop:
         """The hooks and an async job share one task. A plain job runs while the loop doesn't."""
         import asyncio
 
-        loop, around = self.open(), hooks.ASYNC_AROUND_JOB
+        loop = self.open()
         before = asyncio.all_tasks(loop)
         entered, called = loop.create_future(), loop.create_future()
 
-        self.task = task = loop.create_task(within_hooks(job, entered.set_result, lambda: called))
+        def result() -> Any:
+            entered.set_result(None)
+            return called
+
+        self.task = task = loop.create_task(within_hooks(job, result))
         try:
-            if around:
-                loop.run_until_complete(
-                    asyncio.wait([task, entered], return_when="FIRST_COMPLETED")
-                )
+            if hooks.ASYNC_AROUND_JOB:
+                either = asyncio.wait([task, entered], return_when="FIRST_COMPLETED")
+                loop.run_until_complete(either)
             if not task.done():
                 try:
                     called.set_result(call())
