@@ -61,40 +61,27 @@ class Observer:
         }
         done = 0
         while batch := left[done : done + _BATCH]:
-            time, found = store.run("look_at_queues", *map(keys.encode, batch))
-            for name, fields in zip(batch, found, strict=False):
-                states[name] = self._state(name, float(time), *fields)
-            done += len(found)
+            done += len(found := self._look_closely(store, batch))
+            states.update(found)
         self.troubles = troubles
         return states
 
-    def _state(
-        self,
-        name: str,
-        now: float,
-        depth: int,
-        runnable: int,
-        held: bytes,
-        hold: bytes,
-        running: int,
-        seen_since: bytes,
-        ending: bytes,
-    ) -> QueueState:
-        since, exact = float(seen_since), not depth
-        # A delayed or retried job keeps the time at which it was first enqueued.
-        if (written := _enqueued_at(ending)) and written > self._empty_at[name] - 1:
-            since, exact = min(since, written), True
-        limits = json.loads(hold)
-        return QueueState(
-            depth,
-            runnable,
-            round(max(0, now - since), 1),
-            exact,
-            held.decode(),
-            running,
-            limits.get("running"),
-            sorted({str(Rate(*rate)) for rate in limits.get("rates", ())}),
-        )
+    def _look_closely(self, store: Store, names: list[str]) -> dict[str, QueueState]:
+        """At as many of them as Redis can do quickly."""
+        now, found = store.run("look_at_queues", *map(keys.encode, names))
+        states = {}
+        for name, fields in zip(names, found, strict=False):
+            depth, runnable, held, hold, running, seen_since, ending = fields
+            since, exact = float(seen_since), not depth
+            # A delayed or retried job keeps the time at which it was first enqueued.
+            if (written := _enqueued_at(ending)) and written > self._empty_at[name] - 1:
+                since, exact = min(since, written), True
+            wait, limits = round(max(0, float(now) - since), 1), json.loads(hold)
+            rates = sorted({str(Rate(*rate)) for rate in limits.get("rates", ())})
+            states[name] = QueueState(
+                depth, runnable, wait, exact, held.decode(), running, limits.get("running"), rates
+            )
+        return states
 
 
 def set_paused(store: Store, queue: str, paused: bool) -> bool:

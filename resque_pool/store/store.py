@@ -59,9 +59,6 @@ class Store:
         seconds, microseconds = self.redis.call("TIME")
         return int(seconds) + int(microseconds) / 1e6
 
-    def queue_names(self) -> list[str]:
-        return list(map(keys.decode, self.redis.call("SMEMBERS", self.keys.queues)))
-
     def read_hash(self, key: bytes) -> dict[str, bytes]:
         parts = self.redis.call("HGETALL", key)
         return dict(zip(map(keys.decode, parts[::2]), parts[1::2], strict=True))

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.selection import Selection
 from resque_pool.errors import RedisError
-from resque_pool.store import payload
+from resque_pool.store import keys, payload
 from resque_pool.store.store import Store
 
 MAX_JOBS = 100_000  # from the head of each queue
@@ -25,7 +25,8 @@ def classes(target: RedisTarget, lists: Sequence[Sequence[str]]) -> Counter[tupl
     counts: Counter[tuple[str, str]] = Counter()
     store, deadline = Store(target), time.monotonic() + _TIME_LIMIT
     with contextlib.closing(store.redis), contextlib.suppress(RedisError):
-        known = store.queue_names() if lists else []
+        names = store.redis.call("SMEMBERS", store.keys.queues) if lists else []
+        known = list(map(keys.decode, names))
         for queue in {queue for items in lists for queue in Selection(items).expand(known)}:
             most = MAX_JOBS if time.monotonic() < deadline else _HEAD
             for raw in itertools.islice(store.read_list(store.keys.queue(queue)), most):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import socket
 import time
 import types
 from collections import deque
@@ -50,12 +49,14 @@ class Pipeline:
             return
         self._connecting = True
         try:
-            self._socket = await self._helper.call(self._open)
+            await self._helper.call(self._redis.load, SCRIPTS)
         except RedisError as error:
+            self._redis.close()
             self._error = error
             raise
         finally:
             self._connecting = False
+        self._socket = self._redis.raw()
         self._socket.setblocking(False)
         self.connected, self.tracking = True, self._redis.tracking
         own, *sentinels = self._redis.descriptors()
@@ -101,14 +102,6 @@ class Pipeline:
     def _flush_more(self) -> bool:
         self._heard = True
         return self.flush()
-
-    def _open(self) -> socket.socket:
-        try:
-            self._redis.load(SCRIPTS)
-            return self._redis.raw()
-        except RedisError:
-            self._redis.close()
-            raise
 
     def _read(self) -> None:
         reader, tasks = self._redis.reader, self._tasks
