@@ -27,7 +27,6 @@ from resque_pool.config.schedule import Periodic
 from resque_pool.errors import ConfigError, PoolError
 from resque_pool.services.listeners import Capped
 from resque_pool.system.threads import Threads
-from resque_pool.web import render
 from resque_pool.web.access import Access
 from resque_pool.web.dashboard import Dashboard
 from resque_pool.web.site import DashboardSite
@@ -54,7 +53,6 @@ def web(args: argparse.Namespace) -> None:
     host, port = _address(args.listen, bool(access.password))
     dashboard = Dashboard(remote.locate(args, None).target, _schedule(args))
     setproctitle("resque-pool-web")
-    render.warm_up()
     factory = Capped(DashboardSite(dashboard, access, Threads(reactor, 4)))
     factory.most = 200
     try:

@@ -66,26 +66,19 @@ class Action:
             self.finished.set()
 
 
-class Actions:
-    def __init__(self) -> None:
-        self._known: dict[str, Action] = {}
-        self._lock = threading.Lock()
+class Actions(dict[str, Action]):
+    """By id. Several threads add to it, so a loop goes over a copy."""
 
     def add(self, action: Action) -> Action:
-        with self._lock:
-            idle = [a for a in self._known.values() if a.finished.is_set() or not a.started]
-            for old in idle[:-_KEPT]:
-                del self._known[old.id]
-            self._known[action.id] = action
+        idle = [a for a in list(self.values()) if a.finished.is_set() or not a.started]
+        for old in idle[:-_KEPT]:
+            self.pop(old.id, None)
+        self[action.id] = action
         return action
-
-    def get(self, id: str) -> Action | None:
-        return self._known.get(id)
 
     @property
     def running(self) -> list[Action]:
-        with self._lock:
-            return [a for a in self._known.values() if a.started and not a.finished.is_set()]
+        return [a for a in list(self.values()) if a.started and not a.finished.is_set()]
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ import threading
 import time
 import weakref
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from resque_pool.store import causes, failed
@@ -180,7 +180,7 @@ class FailureIndex:
         """By its `ids`, or by its `queue`, `since`, `search` and `group`."""
         chunks = self.chunks
         if query.ids:
-            return list(itertools.islice(_holding(chunks, query.ids[0]), 1))
+            return _holding(chunks, query.ids[0])
         cause = self._groups.get(query.group, -1) if query.group else None
         queue = self._queues.get(query.queue, -1) if query.queue else None
         # Latin-1 is only a quick way to hold bytes as text, which is far quicker to search.
@@ -279,10 +279,9 @@ def read(store: Store, key: bytes, start: int, count: int) -> list[bytes]:
     return raws
 
 
-def _holding(chunks: Sequence[Chunk], id: str) -> Iterator[Match]:
-    with contextlib.suppress(ValueError):
-        wanted = int(id, 16)
-        for chunk in chunks:
-            if wanted in chunk.ids:
-                offset = chunk.ids.index(wanted)
-                yield Match(chunk, bytes(n == offset for n in range(len(chunk.ids))))
+def _holding(chunks: Sequence[Chunk], id: str) -> list[Match]:
+    for chunk in chunks:
+        with contextlib.suppress(ValueError):
+            offset = chunk.ids.index(int(id, 16))
+            return [Match(chunk, bytes(n == offset for n in range(len(chunk.ids))))]
+    return []

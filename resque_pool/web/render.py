@@ -66,14 +66,10 @@ _environment.filters.update(
     duration=words.duration,
 )
 _environment.globals.update(link=link, words=words, call=payload.call, PAGE=PAGE)
+_TEMPLATES = {name: _environment.get_template(name) for name in _environment.list_templates()}
 
 
 def page(page: Page, visit: Visit | None = None, form_token: str = "") -> str:
     """With no visit it has no navigation, for someone who may not have been let in."""
-    template = _environment.get_template(f"{page.template}.html")
+    template = _TEMPLATES[f"{page.template}.html"]
     return template.render(page.values, visit=visit, form_token=form_token)
-
-
-def warm_up() -> None:
-    for name in _environment.list_templates():
-        _environment.get_template(name)

@@ -33,8 +33,8 @@ _PAGES: dict[tuple[str, str], Callable[[Visit], Page | Redirect]] = {
     ("GET", "remove-waiting"): queues.confirm,
     ("GET", "workers"): workers.show,
     ("GET", "scheduled"): scheduled.show,
-    ("POST", "run-scheduled"): scheduled.run_now,
-    ("GET", "remove-scheduled"): scheduled.confirm,
+    ("POST", "run-scheduled"): scheduled.take,
+    ("GET", "remove-scheduled"): scheduled.take,
     ("POST", "action"): actions.start,
     ("GET", "action"): actions.progress,
 }

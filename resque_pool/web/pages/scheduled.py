@@ -25,28 +25,23 @@ def show(visit: Visit) -> Page:
     return Page("scheduled", jobs=jobs, pager=pager, more=more, periodic=_periodic(visit))
 
 
-def run_now(visit: Visit) -> Redirect:
-    action, _ = _action(visit, run=True)
-    return actions.carry_out(visit, visit.dashboard.actions.add(action))
-
-
-def confirm(visit: Visit) -> Page:
-    action, raw = _action(visit, run=False)
-    return actions.confirm(visit, action, job=fields_of(raw))
-
-
-def _action(visit: Visit, *, run: bool) -> tuple[Action, bytes]:
+def take(visit: Visit) -> Page | Redirect:
+    """A job is run at once, but removed only after a confirmation."""
+    run = visit.page == "run-scheduled"
     whose, due = delayed.OURS if visit.text("ours") else delayed.THEIRS, visit.number("due")
     key = visit.store.keys.delayed(whose, due)
     if not (found := visit.store.find_in_list(key, visit.text("id"), visit.number("near"))):
         raise NotFound("That job is no longer scheduled", "It may have fallen due.")
     raw = found[1]
 
-    def take(store: Store, action: Action) -> None:
+    def work(store: Store, action: Action) -> None:
         action.done = scheduled.take(store, whose, due, raw, run=run)
 
-    verbs = ("Queue", "Queued") if run else ("Remove", "Removed")
-    return Action(*verbs, 1, link("scheduled"), take), raw
+    if run:
+        action = Action("Queue", "Queued", 1, link("scheduled"), work)
+        return actions.carry_out(visit, visit.dashboard.actions.add(action))
+    action = Action("Remove", "Removed", 1, link("scheduled"), work)
+    return actions.confirm(visit, action, job=fields_of(raw))
 
 
 def _periodic(visit: Visit) -> list[dict[str, Any]]:
