@@ -36,12 +36,9 @@ class Entry(NamedTuple):
         return content_id(self.raw)
 
     def fields(self) -> dict[str, Any]:
-        try:
-            fields = json.loads(keys.decode(self.raw), strict=False)
-        except (ValueError, RecursionError):
-            fields = None
-        if isinstance(fields, dict):
-            return fields
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(fields := json.loads(keys.decode(self.raw), strict=False), dict):
+                return fields
         return {"exception": "(unreadable entry)", "error": keys.decode(self.raw)}
 
     def why_not_retry(self, *, named: bool) -> str:
@@ -106,20 +103,17 @@ def take(
     for _, group in itertools.groupby(sorted(entries), lambda entry: entry.key):
         left = list(group)
         while left:
-            total += (taken := take_in_place(store, left, retry=retry, progress=progress))
+            before = total
+            for count in take_in_place(store, left, retry=retry):
+                total += count
+                progress(count)
             # Workers only append, so anything left over was moved or taken by another operator.
-            left = _find_again(store, left[taken:])
+            left = _find_again(store, left[total - before :])
     return total
 
 
-def take_in_place(
-    store: Store,
-    entries: Sequence[Entry],
-    *,
-    retry: bool,
-    progress: Callable[[int], None] = lambda _: None,
-) -> int:
-    """Take entries of one list in order, up to the first that has moved. Return how many."""
+def take_in_place(store: Store, entries: Sequence[Entry], *, retry: bool) -> Iterator[int]:
+    """Take entries of one list in order, until one has moved. Yield each batch's count."""
     taken, length = 0, store.redis.call("LLEN", entries[0].key) if entries else 0
     while taken < len(entries):
         first, size = entries[taken], 0
@@ -136,10 +130,9 @@ def take_in_place(
             size += len(entry.raw)
         done: int = store.run("take_failed", first.key, *arguments)
         taken += done
-        progress(done)
+        yield done
         if done < len(arguments) // 4:
             break
-    return taken
 
 
 def _find_again(store: Store, entries: Sequence[Entry]) -> list[Entry]:

@@ -94,7 +94,7 @@ def remove(store: Store, queue: str, id: str, near: int) -> bool:
     key = store.keys.queue(queue)
     if not (found := store.find_in_list(key, id, near)):
         return False
-    if failed.take_in_place(store, [failed.Entry(key, *found)], retry=False):
+    if any(failed.take_in_place(store, [failed.Entry(key, *found)], retry=False)):
         return True
     # Workers are moving the queue along, so Redis has to look for it.
     from_the_end = 2 * found[0] > store.redis.call("LLEN", key)

@@ -104,10 +104,6 @@ class FailureTaker:
 
     def _take(self, store: Store, action: Action, chunk: Chunk, wanted: Counter[int]) -> None:
         """What it deals with is subtracted from `wanted`."""
-
-        def advance(count: int) -> None:
-            action.done += count
-
         while True:
             chosen = []
             for entry in self._read(store, chunk):
@@ -117,10 +113,12 @@ class FailureTaker:
                         action.skipped[why] += 1
                     else:
                         chosen.append(entry)
-            taken = failed.take_in_place(store, chosen, retry=self.retry, progress=advance)
-            if taken == len(chosen):
+            before = action.done
+            for count in failed.take_in_place(store, chosen, retry=self.retry):
+                action.done += count
+            if not (moved := chosen[action.done - before :]):
                 return
-            wanted.update(number(entry.raw) for entry in chosen[taken:])
+            wanted.update(number(entry.raw) for entry in moved)
 
     def _read(self, store: Store, chunk: Chunk) -> list[Entry]:
         while True:  # until no other operator gets in between

@@ -35,9 +35,8 @@ class Dashboard:
         self.schedule = schedule  # of the pool file here, which no pool may be running
         self.failures = FailureIndex()
         self.actions = Actions()
-        self.troubles: Sequence[str] = ()
         self.store: Store = _OwnStore(target, _TIMEOUT)
-        self._observer = Observer()
+        self.observer = Observer()
         self._queues: dict[str, QueueState] = {}
         self._looking = threading.Lock()
         self._look_took = 0.0
@@ -82,7 +81,7 @@ class Dashboard:
             return
         try:
             began = time.monotonic()
-            self._queues = self._observer.look(store, sorted(names))
-            self.troubles, self._look_took = self._observer.troubles, time.monotonic() - began
+            self._queues = self.observer.look(store, sorted(names))
+            self._look_took = time.monotonic() - began
         finally:
             self._looking.release()

@@ -65,7 +65,7 @@ class Chunk:
         self.full = len(raws) >= _CHUNK or sum(map(len, raws)) >= _CHUNK_BYTES
         text = "\n".join(each.text for each in facts).encode(errors="backslashreplace")
         self._text = index.texts.keep(self, text)
-        totals = causes.add_up(self._parts(None))
+        totals = causes.add_up(zip(self.causes, itertools.repeat(1), self.times, self.times))
         sums = zip(*totals.values(), strict=True)
         self._totals = [array("I", totals), *map(array, "Idd", sums)]
 
@@ -91,12 +91,10 @@ class Chunk:
         return None if 0 not in mask else mask if 1 in mask else b""
 
     def totals(self, mask: bytes | None) -> Iterable[tuple[int, int, float, float]]:
-        return self._parts(mask) if mask else zip(*self._totals, strict=True)
-
-    def _parts(self, mask: bytes | None) -> Iterable[tuple[int, int, float, float]]:
-        kinds: Iterable[int] = itertools.compress(self.causes, mask) if mask else self.causes
-        times = list(itertools.compress(self.times, mask) if mask else self.times)
-        return zip(kinds, itertools.repeat(1), times, times)
+        if not mask:
+            return zip(*self._totals, strict=True)
+        times = list(itertools.compress(self.times, mask))
+        return zip(itertools.compress(self.causes, mask), itertools.repeat(1), times, times)
 
 
 class Match(NamedTuple):
@@ -178,14 +176,13 @@ class FailureIndex:
 
     def select(self, query: Query) -> list[Match]:
         """By its `ids`, or by its `queue`, `since`, `search` and `group`."""
-        chunks = self.chunks
         if query.ids:
-            return _holding(chunks, query.ids[0])
+            return _holding(self.chunks, query.ids[0])
         cause = self._groups.get(query.group, -1) if query.group else None
         queue = self._queues.get(query.queue, -1) if query.queue else None
         # Latin-1 is only a quick way to hold bytes as text, which is far quicker to search.
         word = causes.fold(query.search or "").encode(errors="backslashreplace").decode("latin-1")
-        masks = ((chunk, chunk.choose(cause, queue, query.since or 0, word)) for chunk in chunks)
+        masks = ((each, each.choose(cause, queue, query.since or 0, word)) for each in self.chunks)
         return [Match(chunk, mask) for chunk, mask in masks if mask != b""]
 
     def groups(self, matches: Iterable[Match]) -> list[Group]:

@@ -101,7 +101,7 @@ def _about_the_rest(
         yield Finding(True, "Every worker is paused by Resque's key pause-all-workers.")
     if not workers:
         yield Finding(False, "No worker is running.", link("workers"))
-    yield from (Finding(True, trouble) for trouble in visit.dashboard.troubles[:3])
+    yield from (Finding(True, trouble) for trouble in visit.dashboard.observer.troubles[:3])
     if warning := store.eviction_warning():
         yield Finding(False, warning)
 
