@@ -9,6 +9,7 @@ it. Every descendant inherits it, and any process of the same user can read it.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import errno
 import functools
 import math
@@ -29,11 +30,7 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 LINUX = sys.platform == "linux"
-
-if LINUX:
-    import ctypes
-
-    _prctl = ctypes.CDLL(None).prctl
+_prctl = ctypes.CDLL(None).prctl if LINUX else lambda *_: None
 
 
 def _can_hold_a_tag(limit: int) -> bool:
@@ -90,13 +87,11 @@ def tagged_as(tag: int) -> Iterator[None]:
 
 
 def die_with_parent() -> None:
-    if LINUX:
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL.value)
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL.value)
 
 
 def adopt_orphans() -> None:
-    if LINUX:
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def send(pid: int, signum: int) -> None:
