@@ -158,18 +158,15 @@ def use(target: RedisTarget) -> None:
     _target = target
 
 
-def _target_at(url: str) -> RedisTarget:
-    try:
-        return RedisTarget(endpoint.parse(url), "resque")
-    except ValueError as error:
-        raise ConfigError(f"the Redis URL: {error}") from None
-
-
 def _finder(url: str | None) -> Callable[[str | None], RedisTarget]:
     """A Ruby or PHP app may name a Redis of its own, so the pool's depends on the queue."""
-    if url != "embedded" and (
-        fixed := (_configured or _target) if url is None else _target_at(url)
-    ):
+    fixed = (_configured or _target) if url is None else None
+    if url is not None and url != "embedded":
+        try:
+            fixed = RedisTarget(endpoint.parse(url), "resque")
+        except ValueError as error:
+            raise ConfigError(f"the Redis URL: {error}") from None
+    if fixed:
         return lambda _: fixed
     from resque_pool import discovery
     from resque_pool.config.source import Source

@@ -30,8 +30,8 @@ class ListShifted(Exception):
 
 
 class Store:
-    def __init__(self, target: RedisTarget, timeout: float = TIMEOUT, track: bool = False) -> None:
-        self.redis = Connection(target.endpoint, timeout, track)
+    def __init__(self, target: RedisTarget, timeout: float = TIMEOUT) -> None:
+        self.redis = Connection(target.endpoint, timeout)
         self.keys = keys.Keys(target.namespace)
 
     def run(self, script: str, *arguments: Argument) -> Any:

@@ -15,7 +15,6 @@ from resque_pool.api import hooks
 from resque_pool.api.hooks import RunningJob
 from resque_pool.api.jobs import JobTimeout
 from resque_pool.protocol.channel import encode
-from resque_pool.store.record import Job
 from resque_pool.system import processes
 from resque_pool.worker.python import app, buffers
 from resque_pool.worker.python.concurrent_run import CURRENT, SharedLoop, SlotRun, follow_jobs
@@ -88,24 +87,22 @@ class ConcurrentPerformer(BasePerformer):
         while channel.messages:
             order = channel.messages.popleft()
             self._stopped |= "exit" in order
-            if (job := self._job(order)) and (run := self._accept(job, order["slot"])):
-                if run.function.is_async:
-                    tasks.append(run)
-                else:
-                    self._hand_to_a_thread(run)
+            if not (job := self._job(order)):
+                continue
+            run, slot = self._find(job, SlotRun), order["slot"]
+            if not isinstance(run, SlotRun):
+                self._report(run, slot)
+                continue
+            run.slot, self._runs[slot] = slot, run
+            if run.function.is_async:
+                tasks.append(run)
+            else:
+                self._hand_to_a_thread(run)
         self._start_tasks(tasks)
         if self._stopped or channel.closed:
             self._stopped = True
             self._loop.remove_reader(channel.fd)
             self._loop.stop()
-
-    def _accept(self, job: Job, slot: int) -> SlotRun | None:
-        run = self._find(job, SlotRun)
-        if not isinstance(run, SlotRun):
-            self._report(run, slot)
-            return None
-        run.slot, self._runs[slot] = slot, run
-        return run
 
     def _start_tasks(self, runs: list[SlotRun]) -> None:
         """It looks again, since a job may cancel every other task before their first step."""
