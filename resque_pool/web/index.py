@@ -174,10 +174,15 @@ class FailureIndex:
                 if array("Q", map(number, raws)) != chunk.ids:
                     self._changed.add(chunk)
 
+    def find(self, id: str) -> list[Match]:
+        for chunk in self.chunks:
+            with contextlib.suppress(ValueError):
+                offset = chunk.ids.index(int(id, 16))
+                return [Match(chunk, bytes(n == offset for n in range(len(chunk.ids))))]
+        return []
+
     def select(self, query: Query) -> list[Match]:
-        """By its `ids`, or by its `queue`, `since`, `search` and `group`."""
-        if query.ids:
-            return _holding(self.chunks, query.ids[0])
+        """By its `queue`, `since`, `search` and `group`."""
         cause = self._groups.get(query.group, -1) if query.group else None
         queue = self._queues.get(query.queue, -1) if query.queue else None
         # Latin-1 is only a quick way to hold bytes as text, which is far quicker to search.
@@ -274,11 +279,3 @@ def read(store: Store, key: bytes, start: int, count: int) -> list[bytes]:
         if (size := size + len(raw)) >= _CHUNK_BYTES:
             break
     return raws
-
-
-def _holding(chunks: Sequence[Chunk], id: str) -> list[Match]:
-    for chunk in chunks:
-        with contextlib.suppress(ValueError):
-            offset = chunk.ids.index(int(id, 16))
-            return [Match(chunk, bytes(n == offset for n in range(len(chunk.ids))))]
-    return []

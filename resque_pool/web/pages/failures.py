@@ -73,9 +73,9 @@ def _select(visit: Visit) -> list[Match]:
         since = visit.now - values.seconds(filters.pop("since")) if "since" in filters else None
     except ValueError as error:
         raise NotFound("That time can't be read", str(error)) from None
-    query = Query([visit.text("id")] if visit.text("id") else [], since=since, **filters)
-    visit.dashboard.failures.update(visit.store, CATCH_UP)
-    return visit.dashboard.failures.select(query)
+    index, id = visit.dashboard.failures, visit.text("id")
+    index.update(visit.store, CATCH_UP)
+    return index.find(id) if id else index.select(Query(since=since, **filters))
 
 
 def _one(visit: Visit) -> dict[str, Any]:
