@@ -9,8 +9,7 @@ import redis
 
 from benchmarks import measures
 from benchmarks.systems import System
-from resque_pool.store import php
-from resque_pool.store.dialect import Dialect
+from resque_pool.store.dialect import Dialect, php_payload
 from tests.languages import install_php_resque
 from tests.support import BIN
 
@@ -59,7 +58,7 @@ class PhpShop(Shop):
         super().prepare()
 
     def fill(self, count):
-        self.stage.redis.rpush("resque:queue:q", *(php.encode("Mail", []) for _ in range(count)))
+        self.stage.redis.rpush("resque:queue:q", *(php_payload("Mail", []) for _ in range(count)))
 
 
 class RubyShop(Shop):

@@ -6,8 +6,10 @@ import os
 from collections.abc import Collection
 
 from twisted.internet.defer import Deferred, DeferredList
+from twisted.python.failure import Failure
 
 from resque_pool.config import limits
+from resque_pool.errors import RedisError
 from resque_pool.store import queues
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor.pool import Pool
@@ -40,5 +42,5 @@ class Declaration:
 async def withdraw(clock: Clock, declarations: Collection[Declaration]) -> None:
     """Once the pool has stopped. If Redis is slow to hear of it, they lapse instead."""
     asked = [Deferred.fromCoroutine(each()) for each in declarations]
-    answered = DeferredList(asked, consumeErrors=True)
+    answered = DeferredList([each.addErrback(Failure.trap, RedisError) for each in asked])
     await poll(clock, lambda: answered.called, _PATIENCE)
