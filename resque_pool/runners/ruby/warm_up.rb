@@ -7,8 +7,8 @@ module ResquePoolRunner
   # Only code is kept. A worker never asks the database, and each child still reads the columns of
   # the tables that it uses, so migrations and tenants are seen as they are without this.
   module WarmUp
-    # Their files only define classes. ActiveSupport's would change Ruby's own.
-    LIBRARIES = %w[active_record active_model active_job action_view action_mailer mail].freeze
+    # Their files only define classes. Many of ActiveSupport's would change Ruby's own.
+    LIBRARIES = %w[active_record active_model active_job action_view action_mailer mail pg].freeze
     REPORT_SIZE = 65_536
 
     class << self
@@ -59,8 +59,7 @@ module ResquePoolRunner
 
       def watch
         @seen = {}
-        paths = LIBRARIES.filter_map { |name| $LOADED_FEATURES.find { |file| file.end_with?("/#{name}/version.rb") } }
-        @folders = paths.map { |path| path.delete_suffix("version.rb") }
+        @folders = LIBRARIES.filter_map { |name| $LOAD_PATH.resolve_feature_path(name)&.last&.sub(/\.rb\z/, "/") }
         ActionView::Resolver.prepend(Resolver) if defined?(ActionView::Resolver)
         return unless defined?(ActiveRecord::Base)
 
