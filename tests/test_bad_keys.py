@@ -12,7 +12,7 @@ from resque_pool.store import outcome, registry
 from resque_pool.store.outcome import Failure, Result, Retry
 from resque_pool.store.registry import Owner
 from resque_pool.store.store import Store
-from tests.support import PoolCase, kill_all_but, wait_for
+from tests.support import PoolCase, kill_all_but, slow, wait_for
 from tests.turns import Turns
 
 JOB, NEXT = b'{"class":"A","args":[1]}', b'{"class":"B","args":[2]}'
@@ -76,6 +76,7 @@ class ScriptTests(PoolCase):
             self.redis.restore(key, 0, saved)
         return settle(job, result)
 
+    @slow
     def test_a_repeat_neither_loses_nor_doubles(self):
         spoilers = (self.redis.set, self.redis.sadd)
         cases = [(self.by_its_worker, name) for name in RESULTS] + [(self.given_back, "requeue")]

@@ -252,6 +252,7 @@ class OtherTests(CommandCase):
         self.assertSucceeded(self.cli("resume"))
         self.run_one()
 
+    @slow
     def test_hup_when_all_are_busy_and_one_job_is_long(self):
         pool = self.run_commands("q: 2", workers=2)
         short, _ = self.hold("short"), self.hold("long")

@@ -44,6 +44,7 @@ class SlotTests(PoolCase):
         wait_for(lambda: len(self.labels("start")) == 4)
         self.assertEqual(sorted(self.labels("start")), ["a0", "a1", "b0", "c0"])
 
+    @slow
     def test_each_job_shows(self):
         pool = self.busy_pool()
         [worker] = self.status()["groups"][0]["workers"]
@@ -112,6 +113,7 @@ class SlotTests(PoolCase):
         wait_for(lambda: self.counter() == 18)
         self.assertEqual([*collections.Counter(e["pid"] for e in self.events()).values()], [6] * 3)
 
+    @slow
     def test_a_thousand_slots(self):
         self.client.enqueue_many("q", "AsyncHold", [["held"]] * 1001)
         self.configure("q: 1", concurrency=1000)

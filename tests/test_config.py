@@ -16,7 +16,7 @@ from resque_pool.config.endpoint import Endpoint
 from resque_pool.config.settings import SETTINGS
 from resque_pool.config.source import Source
 from resque_pool.launch.environment import worker_environ
-from tests.support import CLASSIC, ROOT, SHARED, need
+from tests.support import CLASSIC, ROOT, SHARED, need, slow
 
 
 class ConfigCase(SynchronousTestCase):
@@ -255,6 +255,7 @@ class TemplateTests(ConfigCase):
         self.patch(render, "TIME_LIMIT", 0.1)
         self.assertIn("more than 0.1 s", self.refusal("", renderer=("sh", "-c", "sleep 600; :")))
 
+    @slow
     def test_real_files_give_rubys_answers(self):
         if not (SHARED / "configs").exists():
             raise SkipTest("needs the public pool files")

@@ -18,7 +18,7 @@ from tests.support import PoolCase, slow
 _EVERY_MODE = [Jobs, Limits, Signals, Recovery, RedisTrouble]
 _QUICK = {
     *("PythonForkingOneAtATime", "PythonForkingSignals", "PythonReusingRecovery"),
-    *("PythonConcurrentLimits", "PythonConcurrentReusedChildren", "PythonPreloadedReloads"),
+    *("PythonConcurrentLimits", "PythonConcurrentReusedChildren"),
     *("PhpForkingRedisTrouble", "PhpReusingJobs", "PhpForkingRecovery", "PhpForkingHangs"),
     *("RubyReusingReusedChildren", "RubyForkingRunnerSignals"),
 }

@@ -6,7 +6,7 @@ import redis
 import trustme
 
 from resque_pool import Client
-from tests.support import REDIS_SERVER, PoolCase, RedisServer, free_port, need, wait_for
+from tests.support import REDIS_SERVER, PoolCase, RedisServer, free_port, need, slow, wait_for
 
 
 class ConnectionTests(PoolCase):
@@ -140,6 +140,7 @@ class ConnectionTests(PoolCase):
         hosts = ",".join(f"127.0.0.1:{port}" for port in (free_port(), *ports))
         return replica, f"redis+sentinel://{hosts}/jobs/0", sentinel
 
+    @slow
     def test_a_failover_that_is_asked_for_runs_no_job_twice(self):
         replica, url, sentinel = self.use_sentinels(2)
         self.client.enqueue_many("q", "Work", [[n, 0.01] for n in range(600)])

@@ -10,7 +10,7 @@ import subprocess
 from prometheus_client.parser import text_string_to_metric_families
 
 from resque_pool.protocol.control import gist
-from tests.support import BIN, PoolCase, free_port, gone, wait_for
+from tests.support import BIN, PoolCase, free_port, gone, slow, wait_for
 
 
 class ControlTests(PoolCase):
@@ -88,6 +88,7 @@ class ControlTests(PoolCase):
         self.assertSucceeded(self.cli("enqueue", "q", "A", env={"RAILS_ENV": "another"}))
         self.assertEqual(self.redis.llen("resque:queue:q"), 1)
 
+    @slow
     def test_scale(self):
         pool = self.run_pool('"q,r": 3\ns: 1', workers=4)
         other, job = pool.workers[-1], self.hold()
@@ -100,6 +101,7 @@ class ControlTests(PoolCase):
         self.assertRefused(self.cli("scale", "s", "1.5"), "whole number")
         self.assertRefused(self.cli("scale", "s", 10_000), "limit")
 
+    @slow
     def test_pause_one_group(self):
         pool = self.run_pool("q: 1\nr: 1", workers=2)
         self.assertRefused(self.cli("pause", ""), "no group")

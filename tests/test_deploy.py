@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 from tests.languages import PHP
-from tests.support import BIN, CLASSIC, Pool, PoolCase, children, gone, title, wait_for
+from tests.support import BIN, CLASSIC, Pool, PoolCase, children, gone, slow, title, wait_for
 
 
 class DeployCase(PoolCase):
@@ -22,6 +22,7 @@ class DeployCase(PoolCase):
 
 
 class StartTests(DeployCase):
+    @slow
     def test_twistd(self):
         self.configure(CLASSIC)
         (self.dir / "twistd.pid").touch()
@@ -48,6 +49,7 @@ class StartTests(DeployCase):
             f"resque-pool-manager[shop][{pool.pid}]: ", (self.top / "my.log").read_text()
         )
 
+    @slow
     def test_daemon(self):
         self.configure(CLASSIC)
         pool = self.daemon("--daemon", "--environment", "production", "--pidfile", "a/b/pool.pid")
@@ -68,6 +70,7 @@ class StartTests(DeployCase):
         pid = (self.dir / "tmp/pids/resque-pool.pid").read_text()
         self.assertEqual(self.status()["pid"], int(pid))
 
+    @slow
     def test_a_bad_file_stops_the_start(self):
         for program, args in [("resque-pool", ["-d"]), ("twistd", ["resque-pool"])]:
             self.assertRefused(self.cli(*args, "-c", "no.yml", program=program), "no.yml")
@@ -89,6 +92,7 @@ class StartTests(DeployCase):
             )
         wait_for(lambda: len(self.registered()) == 2 and self.labels() == ["x"])
 
+    @slow
     def test_a_second_pool_in_one_directory_is_refused(self):
         pool = self.run_pool()
         self.assertRefused(self.cli("-d"), f"pid {pool.pid}", "--hot-swap")
@@ -108,6 +112,7 @@ class StartTests(DeployCase):
         pool.signal("TERM")
         pool.wait_log("stopping after the running jobs")
 
+    @slow
     def test_pidfiles(self):
         self.configure("q: 1")
         bystander = subprocess.Popen(["sleep", "600"])
@@ -195,6 +200,7 @@ class LazyClassTests(DeployCase):
 
 
 class HotSwapTests(DeployCase):
+    @slow
     def test_only_this_apps_pools_are_replaced(self):
         self.configure("q: 1")
         current = self.deploy("one")
@@ -217,6 +223,7 @@ class HotSwapTests(DeployCase):
         wait_for(lambda: gone(job["worker"]))
         self.assertEqual((self.labels(), self.failures()), (["one", "held"], []))
 
+    @slow
     def test_a_pause_lasts(self):
         self.run_pool()
         self.assertSucceeded(self.cli("pause"))
@@ -232,6 +239,7 @@ class HotSwapTests(DeployCase):
         self.assertSucceeded(self.cli("resume"))
         wait_for(lambda: "q" in self.labels())
 
+    @slow
     def test_a_pause_while_the_new_app_loads(self):
         old = self.run_pool()
         self.extend("hold('loading')")
@@ -248,6 +256,7 @@ class HotSwapTests(DeployCase):
         new = self.daemon("-d", "-H", "-p", "pool.pid")
         self.assertEqual((self.dir / "pool.pid").read_text(), str(new.pid))
 
+    @slow
     def test_an_unhealthy_pool_replaces_nothing(self):
         old = self.run_pool()
         result = self.cli("-d", "--kill-others", "--app", "missing")
@@ -263,6 +272,7 @@ class EmbeddedTests(DeployCase):
     def servers(self, pool):
         return [pid for pid in children(pool.pid) if "-server" in title(pid)]
 
+    @slow
     def test_it_outlasts_the_last_worker_and_keeps_its_data(self):
         pool = self.run_pool(redis="embedded")
         [server] = self.servers(pool)
@@ -282,6 +292,7 @@ class EmbeddedTests(DeployCase):
         pool.wait_exit()
         self.assertEqual(self.labels(), ["kept"])
 
+    @slow
     def test_a_survivor_is_reused_and_a_dead_one_replaced(self):
         first = self.run_pool(redis="embedded")
         [server] = self.servers(first)
@@ -308,6 +319,7 @@ class EmbeddedTests(DeployCase):
         self.assertEqual(pool.wait_exit(), 0)
         self.assertTrue(gone(server))
 
+    @slow
     def test_its_data_outlives_a_release_and_a_hot_swap(self):
         self.configure("q: 1", redis="embedded")
         current = self.deploy("one")

@@ -69,6 +69,7 @@ class TemplateTests(RubyCase):
         task("resque:setup") { puts "booting: 1"; ENV["WORKERS"] = "3"; at_exit { abort } }
     """
 
+    @slow
     def test_a_variable_that_the_app_sets_as_it_boots(self):
         self.write("Rakefile", self.RAKEFILE)
         for count in ("ENV.fetch('WORKERS', 1)", "ENV.fetch('WORKERS')", "ENV['WORKERS']"):
@@ -114,6 +115,7 @@ class PhpTemplateTests(PoolCase):
 
 
 class RailsTests(RubyCase):
+    @slow
     def test_resque_env_alone_puts_rails_in_production(self):
         self.need_gem("rails/version")
         self.write("config/application.rb", "%w[logger rails].each { |name| require name }")

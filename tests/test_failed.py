@@ -78,6 +78,7 @@ class FailedTests(PoolCase):
         self.failed("remove", self.ids()[0])
         self.assertEqual(self.left(), [b"junk"])
 
+    @slow
     def test_two_operators_and_an_appending_worker(self):
         self.redis.delete("resque:failed")
         entry = '{{"payload":{{"class":"{}","args":[{}]}},"queue":"q"}}'.format

@@ -37,6 +37,7 @@ class HealthTests(PoolCase):
         self.start()
         self.assertUnhealthy("status 3")
 
+    @slow
     def test_a_preloader_that_keeps_dying(self):
         pool = self.run_pool(preload=True)
         for _ in range(4):
@@ -62,6 +63,7 @@ class HealthTests(PoolCase):
         pool.signal("QUIT")
         wait_for(lambda: self.get(self.port, "/readyz")[0] == 503)
 
+    @slow
     def test_no_app(self):
         old = self.run_pool()
         self.configure("q: 1", app=None)
@@ -78,12 +80,14 @@ class HealthTests(PoolCase):
         self.assertEqual(said.returncode, 1)
         self.assertIn("ZeroDivisionError", said.stderr)
 
+    @slow
     def test_an_app_that_hangs_as_it_loads(self):
         self.write("slow.py", "import time; time.sleep(600)")
         self.configure("q: 1", app="slow", start_timeout=1)
         self.start()
         self.assertUnhealthy("has not loaded")
 
+    @slow
     def test_what_cannot_work_replaces_nothing(self):
         old = self.run_pool()
         replica = RedisServer(self.top, "--replicaof", "127.0.0.1", self.server.port).start()

@@ -5,7 +5,7 @@ import shutil
 import signal
 
 from resque_pool.config import places
-from tests.support import PoolCase, gone, wait_for
+from tests.support import PoolCase, gone, slow, wait_for
 
 # gVisor shows RLIMIT_LOCKS as unlimited, and refuses to set it.
 GVISOR = """
@@ -50,6 +50,7 @@ class CleanerTests(PoolCase):
 
 
 class LogTests(PoolCase):
+    @slow
     def test_they_follow_the_release_that_runs(self):
         self.configure("q: 1")
         current, log = self.deploy("1"), "log/resque-pool.stdout.log"

@@ -18,7 +18,7 @@ from resque_pool import PayloadError, job
 from resque_pool.api import jobs
 from resque_pool.testing import capture_jobs
 from tests.languages import PHP
-from tests.support import PoolCase, RedisServer, wait_for
+from tests.support import PoolCase, RedisServer, slow, wait_for
 
 
 class Size(enum.Enum):
@@ -164,6 +164,7 @@ class ProgramTests(PoolCase):
         program = os.path.basename(sys.executable)
         return self.assertSucceeded(self.cli("-c", code, program=program, **where))
 
+    @slow
     def test_the_running_pools_redis_from_any_subdirectory(self):
         del self.environ["REDIS_URL"]
         root, own = (RedisServer(self.top).start() for _ in range(2))

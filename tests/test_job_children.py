@@ -25,6 +25,7 @@ class AppCase(PoolCase):
 
 
 class ForkingTests(AppCase):
+    @slow
     def test_what_a_job_wrote_arrives_once(self):
         received = []
 
@@ -83,6 +84,7 @@ class ForkingTests(AppCase):
         self.assertEqual(sum(b'"only":"in-the-first"' in event for event in received), 1)
         self.assertEqual(len(self.events("exit")), 1 if self.settings.get("jobs_per_fork") else 10)
 
+    @slow
     def test_a_thread_that_keeps_logging(self):
         self.run_app(
             """
@@ -101,6 +103,7 @@ class ForkingTests(AppCase):
         self.run_jobs("talk", 200)
         self.assertEqual(self.failures(), [])
 
+    @slow
     def test_gevent(self):
         self.run_app(
             """

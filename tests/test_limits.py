@@ -10,7 +10,7 @@ from resque_pool.store.dialect import Dialect
 from resque_pool.store.outcome import SUCCESS, Failure, Result, settle
 from resque_pool.store.registry import Owner
 from resque_pool.store.store import Store
-from tests.support import PoolCase, free_port, wait_for
+from tests.support import PoolCase, free_port, slow, wait_for
 from tests.turns import Turns
 
 
@@ -119,6 +119,7 @@ class StoreTests(PoolCase):
 
 
 class PoolTests(PoolCase):
+    @slow
     def test_two_pools(self):
         self.run_pool("q: 3", workers=3, limits={"q": {"running": 3}})
         self.write("other/resque-pool.yml", "q: 0..1\nsettings: {app: jobs, directory: ..}")
@@ -131,12 +132,14 @@ class PoolTests(PoolCase):
         self.release(0)
         self.wait_started(3)
 
+    @slow
     def test_a_reload_changes_a_limit(self):
         self.run_pool("q: 3", workers=3, limits={"q": {"running": 1}})
         self.configure("q: 3")
         self.assertSucceeded(self.cli("reload"))
         self.hold("a"), self.hold("b")
 
+    @slow
     def test_held_workers_neither_poll_nor_grow(self):
         self.client.enqueue_many("q", "Hold", [[n] for n in range(9)])
         self.client.enqueue_many("rated", "Note", [[n] for n in range(9)])
@@ -172,11 +175,13 @@ class PoolTests(PoolCase):
         self.assertIn("was not paused", self.cli("resume", "--queue", "other").stdout)
         self.assertRefused(self.cli("pause", "--queue", "mail_*"), "no pattern")
 
+    @slow
     def test_a_pause_reaches_a_group_with_its_own_namespace(self):
         self.run_pool("workers: {q: {namespace: own}}")
         self.assertSucceeded(self.cli("pause", "--queue", "q"))
         self.assertEqual(self.status()["queues"][0]["held"], "paused")
 
+    @slow
     def test_the_setting(self):
         self.write(
             "resque-pool.yml",

@@ -10,7 +10,7 @@ import sys
 
 from twisted.trial.unittest import SkipTest
 
-from tests.support import CLASSIC, ROOT, Pool, PoolCase, gone, need, title, wait_for
+from tests.support import CLASSIC, ROOT, Pool, PoolCase, gone, need, slow, title, wait_for
 
 NODE = ROOT / "tests" / "node"
 
@@ -100,6 +100,7 @@ class WorkerTests(NodeCase):
         self.api('await queue.enqueueIn(0, "q", "Note", ["theirs"])')
         wait_for(lambda: {"ours", "theirs"} <= set(self.labels()[1:]))
 
+    @slow
     def test_pause_reload_and_quit(self):
         pool = self.mixed_pool()
         pool.signal("USR2")

@@ -20,6 +20,7 @@ from tests.support import (
     gone,
     kill_all_but,
     kill_together,
+    slow,
     title,
     wait_for,
 )
@@ -118,6 +119,7 @@ class JobTests(PhpCase):
         self.assertEqual(self.job_status(id)["result"], {"a": 1})
         wait_for(lambda: not self.redis.keys("resque:job:*:pid"))
 
+    @slow
     def test_the_keys_of_a_run_of_short_jobs(self):
         """In each version's spelling, and in others."""
         code = """
@@ -213,6 +215,7 @@ class JobTests(PhpCase):
         self.assertNotRegex(seen, r"\.lock|\.life")
 
 
+@slow
 class ReusedJobTests(JobTests):
     settings = {"jobs_per_fork": "unlimited"}
 
@@ -333,11 +336,13 @@ class FailureTests(PhpCase):
         self.assertEqual(self.events("failure hook")[5]["exception"], "MemoryLimit")
         return labels
 
+    @slow
     def test_each_failure_reaches_the_hook_and_the_list_once(self):
         labels = self.end_jobs_in_every_way()
         self.assertEqual([entry["payload"]["args"][0] for entry in self.failures()], labels)
         self.assertEqual(self.redis.keys("resque:pool:*"), [])
 
+    @slow
     def test_the_apps_own_backend_is_used_instead(self):
         self.extend(self.BACKEND)
         self.assertEqual(self.end_jobs_in_every_way(), self.labels("backend"))
@@ -366,6 +371,7 @@ class FailureTests(PhpCase):
         self.wait_started("held", 3)
         self.assertEqual(self.labels("failure hook"), [])
 
+    @slow
     def test_a_hook_that_raises_exits_or_hangs(self):
         self.extend(self.BACKEND)
         self.extend("""
@@ -525,6 +531,7 @@ class RedisTests(PhpCase):
 
 
 class StartTests(PhpCase):
+    @slow
     def test_what_is_missing_is_named(self):
         self.configure("q: 1")
         for flags, words in [
@@ -544,6 +551,7 @@ class StartTests(PhpCase):
         shutil.rmtree(self.dir / "vendor")
         self.assertRefused(self.cli("check", "--connect"), "php-resque is not loaded")
 
+    @slow
     def test_a_wrong_bootstrap_fails_no_backlog(self):
         old = self.run_pool()
         self.hold()
@@ -607,6 +615,7 @@ class StartTests(PhpCase):
 
 
 class CommandTests(PhpCase):
+    @slow
     def test_enqueue(self):
         self.extend("""
             class Args {

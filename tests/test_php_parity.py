@@ -4,7 +4,7 @@ import json
 import os
 import signal
 
-from tests.support import gone, title, wait_for
+from tests.support import gone, slow, title, wait_for
 from tests.test_php import PhpCase
 
 
@@ -134,6 +134,7 @@ class JobTests(PhpCase):
         self.client.enqueue("q", "Run", "ob_start(fn () => throw new Error()); echo 'text';")
         self.assertIn("status 255", self.failures(1)[0]["error"])
 
+    @slow
     def test_a_job_starts_afresh(self):
         pool = self.run_pool()
         leave = """
@@ -155,11 +156,13 @@ class JobTests(PhpCase):
         self.assertEqual((self.failures(), self.labels()), ([], [[str(self.dir), 0, 0, 5]]))
 
 
+@slow
 class ReusedJobTests(JobTests):
     settings = {"jobs_per_fork": "unlimited"}
 
 
 class RefusalTests(PhpCase):
+    @slow
     def test_an_app_that_starts_to_work(self):
         self.client.enqueue("q", "Note", "a")
         self.configure("q: 1")

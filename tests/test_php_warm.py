@@ -5,7 +5,7 @@ import subprocess
 
 from twisted.trial.unittest import SkipTest
 
-from tests.support import wait_for
+from tests.support import slow, wait_for
 from tests.test_php import PhpCase
 
 
@@ -60,6 +60,7 @@ class OpcacheTests(WarmCase):
             (self.dir / "next").replace(self.dir / "link")
             self.assertEqual(self.ask(f"require '{self.dir}/link/value.php'"), release)
 
+    @slow
     def test_it_stays_off(self):
         groups = {
             "setting": {"warm_up": False},

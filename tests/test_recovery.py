@@ -14,7 +14,7 @@ from resque_pool.recovery import audit
 from resque_pool.recovery.audit import Auditor
 from resque_pool.recovery.recover import recover
 from resque_pool.store.store import Store
-from tests.support import PoolCase, children, gone, title, wait_for
+from tests.support import PoolCase, children, gone, slow, title, wait_for
 
 CONTAINER = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 
@@ -25,6 +25,7 @@ def need_namespaces():
 
 
 class IdenticalJobTests(PoolCase):
+    @slow
     def test_each_has_requeues_of_its_own(self):
         pool = self.run_pool("q: 5", workers=5, on_interrupt="requeue")
         self.client.enqueue_many("q", "Hold", [["same"]] * 5)

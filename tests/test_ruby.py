@@ -278,6 +278,7 @@ class FailureTests(RubyCase):
         self.assertEqual([e["payload"]["args"][0] for e in self.failures()], ["a", "held"])
         self.assertEqual(self.labels("failure hook"), ["a", "held"])
 
+    @slow
     def test_a_failed_list_for_each_queue(self):
         pool = self.run_pool('"q,r": 1', env={"FAILURE_BACKEND": "redis_multi_queue"})
         self.client.enqueue("r", "Work", "by ruby", 0, True)
@@ -402,6 +403,7 @@ class PluginTests(RubyCase):
             self.write("gems/picky-1.2/lib/picky.rb", code)
             self.assertRefused(self.cli("check", "--connect"), "picky changes", name, "`command")
 
+    @slow
     def test_settings_of_the_ruby_pool_are_refused(self):
         self.configure("q: 1", app="app.rb")
         for code, advice in [
@@ -464,6 +466,7 @@ class PluginTests(RubyCase):
 
 
 class RedisTests(RubyCase):
+    @slow
     def test_the_apps_redis_and_namespace(self):
         self.extend(f"Resque.redis = '{self.server.url}/3'; Resque.redis.namespace = 'a:b'")
         self.configure("q: 1", namespace="other")
@@ -522,6 +525,7 @@ class RedisTests(RubyCase):
 
 
 class DeployTests(RubyCase):
+    @slow
     def test_a_slow_release_that_then_raises_replaces_nothing(self):
         old = self.run_pool()
         self.extend("hold('loading'); raise 'no database'")
@@ -533,6 +537,7 @@ class DeployTests(RubyCase):
         self.assertRegex(swap.log, r"RuntimeError: no database\n.*jobs.rb")
         self.assertEqual(self.status()["pid"], old.pid)
 
+    @slow
     def test_a_wrong_app_fails_no_backlog(self):
         self.run_pool()
         self.hold()

@@ -1,6 +1,6 @@
 """Rails apps."""
 
-from tests.support import wait_for
+from tests.support import slow, wait_for
 from tests.test_ruby import RAKEFILE, RubyCase
 
 
@@ -39,6 +39,7 @@ class RailsCase(RubyCase):
 
 
 class RailsTests(RailsCase):
+    @slow
     def test_activejob_from_the_command_line_and_the_schedule(self):
         self.assertSucceeded(self.cli("enqueue", "q", "MailJob", "a", '{"urgent": true}'))
         entry = {"cron": "* * * * * *", "class": "MailJob", "queue": "q", "args": ["c"]}
@@ -55,10 +56,12 @@ class RailsTests(RailsCase):
         self.assertRefused(self.cli("reload"), "SyntaxError", "order.rb")
         self.assertEqual(pool.workers, workers)
 
+    @slow
     def test_a_template_that_needs_the_app(self):
         self.write("config/resque-pool.yml", "q: <%= Rails.configuration.x.workers + 2 %>")
         self.assertIn("3 workers", self.assertSucceeded(self.cli("check")))
 
+    @slow
     def test_in_development_a_broken_class_fails_only_its_own_jobs(self):
         self.write("app/jobs/broken_job.rb", "class BrokenJob < Missing; end")
         self.environ["RAILS_ENV"] = "development"
@@ -66,12 +69,14 @@ class RailsTests(RailsCase):
         self.assertSucceeded(self.cli("enqueue", "q", "MailJob", "a"))
         self.assertEqual(wait_for(self.labels), [["a", False]])
 
+    @slow
     def test_resque_setup_may_name_a_model(self):
         self.write("app/models/order.rb", "class Order; end")
         self.write("lib/tasks/resque.rake", "task('resque:setup') { note('setup', Order.name) }")
         self.start().wait_idle(1)
         self.assertEqual(self.labels("setup"), ["Order"])
 
+    @slow
     def test_a_rakefile_that_chooses_another_environment_is_refused(self):
         rakefile = (self.dir / "Rakefile").read_text()
         self.write("Rakefile", f"ENV['RAILS_ENV'] = 'staging'\n{rakefile}")

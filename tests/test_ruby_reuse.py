@@ -3,7 +3,7 @@
 import os
 import signal
 
-from tests.support import title, wait_for
+from tests.support import slow, title, wait_for
 from tests.test_ruby import RubyCase
 
 
@@ -80,6 +80,7 @@ class ReusedChildTests(RubyCase):
         wait_for(lambda: title(job["worker"]).endswith("Paused"))
         self.assertEqual(self.redis.llen("resque:queue:q"), 0)
 
+    @slow
     def test_a_connection_that_only_after_fork_would_replace(self):
         self.extend(f"""
             connect = proc {{ $db = TCPSocket.new("127.0.0.1", {self.server.port}) }}

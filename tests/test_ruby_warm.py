@@ -5,7 +5,7 @@ import sqlite3
 
 import psutil
 
-from tests.support import wait_for
+from tests.support import slow, wait_for
 from tests.test_ruby_rails import RailsCase
 
 LOOK = """
@@ -64,11 +64,13 @@ class WarmTests(RailsCase):
         )
         return pool
 
+    @slow
     def test_later_jobs_are_warm_and_the_worker_has_no_connection(self):
         worker = psutil.Process(self.warm_pool().workers[0])
         self.assertEqual([file for file in worker.open_files() if "shop.db" in file.path], [])
         self.assertEqual((self.run_job()["text"], self.failures()), ("Pay 5", []))
 
+    @slow
     def test_it_can_be_switched_off(self):
         self.start("--warm-up", "false").wait_idle(1)
         self.assertEqual([self.run_job()["warm"] for _ in range(3)], [False] * 3)
@@ -81,6 +83,7 @@ class WarmTests(RailsCase):
             said = self.run_job("o = Order.new; note('done', [o.paid?, o.respond_to?(:old)])")
             self.assertEqual(said, [True, False])
 
+    @slow
     def test_a_tenant_with_other_columns(self):
         self.warm_pool()
         self.sql("create table orders (code text primary key, total integer default 7)", "t.db")
@@ -90,6 +93,7 @@ class WarmTests(RailsCase):
             self.assertEqual(self.run_job(f"{switch}; {made}"), [code, 7])
             self.assertEqual(self.run_job()["new"], {"id": None, "total": 5, "old": None})
 
+    @slow
     def test_what_is_broken_fails_only_its_own_jobs(self):
         workers = (pool := self.warm_pool()).workers
         for _ in range(2):

@@ -31,6 +31,7 @@ class ConcurrencyTests(PoolCase):
         self.assertEqual((len(self.labels("start")), self.failures()), (200, []))
         self.assertEqual(self.status()["groups"][0]["restarts"], 0)
 
+    @slow
     def test_a_reload_hands_over_each_slot_as_it_comes_free(self):
         pool = self.run_pool(concurrency=3)
         [old] = pool.workers

@@ -13,7 +13,7 @@ from resque_pool.config import endpoint
 from resque_pool.config.schedule import Periodic
 from resque_pool.store import delayed
 from resque_pool.store.store import Store
-from tests.support import PoolCase, wait_for
+from tests.support import PoolCase, slow, wait_for
 
 OUR_SCHEDULE = "resque:pool:delayed_queue_schedule"
 RUBY_LOCK = "resque:resque:resque_scheduler_master_lock"
@@ -85,6 +85,7 @@ class DelayedTests(SchedulingCase):
         self.assertEqual((len(ids), len(self.failures())), (62, 2))
         self.assertEqual(self.redis.lrange("resque:queue:php", 0, -1), [retried])
 
+    @slow
     def test_exactly_once_with_many_pools_and_a_busy_client(self):
         for name in "abc":
             self.run_pool("idle: 1", "--appname", name)
@@ -186,6 +187,7 @@ class RetryTests(SchedulingCase):
 
 
 class PeriodicTests(SchedulingCase):
+    @slow
     def test_each_tick_once_across_pools_and_reloads(self):
         self.write(
             "resque-pool.yml",

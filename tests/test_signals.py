@@ -4,10 +4,11 @@ import os
 import pty
 import re
 
-from tests.support import BIN, Pool, PoolCase, gone, title, wait_for
+from tests.support import BIN, Pool, PoolCase, gone, slow, title, wait_for
 
 
 class OtherTests(PoolCase):
+    @slow
     def test_signals_during_start_up(self):
         """They come while the file is being rendered, long before the reactor runs."""
         self.configure("q: 2")

@@ -11,7 +11,7 @@ from twisted.trial.unittest import SkipTest
 from resque_pool.config.endpoint import RedisTarget, parse
 from resque_pool.protocol.messages import WorkerConfig
 from tests.languages import PHP
-from tests.support import ROOT, PoolCase, gone, kill_all_but, kill_together, wait_for
+from tests.support import ROOT, PoolCase, gone, kill_all_but, kill_together, slow, wait_for
 
 MAIN = "from resque_pool.cli.main import main; main()"
 
@@ -42,6 +42,7 @@ class ReleaseCase(PoolCase):
 class SecondReleaseTests(ReleaseCase):
     release_commit = "6828044"
 
+    @slow
     def test_its_manager_reloads_to_this_release_and_recovers_its_jobs(self):
         pool = self.run_pool("q: 2", workers=2)
         old, job = pool.workers, self.hold("old")
@@ -72,6 +73,7 @@ class PhpSecondReleaseTests(SecondReleaseTests):
 class FirstReleaseTests(ReleaseCase):
     release_commit = "e28aef8"
 
+    @slow
     def test_a_reload_fails_safely_and_a_hot_swap_upgrades(self):
         old = self.start_old()
         workers, job = old.workers, self.hold()
@@ -87,6 +89,7 @@ class FirstReleaseTests(ReleaseCase):
         wait_for(lambda: gone(job["worker"]) and self.registered_pids() == sorted(new.workers))
         self.assertEqual((self.labels(), self.failures()), (["old", "new", "held"], []))
 
+    @slow
     def test_what_it_stored_is_read(self):
         old = self.start_old()
         self.client.enqueue("q", "Work", "failed", 0, True)

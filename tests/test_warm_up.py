@@ -141,6 +141,7 @@ class DjangoTests(WarmCase):
         self.assertEqual(self.ask("reverse('tea', args=[7])"), "ZeroDivisionError")
         self.assertEqual(self.ask("render('mail.txt')"), str(pool.workers[0]))
 
+    @slow
     def test_code_with_effects_is_stopped_before_them(self):
         catching = "try: jobs.Client().enqueue('other', 'Note')\nexcept BaseException: pass"
         self.extend("from resque_pool import Client")

@@ -13,7 +13,7 @@ from resque_pool.store.history import Sample
 from resque_pool.store.record import iso_time
 from resque_pool.store.store import Store
 from resque_pool.web import index
-from tests.support import PoolCase, wait_for
+from tests.support import PoolCase, slow, wait_for
 from tests.test_failed import NODE, PAYLOAD, RETRIED, RUBY
 from tests.web import WebCase, entry
 
@@ -33,6 +33,7 @@ class AccessTests(WebCase):
         self.assertEqual(answer.status, 200)
         self.assertIn("default-src 'none'", answer.headers["content-security-policy"])
 
+    @slow
     def test_a_password(self):
         self.assertRefused(self.cli("web", "--listen", "0.0.0.0:0"), "RESQUE_POOL_WEB_PASSWORD")
         self.serve(env={"RESQUE_POOL_WEB_PASSWORD": "sé:cret"})
@@ -98,6 +99,7 @@ class FailureTests(WebCase):
     def left(self):
         return self.redis.lrange("resque:failed", 0, -1)
 
+    @slow
     def test_groups_and_filters(self):
         orders = [entry(error=f"order {n} declined", args=[n], ago=7200 - n) for n in range(7)]
         mails = [entry("Mail", f"no user{n}@example.com", queue="mail") for n in range(2)]
@@ -183,6 +185,7 @@ class FailureTests(WebCase):
         said = self.submit(self.page("retry-failed")).text
         self.assertIn("Retried 1 job. Skipped 1 already retried. Skipped 1 without a queue", said)
 
+    @slow
     def test_a_long_retry_beside_another_operator_and_a_worker(self):
         entries = [entry("AB"[n % 2], args=[n]) for n in range(12_000)]
         self.redis.rpush("resque:failed", *entries)
@@ -331,6 +334,7 @@ class OtherPageTests(WebCase):
         )
         self.assertEqual(self.failures(1)[0]["exception"], "TypeError")
 
+    @slow
     def test_the_periodic_jobs_of_a_pool_elsewhere(self):
         often = {"cron": "* * * * * *", "class": "Note", "queue": "q", "args": [1]}
         self.run_pool(schedule={"often": often})

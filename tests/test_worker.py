@@ -130,6 +130,7 @@ class PreloadedTests(ForkingTests):
 
 
 class OtherTests(PoolCase):
+    @slow
     def test_jobs_per_fork(self):
         for quota, expected in ((1, [1] * 7), (3, [3, 3, 1]), ("unlimited", [7])):
             pool = self.run_pool(jobs_per_fork=quota)
@@ -182,6 +183,7 @@ class OtherTests(PoolCase):
         pops = self.redis.info("commandstats").get("cmdstat_lpop", {}).get("calls", 0)
         self.assertLessEqual(pops, 1)  # the end of job c at most: nobody has polled
 
+    @slow
     def test_a_job_wakes_only_a_few_of_many_idle_workers(self):
         self.run_pool("q: 30", workers=30, preload=True)
         self.redis.config_resetstat()
@@ -211,6 +213,7 @@ class OtherTests(PoolCase):
         wait_for(lambda: self.redis.get("shop:jobs:stat:processed") == b"2")
         self.assertEqual(self.redis.keys("resque*"), [])
 
+    @slow
     def test_django(self):
         self.write(
             "site_settings.py",

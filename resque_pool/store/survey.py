@@ -62,11 +62,6 @@ def take(
     if any(each.follows_redis for each in selections.values()):
         known = list(map(decode, store.read_each([("SMEMBERS", keys.queues)], troubles)[0]))
     served = {name: selection.expand(known) for name, selection in selections.items()}
-    observer = observer or Observer()
-    queues = observer.look(
-        store, (queue for names in served.values() for queue in names), patience
-    )
-    troubles += observer.troubles
     commands: list[Command] = [("MGET", keys.processed_count, keys.failed_count)]
     for key in map(keys.record, worker_ids):
         commands += [("GETRANGE", key, 0, _END), ("GETRANGE", key, -_END, -1)]
@@ -74,6 +69,12 @@ def take(
     replies = iter(store.read_each(commands, troubles))
     processed, failed = (int(n) if n and n.isdigit() else 0 for n in next(replies) or [b""] * 2)
     ends = {worker_id: next(replies) + next(replies) for worker_id in worker_ids}
+    # After the records, so that a job which is taken meanwhile is not counted twice.
+    observer = observer or Observer()
+    queues = observer.look(
+        store, (queue for names in served.values() for queue in names), patience
+    )
+    troubles += observer.troubles
     return Survey(
         {worker_id: JobSummary(seen) for worker_id, seen in ends.items() if seen},
         {name: {queue: queues[queue] for queue in names} for name, names in served.items()},
