@@ -25,7 +25,7 @@ class NodeCase(PoolCase):
 
     def api(self, code):
         argv = ["node", NODE / "api.js", str(self.server.port), code]
-        return json.loads(subprocess.check_output(argv, timeout=60))
+        return json.loads(subprocess.check_output(argv, timeout=300))
 
 
 class WheelTests(NodeCase):

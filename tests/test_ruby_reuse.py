@@ -3,7 +3,7 @@
 import os
 import signal
 
-from tests.support import slow, title, wait_for
+from tests.support import descendants, gone, slow, title, wait_for
 from tests.test_ruby import RubyCase
 
 
@@ -51,6 +51,20 @@ class ReusedChildTests(RubyCase):
         self.wait_started("a")
         pool.signal("QUIT")
         self.assertEqual((pool.wait_exit(), self.counter(), self.failures()), (0, 1, []))
+
+    def test_its_signals_keep_their_meaning_once_its_worker_is_dead(self):
+        self.extend("Resque::Pool.after_prefork { |worker| $worker = worker }")
+        self.run_pool()
+        waits = "note('start', 'a'); sleep 0.01 until $worker.shutdown?; note('done', 'a')"
+        self.client.enqueue("q", "Run", waits)
+        job = self.wait_started("a")
+        [fetcher] = (each.pid for each in descendants() if "pool-fetcher" in title(each.pid))
+        for pid in (self.pools[0].pid, fetcher):  # which would kill the orphan
+            os.kill(pid, signal.SIGSTOP)
+        os.kill(job["worker"], signal.SIGKILL)
+        wait_for(lambda: gone(job["worker"]))
+        os.kill(job["pid"], signal.SIGQUIT)
+        self.assertEqual(wait_for(self.labels), ["a"])
 
     def test_each_job_starts_in_the_groups_directory(self):
         self.run_pool()

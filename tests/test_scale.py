@@ -4,6 +4,10 @@ import os
 import signal
 import sys
 
+from twisted.internet.task import Clock
+from twisted.trial.unittest import SynchronousTestCase
+
+from resque_pool.system.clock import Semaphore
 from tests.languages import PHP, RUBY
 from tests.support import PoolCase, descendants, gone, slow, title, wait_for
 
@@ -13,6 +17,18 @@ UNREAPING = [
     "import ctypes, os, sys, time; ctypes.CDLL(None).prctl(36, 1)\n"
     "os.fork() or os.execv(sys.argv[1], sys.argv[1:]); time.sleep(600)",
 ]
+
+
+class SemaphoreTests(SynchronousTestCase):
+    def test_many_waiters_that_have_nothing_to_wait_for(self):
+        clock, ran = Clock(), []
+        semaphore = Semaphore(clock)
+        semaphore.acquire()
+        for number in range(2000):
+            semaphore.run(ran.append, number)
+        semaphore.release()
+        clock.advance(0)
+        self.assertEqual((ran, semaphore.tokens), ([*range(2000)], 1))
 
 
 class ConcurrencyTests(PoolCase):

@@ -12,7 +12,7 @@ import signal
 import time
 from collections.abc import Callable, Hashable, Sequence
 
-from twisted.internet.defer import Deferred, DeferredSemaphore
+from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ProcessProtocol
 from twisted.internet.task import LoopingCall
 from twisted.logger import Logger
@@ -28,6 +28,7 @@ from resque_pool.protocol.messages import Message
 from resque_pool.recovery.recover import Dead
 from resque_pool.store import registry
 from resque_pool.system import processes
+from resque_pool.system.clock import Semaphore
 
 _IN_FLIGHT = 100  # requests, each of which holds a descriptor until the preloader has read it
 _SHORT_LIFE = 10  # seconds
@@ -41,7 +42,7 @@ class AppProcess(ProcessProtocol):
         self.pid = 0
         self.ready = False
         self.error: str | None = None  # why it is gone
-        self.requests = DeferredSemaphore(_IN_FLIGHT)
+        self.requests = Semaphore(launcher.reactor, _IN_FLIGHT)
         self._forks: set[Deferred[None]] = set()
         self._forked_at = 0.0
         self.on_load: Callable[[LoadedApp], None] = lambda _: None

@@ -6,7 +6,7 @@ import json
 import os
 from typing import Any
 
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ServerFactory
 from twisted.logger import Logger
 from twisted.protocols.basic import LineOnlyReceiver
@@ -22,6 +22,7 @@ from resque_pool.store.dialect import Dialect
 from resque_pool.supervisor.pool import Pool
 from resque_pool.supervisor.reload import Reloader
 from resque_pool.supervisor.surveyor import Surveyor
+from resque_pool.system.clock import Semaphore
 
 _MAX_WAITING = 100  # requests on one connection
 _BENEATH = {"redis": ("REDIS_BACKEND", "REDIS_BACKEND_DB", "REDIS_URL"), "namespace": ("PREFIX",)}
@@ -32,8 +33,8 @@ class ControlProtocol(LineOnlyReceiver):
     delimiter = b"\n"
     _log = Logger()
 
-    def __init__(self) -> None:
-        self._turns = DeferredLock()
+    def connectionMade(self) -> None:
+        self._turns = Semaphore(self.factory.clock)
 
     def lineReceived(self, line: bytes) -> None:
         if len(self._turns.waiting) < _MAX_WAITING:
@@ -73,11 +74,12 @@ class Controls(ServerFactory):
     _log = Logger()
 
     def __init__(self, pool: Pool, reloader: Reloader, surveyor: Surveyor) -> None:
+        self.clock = pool.clock
         self._pool = pool
         self._reloader = reloader
         self._surveyor = surveyor
         self._environ = pool.launcher.options.source.environ
-        self._surveying = DeferredLock()  # one at a time, since recoveries need the same threads
+        self._surveying = Semaphore(pool.clock)  # since recoveries need the same threads
 
     async def snapshot(self) -> Snapshot:
         async with self._surveying:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterable
 
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import Deferred
 from twisted.internet.defer import TimeoutError as Timeout
 from twisted.logger import Logger
 
@@ -16,7 +16,7 @@ from resque_pool.recovery.recover import WENT, Dead, end_processes
 from resque_pool.store.outcome import DIRTY_EXIT, Failure
 from resque_pool.store.store import Store
 from resque_pool.store.threaded import RedisClient
-from resque_pool.system.clock import poll, sleep
+from resque_pool.system.clock import Semaphore, poll, sleep
 
 _RETRY = 0.25
 _HOOKS_WAIT = 30  # for a fetcher, which itself gives the hooks less
@@ -30,7 +30,7 @@ class Recoverer:
         self.pending: set[ManagedWorker] = set()  # dead, with a job that may not be recovered yet
         self._pool = pool
         self._doomed: set[int] = set()
-        self._killing = DeferredLock()
+        self._killing = Semaphore(pool.clock)
 
     def unrecovered(self, targets: Iterable[RedisTarget]) -> frozenset[RedisTarget]:
         """Where a starting PHP worker could delete the only record of a dead command's job."""

@@ -6,7 +6,6 @@ import contextlib
 import math
 from collections.abc import Awaitable, Callable
 
-from twisted.internet.defer import DeferredLock
 from twisted.logger import Logger
 
 from resque_pool.config.poolfile import PoolConfig
@@ -16,7 +15,7 @@ from resque_pool.policy import decide, events
 from resque_pool.store import registry, waiting
 from resque_pool.store.store import Store
 from resque_pool.supervisor.pool import Pool
-from resque_pool.system.clock import poll
+from resque_pool.system.clock import Semaphore, poll
 
 _ANSWER_WAIT = 15  # seconds
 
@@ -27,7 +26,7 @@ class Reloader:
     def __init__(self, pool: Pool, read: Callable[[], Awaitable[PoolConfig]]) -> None:
         self._pool = pool
         self._read = read
-        self._reading = DeferredLock()
+        self._reading = Semaphore(pool.clock)
         self._asked = 0
         self._winched_after = 0
         self.in_progress = 0
@@ -67,7 +66,7 @@ class Reloader:
                 pool.apply(events.Reload(config, number > self._winched_after, backlog))
 
         def settled() -> bool:
-            return not self._reading.locked and decide.settled(state, pool.clock.seconds())
+            return self._reading.tokens > 0 and decide.settled(state, pool.clock.seconds())
 
         await poll(pool.clock, lambda: state.shutdown or settled(), math.inf)
         if state.shutdown:

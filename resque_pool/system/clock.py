@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from twisted.internet.defer import DeferredSemaphore
 from twisted.internet.interfaces import IDelayedCall
 from twisted.internet.task import deferLater
 
@@ -16,6 +17,17 @@ class Clock:
     def __init__(self, reactor: Any) -> None:
         self.seconds = time.monotonic
         self.callLater: Callable[..., IDelayedCall] = reactor.callLater
+
+
+class Semaphore(DeferredSemaphore):
+    """Twisted's runs each waiter inside the last one's release, so many overflow the stack."""
+
+    def __init__(self, clock: Any, tokens: int = 1) -> None:
+        super().__init__(tokens)
+        self._clock = clock
+
+    def release(self) -> None:
+        self._clock.callLater(0, super().release)
 
 
 async def sleep(clock: Any, seconds: float) -> None:

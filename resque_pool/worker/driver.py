@@ -203,7 +203,7 @@ class Driver:
         if orders.paused != self._paused:
             self._paused = orders.paused
             self._parent.run_hook("before_pause" if orders.paused else "after_pause")
-        if orders.stopping and not self._stopping:
+        if orders.stopping and not self._stopping and not self._parent.gone:
             self._stopping = True
             self._parent.run_hook("shutdown")
         self.wake()

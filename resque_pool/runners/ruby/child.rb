@@ -38,7 +38,7 @@ module ResquePoolRunner
       return leave_as_worker if request["fork"] == "exit"
 
       @channel = @signals.channel = Channel.new(@address)
-      @pid = Process.pid
+      @pid = @signals.pid = Process.pid
       WarmUp.start_child
       @job = read(request, false) if @config["reuse"] && request["payload"]
       yield @channel if @config["reuse"] && request["fork"] != "know"

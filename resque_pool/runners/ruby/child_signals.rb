@@ -5,7 +5,7 @@ module ResquePoolRunner
   class ChildSignals
     INTERRUPTS = %w[URG PWR].freeze # from the fetcher: the job's time is up; it is being cut off
 
-    attr_writer :channel, :performing
+    attr_writer :pid, :channel, :performing
 
     def initialize(config, worker, hooks)
       @config = config
@@ -15,7 +15,7 @@ module ResquePoolRunner
 
     def handle(name, number)
       return if name == "CHLD"
-      return pass_on(name, "DEFAULT") if Process.ppid != @worker.pid # as in any Ruby program
+      return pass_on(name, "DEFAULT") unless job_child? # a job's own fork is like any Ruby program
 
       case name
       when "HUP" then App.reopen_logs
@@ -35,6 +35,11 @@ module ResquePoolRunner
     end
 
     private
+
+    # By its parent just after the fork, and by its own pid once that parent may have died.
+    def job_child?
+      Process.pid == @pid || Process.ppid == @worker.pid
+    end
 
     def fatal?(name, number)
       @config["fatal_signals"].include?(number) && !(name == "TERM" && @worker.graceful_term)
