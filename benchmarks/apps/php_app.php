@@ -2,16 +2,7 @@
 
 // The same work as work.py, for this pool and for php-resque-pool.
 
-Resque::setBackend(getenv('REDIS_URL'));
-Resque_Event::listen('beforeFirstFork', function ($worker) {
-    $worker->logger = new class {
-        public function log()
-        {
-        }
-    };
-    file_put_contents(getenv('READY'), '.', FILE_APPEND);
-});
-define('DONE', fopen(getenv('DONE'), 'a'));
+require __DIR__ . '/php_stage.php';
 
 class tiny
 {
