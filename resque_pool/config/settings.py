@@ -137,6 +137,12 @@ class Settings:
         "Serve /metrics, /healthz and /readyz at PORT (loopback) or ADDRESS:PORT.",
         pool=True,
     )
+    hide_arguments: tuple[str, ...] | None = _setting(
+        optional(values.names),
+        "none",
+        "Names of arguments to mask in the dashboard and in listings, besides the usual secrets.",
+        pool=True,
+    )
     log_format: str = _setting(values.choice("text", "json"), "text", "text or json.", pool=True)
 
     @property
