@@ -14,6 +14,8 @@ from resque_pool.cli import flags, terminal
 COMMANDS = {
     "check": ("check", "validate the pool file, and print what would run"),
     "enqueue": ("enqueue", "put a job on a queue"),
+    "job": ("job", "show a tracked job or a batch, by its id"),
+    "cancel": ("job", "cancel a tracked job or a batch"),
     "failed": ("failed", "list, group, show, retry or remove failed jobs"),
     "web": ("web", "serve a dashboard for every pool and queue on the Redis"),
     "status": ("control", "show the running pool; the exit status is its health"),
