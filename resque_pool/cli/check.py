@@ -31,8 +31,10 @@ from resque_pool.system import words
 _NOT_FOR_COMMANDS = (
     "app",
     "interpreter",
+    "jobs",
     "jobs_per_fork",
     "limits",
+    "order",
     "preload",
     "unknown_job_grace",
     "warm_up",
@@ -93,8 +95,8 @@ def _describe(config: PoolConfig) -> dict[str, Any]:
 def _plain(name: str, value: Any) -> Any:
     if name == "env" and value:
         return sorted(value)  # only the names: the values are often secrets
-    if name == "limits" and value:
-        return {queue: limit.as_typed() for queue, limit in value.items()}
+    if name in ("limits", "jobs") and value:
+        return {key: options.as_typed() for key, options in value.items()}
     if name == "jobs_per_fork":
         return value or "unlimited"
     if isinstance(value, Signals):
@@ -128,7 +130,7 @@ def _as_text(report: dict[str, Any]) -> Iterator[str]:
 def _as_typed(name: str, value: Any) -> str:
     if isinstance(value, tuple | list):
         return shlex.join(map(str, value))
-    if name == "limits":
+    if name in ("limits", "jobs"):
         return json.dumps(value, ensure_ascii=False).replace('"', "")
     if name == "max_memory":
         return f"{value / 2**20:g}MB"

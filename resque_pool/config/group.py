@@ -122,11 +122,14 @@ def problems(group: GroupConfig, environ: Mapping[str, str]) -> Iterator[tuple[s
     elif settings.concurrency > 1 and (settings.jobs_per_fork or math.inf) < settings.concurrency:
         yield "jobs_per_fork", "`jobs_per_fork` is below `concurrency`, whose jobs share a child"
     for queue, limit in (settings.limits or {}).items():
-        if settings.command and any(limit) and group.serves(queue):
+        if settings.command and any(limit) and Selection(group.queues).overlaps(queue):
             yield (
                 "limits",
                 f"a command takes its own jobs, so the limit on {queue!r} can't hold it",
             )
+    for name, value, off in [("jobs", settings.jobs, "none"), ("order", settings.order, "strict")]:
+        if settings.command and group.queues and value and value != off:
+            yield name, f"a command takes its own jobs: give this group `{name}: {off}`"
     if group.uses_preloader and sys.platform != "linux":
         setting = "app" if group.has_runner else "preload"
         yield (

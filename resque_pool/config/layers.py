@@ -28,11 +28,11 @@ Layer = dict[str, Given]
 
 
 def stack(*layers: Layer) -> Layer:
-    """Later layers win. Only `env` and `limits` add to what is beneath them."""
+    """Later layers win. Only `env`, `jobs` and `limits` add to what is beneath them."""
     result: Layer = {}
     for layer in layers:
         beneath, result = result, result | layer
-        for name in {"env", "limits"} & beneath.keys():
+        for name in {"env", "jobs", "limits"} & beneath.keys():
             if beneath[name].value and result[name].value:
                 result[name] = result[name]._replace(
                     value=beneath[name].value | result[name].value

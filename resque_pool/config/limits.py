@@ -7,21 +7,21 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from resque_pool.config import values
+from resque_pool.config import table, values
+from resque_pool.config.selection import is_glob
 
-MAX_QUEUES = 1000
 MAX_COUNT = 1_000_000
 
-PERIODS = {"s": 1, "m": 60, "h": 3600}
+PERIODS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Rate(NamedTuple):
     starts: int
-    period: int  # seconds
+    period: float  # seconds
 
     def __str__(self) -> str:
         unit = next((unit for unit, seconds in PERIODS.items() if seconds == self.period), None)
-        return f"{self.starts}/{unit or f'{self.period}s'}"
+        return f"{self.starts}/{unit or f'{self.period:.10g}s'}"
 
 
 class Limit(NamedTuple):
@@ -37,46 +37,37 @@ Limits = Mapping[str, Limit]
 
 
 def parse(raw: Any) -> dict[str, Limit]:
-    """A flag or a variable gives the mapping as text."""
-    if isinstance(raw, str):
-        import yaml
-
-        try:
-            raw = yaml.load(raw, yaml.BaseLoader)
-        except (yaml.YAMLError, RecursionError):
-            raw = None
-    if not isinstance(raw, dict):
-        raise ValueError("expected queues with their limits, as in {mail: {rate: 100/m}}")
-    if len(raw) > MAX_QUEUES:
-        raise ValueError(f"{len(raw):,} queues is past the limit of {MAX_QUEUES:,}")
-    limits = {}
-    for queue, given in raw.items():
-        try:
-            if values.queues(queue) != (queue,) or re.search(r"[*?[]", queue):
-                raise ValueError("a limit is for one queue, by its plain name")
-            limits[queue] = values.optional(_limit)(given) or Limit()
-        except ValueError as error:
-            raise ValueError(f"{queue}: {error}") from None
-    return limits
+    example = "queues with `running`, `rate` or both, as in {mail: {rate: 100/m}}"
+    found = table.parse(raw, _queue, {"running": _count, "rate": _rate}, example)
+    return {queue: Limit(**options) for queue, options in found.items()}
 
 
 def encode(limits: Limits | None) -> str:
     """As lua/declare.lua reads them. It is empty if there are none."""
+    limits = limits or {}
+    has_globs = any(is_glob(name) and any(limit) for name, limit in limits.items())
     fields = {
-        queue: {name: value for name, value in limit._asdict().items() if value}
-        for queue, limit in sorted((limits or {}).items())
-        if any(limit)
+        name: {key: value for key, value in limit._asdict().items() if value}
+        | ({"pattern": _lua_pattern(name)} if is_glob(name) else {})
+        for name, limit in sorted(limits.items())
+        if any(limit) or has_globs  # an exact name with no limit lifts a glob's
     }
     return json.dumps(fields, ensure_ascii=False) if fields else ""
 
 
-def _limit(raw: Any) -> Limit:
-    if not isinstance(raw, dict) or not raw:
-        raise ValueError("expected `running`, `rate` or both, as in {running: 2}")
-    if unknown := raw.keys() - Limit._fields:
-        raise ValueError(f"{min(unknown)!r} is neither `running` nor `rate`")
-    running, rate = (raw.get(name, "none") for name in Limit._fields)
-    return Limit(values.optional(_count)(running), values.optional(_rate)(rate))
+def _lua_pattern(glob: str) -> str:
+    def translate(part: re.Match[str]) -> str:
+        if members := part[2]:
+            return f"[{'^' * bool(part[1])}{members.replace('%', '%%')}]"
+        return {"*": ".*", "?": "."}.get(part[0], f"%{part[0]}")
+
+    return "^" + re.sub(r"\[([!^]?)([^]]+)\]|[][*?^$()%.+-]", translate, glob) + "$"
+
+
+def _queue(name: str) -> str:
+    if values.queues(name) != (name,):
+        raise ValueError("a limit is for one queue, or for one glob")
+    return name
 
 
 def _count(raw: Any) -> int:
@@ -88,7 +79,11 @@ def _count(raw: Any) -> int:
 
 
 def _rate(raw: Any) -> Rate:
-    units = r"(s)(?:ec(?:ond)?)?|(m)(?:in(?:ute)?)?|(h)(?:r|our)?"
-    if not (match := re.fullmatch(rf"(\d+) */ *(?:{units})", values.text(raw).lower())):
-        raise ValueError(f"expected a rate such as 10/s, 100/m or 5000/h, not {raw!r}")
-    return Rate(_count(match[1]), PERIODS[match[2] or match[3] or match[4]])
+    starts, _, period = (part.strip() for part in values.text(raw).partition("/"))
+    try:
+        seconds = values.time_limit(period if period[:1].isdigit() else f"1{period}")
+    except ValueError:
+        seconds = 0
+    if not (seconds and starts.isdigit() and period[-1:].isalpha()):
+        raise ValueError(f"expected a rate such as 10/s, 10/10s, 100/m or 1000/d, not {raw!r}")
+    return Rate(_count(starts), int(seconds) if seconds % 1 == 0 else seconds)

@@ -16,6 +16,7 @@ from resque_pool.config.endpoint import EMBEDDED_SOCKET, Endpoint, RedisTarget
 from resque_pool.config.group import NO_JOBS, GroupConfig, has_no_app, problems
 from resque_pool.config.layers import Given, Layer
 from resque_pool.config.schedule import Periodic
+from resque_pool.config.selection import Selection
 from resque_pool.config.settings import EMBEDDED, SETTINGS, Settings
 from resque_pool.config.source import DEFAULT_FILES, Source
 from resque_pool.config.values import MAX_WORKERS, Count
@@ -293,7 +294,7 @@ class _PoolFile:
             if group.name in SETTINGS and group.queues == (group.name,):
                 yield f"{group.name} is read as a queue. As a setting it goes under `settings:`."
         for queue in self.pool_layer["limits"].value or ():
-            if not any(group.serves(queue) for group in groups):
+            if not any(Selection(group.queues).overlaps(queue) for group in groups):
                 yield f"there is a limit on {queue!r}, which no group of this pool serves"
         chosen = self._environment
         if chosen and chosen not in self._sections:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from resque_pool.config import endpoint, values
 from resque_pool.config.endpoint import Endpoint, RedisTarget
+from resque_pool.config.jobs import JobRules
+from resque_pool.config.jobs import parse as parse_jobs
 from resque_pool.config.limits import Limits
 from resque_pool.config.limits import parse as parse_limits
 from resque_pool.config.values import optional
@@ -83,6 +85,16 @@ class Settings:
     job_timeout: float | None = _setting(
         optional(values.time_limit), "none", "End and fail a job that runs this long."
     )
+    jobs: JobRules | None = _setting(
+        optional(parse_jobs),
+        "none",
+        'For each class, or "*" for the rest: `retries`, `retry_delay`, `retry_on` and `timeout`.',
+    )
+    order: str = _setting(
+        values.choice("strict", "fair"),
+        "strict",
+        "strict serves a group's queues by priority, and fair serves them in turn.",
+    )
     max_memory: int | None = _setting(
         optional(values.size),
         "none",
@@ -113,7 +125,7 @@ class Settings:
     limits: Limits | None = _setting(
         optional(parse_limits),
         "none",
-        "For each queue, how many jobs may be `running` and at what `rate`, across all pools.",
+        "For each queue or glob, how many jobs may be `running` and at what `rate`, across all pools.",
         pool=True,
     )
     reload_surge: int = _setting(

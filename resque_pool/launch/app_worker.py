@@ -37,10 +37,12 @@ class AppWorker(ManagedWorker):
             max_memory=settings.max_memory,
             requeue=process.requeue,
             unknown_job_grace=settings.unknown_job_grace,
+            jobs=settings.jobs or {},
+            fair=settings.order == "fair",
         )
         self._arrived: Deferred[None] = Deferred()
         self._channel = ChannelReader(launcher.reactor, self._on_message, self._on_close)
-        self._channel.send(**config._asdict())
+        self._channel.send(**config.as_message())
         if self.config.uses_preloader:
             Deferred.fromCoroutine(self._fork(self._channel))
             return

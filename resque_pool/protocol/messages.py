@@ -7,6 +7,7 @@ from signal import SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2
 from typing import Any, NamedTuple
 
 from resque_pool.config.endpoint import RedisTarget
+from resque_pool.config.jobs import JobRule
 from resque_pool.errors import PoolError
 
 VERSION = 1
@@ -52,6 +53,12 @@ class WorkerConfig(NamedTuple):
     own_session: bool = True
     locks: int = 0  # how many descriptors, from 3 up, it holds for the pool
     version: int = VERSION
+    jobs: Mapping[str, JobRule] = {}
+    fair: bool = False
+
+    def as_message(self) -> Message:
+        """A release that has neither `jobs` nor `fair` refuses them, so they go only if set."""
+        return {k: v for k, v in self._asdict().items() if v or k not in ("jobs", "fair")}
 
     @classmethod
     def from_message(cls, message: Message) -> WorkerConfig:
@@ -62,4 +69,5 @@ class WorkerConfig(NamedTuple):
             )
         # A later manager may send more, and a rollback to this release must still work.
         known = {name: message[name] for name in cls._fields if name in message}
+        known["jobs"] = {name: JobRule(*rule) for name, rule in known.get("jobs", {}).items()}
         return cls(**{**known, "target": RedisTarget.from_json(message["target"])})
