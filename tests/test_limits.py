@@ -198,11 +198,12 @@ class PoolTests(PoolCase):
         self.assertEqual(group["limits"], expected)
         for given, words in [
             ({"q": {"rate": "100"}}, "100/m"),
-            ({"q": {"rate": "1/ms"}}, "100/m"),
+            ({"q": {"rate": "1/0s"}}, "100/m"),
+            ({"q": {"rate": "1/10"}}, "100/m"),
             ({"q": {"running": 0}}, "pause --queue"),
             ({"q": {"max": 1}}, "'max'"),
             ({"q": 2}, "{running: 2}"),
-            ({"q*": {"running": 1}}, "plain name"),
+            ({"a,b": {"running": 1}}, "one queue"),
         ]:
             self.configure("q: 1", limits=given)
             self.assertRefused(self.cli("check"), "line 2", words)

@@ -125,7 +125,7 @@ class Settings:
     limits: Limits | None = _setting(
         optional(parse_limits),
         "none",
-        "For each queue or glob, how many jobs may be `running` and at what `rate`, across all pools.",
+        "For each queue or glob, how many jobs may be `running` and at what `rate`, in all pools.",
         pool=True,
     )
     reload_surge: int = _setting(
