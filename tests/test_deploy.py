@@ -179,6 +179,14 @@ class BadReloadTests(DeployCase):
         pool.signal("QUIT")
         self.assertEqual(pool.wait_exit(timeout=5), 0)
 
+    def test_a_renderers_status_is_not_lost_to_the_reaper(self):
+        script = 'cat "$1"; [ ! -e broken ] || { sleep 0.2 & exit 3; }'
+        pool = self.run_pool("q: 1", "--render", f"sh -c '{script}' sh", preload=True)
+        old = pool.workers
+        self.write("broken", "")
+        self.assertRefused(self.cli("reload"), "the reload failed")
+        self.assertEqual([self.run_one()["worker"]], old)
+
 
 class LazyClassTests(DeployCase):
     language = PHP

@@ -47,21 +47,10 @@ class Parser(argparse.ArgumentParser):
         def switch(*names: str, help: str) -> None:
             add(*names, action="store_true", help=help)
 
-        add(
-            "-v",
-            "--version",
-            action="version",
-            version=f"resque-pool {VERSION}",
-            help="print it",
-        )
+        add("-v", "--version", action="version", version=f"resque-pool {VERSION}", help="print it")
         add("-a", "--appname", "--appName", metavar="NAME", help="default: the directory's name")
         switch("-d", "--daemon", help="run in the background")
-        add(
-            "-p",
-            "--pidfile",
-            metavar="FILE",
-            help="a daemon's default: tmp/pids/resque-pool.pid",
-        )
+        add("-p", "--pidfile", metavar="FILE", help="a daemon's default: tmp/pids/resque-pool.pid")
         add("--no-pidfile", dest="pidfile", action="store_const", const="", help="write none")
         for short, name in (("-o", "stdout"), ("-e", "stderr")):
             default = f"a daemon's default: log/resque-pool.{name}.log"

@@ -133,8 +133,8 @@ def makeService(options: Options) -> Manager:
         kill_others=kill_others,
         announce=None if options.news is None else announce,
         on_swap=take_over_the_pidfile,
-        on_stop=spare_a_successors_pidfile,
     )
+    reactor.addSystemEventTrigger("before", "shutdown", spare_a_successors_pidfile)
     sys.stdout.flush()
     options.service = Manager(reactor, spawn_options, daemon_options, config)
     return options.service

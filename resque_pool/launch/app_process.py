@@ -7,6 +7,7 @@ fetcher of an app in another language.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import time
@@ -14,8 +15,8 @@ from collections.abc import Callable, Hashable, Sequence
 
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ProcessProtocol
-from twisted.internet.task import LoopingCall
 from twisted.logger import Logger
+from twisted.protocols.policies import TimeoutMixin
 from twisted.python.failure import Failure
 
 from resque_pool.config.endpoint import RedisTarget
@@ -35,7 +36,7 @@ _SHORT_LIFE = 10  # seconds
 _FORK_LIMIT = 15  # seconds in which it has to fork the next of the workers that are asked for
 
 
-class AppProcess(ProcessProtocol):
+class AppProcess(ProcessProtocol, TimeoutMixin):
     _log = Logger()
 
     def __init__(self, launcher: Launcher, release: Release, **questions: object):
@@ -44,7 +45,6 @@ class AppProcess(ProcessProtocol):
         self.error: str | None = None  # why it is gone
         self.requests = Semaphore(launcher.reactor, _IN_FLIGHT)
         self._forks: set[Deferred[None]] = set()
-        self._forked_at = 0.0
         self.on_load: Callable[[LoadedApp], None] = lambda _: None
         self.on_exit: Callable[[], object] = lambda: None
         self._reactor = launcher.reactor
@@ -57,7 +57,7 @@ class AppProcess(ProcessProtocol):
             with self.channel.far_end as far_end:
                 launcher.spawn_worker(self, release, self._tag, far_end.fileno())
         except OSError as error:
-            self._finish(f"its preloader could not be started: {error}")
+            self.close(f"its preloader could not be started: {error}")
 
     async def loaded(self) -> None:
         """Wait until it is ready or gone."""
@@ -69,30 +69,23 @@ class AppProcess(ProcessProtocol):
         """Ask for a worker with this channel, and wait for it. One that hangs is replaced."""
         self.channel.send(descriptor, tag=tag)
         os.close(descriptor)
-        if not self._forks:
-            self._forked_at = time.monotonic()
-        self._forks.add(arrived)
         # Without `preload`, each worker's start includes a load of the app, which has no limit.
-        check = LoopingCall(self._check_progress if self._group.settings.preload else int)
-        check.clock = self._reactor
-        check.start(1, now=False)
+        if self._group.settings.preload and not self._forks:
+            self.setTimeout(_FORK_LIMIT)
+        self._forks.add(arrived)
         await arrived
-        check.stop()
         self._forks.discard(arrived)
-        self._forked_at = time.monotonic()
+        self.setTimeout(self.timeOut if self._forks else None)
 
-    def _check_progress(self) -> None:
-        if time.monotonic() < self._forked_at + _FORK_LIMIT:
-            return
-        why = processes.explain(f"its preloader had forked no worker for {_FORK_LIMIT} s")
+    def timeoutConnection(self) -> None:
         if self.pid and not self._group.has_runner:  # a fetcher ends its own preloader
             processes.send(self.pid, signal.SIGKILL)
-        was_in_use = not self.error
-        self._finish(why)
-        for arrived in [each for each in self._forks if not each.called]:
-            arrived.callback(None)
-        if was_in_use:
+        if self.close(
+            processes.explain(f"its preloader had forked no worker for {_FORK_LIMIT} s")
+        ):
             self.on_exit()
+        while self._forks:
+            self._forks.pop().callback(None)
 
     async def recover(self, dead: Dead) -> str:
         """Have the app's failure hooks settle a job. Say where it went, or "" if they can't."""
@@ -104,17 +97,22 @@ class AppProcess(ProcessProtocol):
         channel = ChannelReader(self._reactor, said.update, lambda: closed.callback(None))
         request = {"id": dead.worker_id, "owner": dead.owner.encode(), "cause": dead.cause}
         request["heartbeat"] = dead.heartbeat.decode("latin-1")
-        try:
+        with contextlib.closing(channel):
             with channel.far_end as far_end:
                 self.channel.send(far_end.fileno(), recover=request)
             await closed
-        finally:
-            channel.close()
         return str(said.get("went", ""))
 
-    def close(self) -> None:
-        if not self.error:
-            self._finish("its preloader was no longer needed")
+    def close(self, why: str) -> bool:
+        """Return whether it was still in use."""
+        if self.error:
+            return False
+        if not self.ready:  # so it has no workers, and may be deep in the app's code
+            processes.ProcessTable().kill(self._tag, self.pid)
+        self.error = why
+        self.channel.close()
+        self._wake()
+        return True
 
     def connectionMade(self) -> None:
         assert self.transport is not None
@@ -123,13 +121,11 @@ class AppProcess(ProcessProtocol):
     def processExited(self, reason: Failure) -> None:
         self.channel.doRead()
         self.pid = 0
-        if not self.error:
-            how = processes.describe_exit(reason.value.status)  # type: ignore[union-attr]
-            self._finish(f"its preloader {how}")
+        self.close(f"its preloader {processes.describe_exit(reason.value.status)}")  # type: ignore[union-attr]
 
     def _on_message(self, message: Message) -> None:
         if "error" in message:
-            self._finish(f"could not load the app:\n{message['error']}")
+            self.close(f"could not load the app:\n{message['error']}")
             return
         if "target" in message:
             self.on_load(LoadedApp.from_message(message))
@@ -138,18 +134,9 @@ class AppProcess(ProcessProtocol):
 
     def _on_close(self) -> None:
         """A fetcher hangs up if its preloader dies, but stays for the workers that it has."""
-        if self.ready and not self.error:
+        if self.ready and self.close("its preloader has died"):
             self._log.warn("the preloader {pid} has died", pid=self.pid)
-            self._finish("its preloader has died")
             self.on_exit()
-
-    def _finish(self, error: str) -> None:
-        if not self.ready:  # so it has no workers, and may be deep in the app's code
-            for pid in processes.ProcessTable().tree(self._tag, filter(None, [self.pid])):
-                processes.send(pid, signal.SIGKILL)
-        self.error = error
-        self.channel.close()
-        self._wake()
 
     def _wake(self) -> None:
         while self._waiting:
@@ -162,7 +149,7 @@ class AppProcesses:
         self._launcher = launcher
         self._state = state
         self._apply = apply
-        self._all: dict[Hashable, AppProcess] = {}
+        self.all: dict[Hashable, AppProcess] = {}
         self._crashes: dict[Hashable, int] = {}  # how many in a row have died young
         self._resting: set[Hashable] = set()  # not to be replaced yet
 
@@ -174,7 +161,7 @@ class AppProcesses:
 
     def get(self, release: Release) -> AppProcess:
         key = _key(release)
-        if key not in self._all or (self._all[key].error and key not in self._resting):
+        if key not in self.all or (self.all[key].error and key not in self._resting):
             sharing = [each for each in self._state.releases if _key(each) == key] or [release]
             # While other workers are at work, a wrong app must not take their backlog and fail it.
             vetted = self.replacing_a_pool or any(
@@ -185,16 +172,12 @@ class AppProcesses:
             backlog = [each.config.queues for each in sharing if vetted]
             classes = sorted({name for each in sharing for name in each.classes})
             process = AppProcess(self._launcher, release, backlog=backlog, classes=classes)
-            self._all[key] = process
+            self.all[key] = process
             process.on_load = lambda app: self._apply(Loaded(sharing, app))
             # One that can't load the app is tried again by its workers, with their backoff.
             born = time.monotonic()
             process.on_exit = lambda: self._died(sharing, time.monotonic() - born)
-        return self._all[key]
-
-    @property
-    def pids(self) -> list[int]:
-        return [process.pid for process in self._all.values()]
+        return self.all[key]
 
     def _died(self, releases: Sequence[Release], life: float) -> None:
         key = _key(releases[0])
@@ -203,7 +186,7 @@ class AppProcesses:
 
         def replace() -> None:
             self._resting.discard(key)
-            if key in self._all and not self._state.shutdown:
+            if key in self.all and not self._state.shutdown:
                 self.get(releases[0])
 
         if delay:
@@ -220,21 +203,16 @@ class AppProcesses:
             config = release.config
             ours = [name for name in config.queues if not name.startswith("!")]
             if config.has_runner and config.target == target and ours == queues:
-                return self._all.get(_key(release))
+                return self.all.get(_key(release))
         return None
-
-    def reopen_logs(self) -> None:
-        for process in self._all.values():
-            if not process.error:
-                processes.send(process.pid, signal.SIGHUP)
 
     def close_unused(self) -> None:
         """In a stop, those that have loaded stay, since a job may yet need their hooks."""
         state = self._state
-        wanted = set(map(_key, state.releases)) if self._all else set()
-        for key, process in list(self._all.items()):
+        wanted = set(map(_key, state.releases)) if self.all else set()
+        for key, process in list(self.all.items()):
             if key not in wanted or (state.shutdown and not process.ready):
-                self._all.pop(key).close()
+                self.all.pop(key).close("its preloader was no longer needed")
                 self._crashes.pop(key, None)
 
 

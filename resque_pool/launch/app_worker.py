@@ -73,12 +73,10 @@ class AppWorker(ManagedWorker):
         self.known = None
         self._send(classes=classes)
 
-    def stop(self, force: Force, table: ProcessTable, *, overdue: bool) -> None:
-        if overdue and force is Force.NOW:
-            self._send(stop_now=f"the stop_timeout of {self.process.stop_timeout:g} s passed")
-            self.process.force = force
-        else:
-            self.process.stop(force, table)
+    def stop_overdue(self) -> None:
+        """Unlike a signal, this tells it why its job is cut off."""
+        self._send(stop_now=f"the stop_timeout of {self.process.stop_timeout:g} s passed")
+        self.process.force = Force.NOW
 
     def end(self, how: str, *, clean: bool = False) -> None:
         if self._channel:

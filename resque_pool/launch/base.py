@@ -15,7 +15,7 @@ from resque_pool.launch.app_process import AppProcesses
 from resque_pool.launch.launcher import Launcher
 from resque_pool.launch.reaper import Reaper
 from resque_pool.policy.events import Event, Worked
-from resque_pool.policy.state import Force, Worker
+from resque_pool.policy.state import Worker
 from resque_pool.recovery.matcher import RegistrationMatcher
 from resque_pool.recovery.process import WorkerProcess
 from resque_pool.store.outcome import JOB_TIMEOUT, Failure
@@ -76,22 +76,12 @@ class ManagedWorker(ProcessProtocol):
     def spawn(self) -> None:
         raise NotImplementedError
 
-    def activate(self, paused: bool) -> None:
-        """Let it take jobs."""
-
     def pause(self, paused: bool, hold: bool, table: ProcessTable) -> None:
         raise NotImplementedError
-
-    def stop(self, force: Force, table: ProcessTable, *, overdue: bool) -> None:
-        self.process.stop(force, table)
 
     def last_words(self) -> str:
         """What may explain its end, if it had no way to tell us."""
         return ""
-
-    def left_in_order(self, clean: bool) -> bool:
-        """What jobs left running on purpose is spared only then."""
-        return clean
 
     def kill(self, cause: Failure) -> None:
         if self.alive and not self.process.cause:
@@ -99,7 +89,7 @@ class ManagedWorker(ProcessProtocol):
             self._complaint = f"was killed: {cause.error}"
             if cause.exception == JOB_TIMEOUT:
                 self._context.apply(Worked(self.worker.id))
-            self.process.kill(ProcessTable())
+            ProcessTable().kill(self.process.tag, self.process.pid)
 
     def say(self, level: str, message: str) -> None:
         name = f"worker {self.process.pid}" if self.process.pid else "a worker"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 
 from resque_pool.launch.base import Context, ManagedWorker
-from resque_pool.policy.state import Force, Worker
+from resque_pool.policy.state import Worker
 from resque_pool.recovery.process import CommandProcess
 from resque_pool.system import log
 from resque_pool.system.processes import ProcessTable
@@ -35,7 +35,3 @@ class CommandWorker(ManagedWorker):
     def last_words(self) -> str:
         lines = log.tail(self._log_sizes) if self.process.pid else []
         return "\n".join([". Since its start, the log has:", *lines]) if lines else ""
-
-    def left_in_order(self, clean: bool) -> bool:
-        """A wrapper may exit with 0 though its worker was killed."""
-        return clean and self.worker.force is not Force.NONE

@@ -17,7 +17,7 @@ from resque_pool.system.processes import ProcessTable
 WRAPPER_GRACE = 2  # seconds that a wrapper script may outlive the worker that it ran
 
 
-@dataclass
+@dataclass(eq=False)
 class WorkerProcess:
     """Its fields are plain values, because the watchdog gets them as JSON."""
 
@@ -44,26 +44,19 @@ class WorkerProcess:
     def stop(self, force: Force, table: ProcessTable) -> None:
         self.force = force
         if force is Force.KILL:
-            self.kill(table)
+            table.kill(self.tag, self.pid)
         else:
             self.send(signal.SIGQUIT if force is Force.GRACEFUL else signal.SIGINT, table)
 
     def keep_stopping(self, table: ProcessTable) -> None:
         """Called now and then after `stop`."""
 
-    def kill(self, table: ProcessTable) -> None:
-        tree = table.tree(self.tag, [self.pid])
-        # All stop first, or a worker could see its child die and fail the job itself.
-        for signum in (signal.SIGSTOP, signal.SIGKILL):
-            for pid in tree:
-                processes.send(pid, signum)
-
     def still_draining(self) -> bool:
         """Is a job still being finished, though the process that we started has exited?"""
         return False
 
 
-@dataclass
+@dataclass(eq=False)
 class CommandProcess(WorkerProcess):
     """The process that we started may be a wrapper script around the real worker."""
 
@@ -85,7 +78,7 @@ class CommandProcess(WorkerProcess):
         """It may have been too young to hear the first time."""
         signum = {Force.GRACEFUL: self.graceful, Force.NOW: self.immediate}.get(self.force)
         if signum in (None, signal.SIGKILL):
-            self.kill(table)
+            table.kill(self.tag, self.pid)
         elif not self.told:
             self.told = self._workers(table)
             for pid in self.told or table.tree(self.tag, [self.pid]):
@@ -93,7 +86,7 @@ class CommandProcess(WorkerProcess):
         elif not any(map(processes.running, self.told)):
             self.told_gone_at = self.told_gone_at or time.monotonic()
             if time.monotonic() > self.told_gone_at + WRAPPER_GRACE:
-                self.kill(table)
+                table.kill(self.tag, self.pid)
 
     def still_draining(self) -> bool:
         """A wrapper may pass our signal on, and exit without waiting for its worker."""

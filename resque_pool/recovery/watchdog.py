@@ -17,7 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from setproctitle import setproctitle
@@ -82,11 +82,15 @@ def main() -> None:
     setproctitle("resque-pool-watchdog: waiting for the last workers")
     with open(int(sys.argv[1]), "rb") as file:
         state = json.loads(file.readline() or "{}")
-    if state.get("version") == VERSION:  # otherwise they are left for the next pool's audit
-        appname, log_format, log_files = state["log"]
-        with contextlib.suppress(OSError):
-            log.redirect(dict(log_files))
-        Watchdog(list(map(_read, state["workers"])), Log("watchdog", appname, log_format)).run()
+    if state.get("version") != VERSION:
+        return  # and leave them for the next pool's audit
+    appname, log_format, log_files = state["log"]
+    with contextlib.suppress(OSError):
+        log.redirect(dict(log_files))
+    workers, own_log = list(map(_read, state["workers"])), Log("watchdog", appname, log_format)
+    watchdogs = [Watchdog(to, workers, own_log) for to in {each.target for each in workers}]
+    while watchdogs := [each for each in watchdogs if each.tick()]:
+        time.sleep(_TICK)
 
 
 def _read(fields: dict[str, Any]) -> WorkerProcess:
@@ -97,28 +101,33 @@ def _read(fields: dict[str, Any]) -> WorkerProcess:
 
 
 class Watchdog:
-    def __init__(self, workers: list[WorkerProcess], log: Log) -> None:
-        self._workers = workers
+    """For the workers of one Redis."""
+
+    def __init__(self, target: RedisTarget, workers: list[WorkerProcess], log: Log) -> None:
+        self._workers = [each for each in workers if each.target == target]
         self._log = log
-        self._stores = {each.target: Store(each.target, timeout=1) for each in workers}
-        self._matchers = {target: RegistrationMatcher() for target in self._stores}
-        for each in workers:
+        self._store = Store(target, timeout=1)
+        self._matcher = RegistrationMatcher()
+        for each in self._workers:
             if isinstance(each, CommandProcess):
-                self._matchers[each.target].foreign_ids = each.foreign_ids
+                self._matcher.foreign_ids = each.foreign_ids
         self._shutdown = Shutdown(Force.GRACEFUL, True, time.monotonic())
         self._forced_at: dict[int, float] = {}
         self._died_at: dict[int, float] = {}
+        self._next_beat = 0.0
 
-    def run(self) -> None:
-        next_beat = 0.0
-        while self._workers:
-            table, now = ProcessTable(), time.monotonic()
-            ended = [each for each in self._workers if self._tend(each, table, now)]
-            done = {each.tag for each in self._recover(ended, now)}
-            self._workers = [each for each in self._workers if each.tag not in done]
-            if now >= next_beat:
-                next_beat = now + (HEARTBEAT_INTERVAL if self._beat() else 1)
-            time.sleep(_TICK if self._workers else 0)
+    def tick(self) -> bool:
+        """Return whether any worker is left."""
+        table, now = ProcessTable(), time.monotonic()
+        if ended := [each for each in self._workers if self._tend(each, table, now)]:
+            self._recover(ended, now)
+        commands = [w for w in self._workers if isinstance(w, CommandProcess) and w.queues]
+        if commands and now >= self._next_beat:
+            self._next_beat = now + 1  # if it fails
+            with contextlib.suppress(RedisError):
+                self._matcher.adopt(self._store, commands, beat=True)
+                self._next_beat = now + HEARTBEAT_INTERVAL
+        return bool(self._workers)
 
     def _tend(self, worker: WorkerProcess, table: ProcessTable, now: float) -> bool:
         """Return whether it has ended."""
@@ -133,41 +142,25 @@ class Watchdog:
             worker.keep_stopping(table)
         return False
 
-    def _recover(self, ended: list[WorkerProcess], now: float) -> Iterator[WorkerProcess]:
-        """Yield those for which there is no more to do."""
-        for target in {each.target for each in ended}:
-            store, here = self._stores[target], [each for each in ended if each.target == target]
-            try:
-                # What jobs left running on purpose is spared only by an orderly exit.
-                listed = registry.worker_ids(store)
-                end_processes(
-                    w.tag for w in here if isinstance(w, CommandProcess) or listed & w.ids.keys()
-                )
-                for worker in here:
-                    self._settle(store, worker)
-                    yield worker
-            except RedisError as error:
-                end_processes(each.tag for each in here if isinstance(each, CommandProcess))
-                for worker in here:
-                    if not worker.ids:
-                        yield worker
-                    elif now > self._died_at.setdefault(worker.tag, now) + _REDIS_PATIENCE:
-                        self._log.event("warning", f"{error}; worker {worker.pid} is left listed")
-                        yield worker
+    def _recover(self, ended: list[WorkerProcess], now: float) -> None:
+        # What jobs left running on purpose is spared only by an app's worker's orderly exit.
+        end_processes(each.tag for each in ended if isinstance(each, CommandProcess))
+        try:
+            listed = registry.worker_ids(self._store)
+            end_processes(each.tag for each in ended if listed & each.ids.keys())
+            while ended:
+                self._settle(ended[0])
+                self._workers.remove(ended.pop(0))
+        except RedisError as error:
+            for worker in ended:
+                if not worker.ids:
+                    self._workers.remove(worker)
+                elif now > self._died_at.setdefault(worker.tag, now) + _REDIS_PATIENCE:
+                    self._log.event("warning", f"{error}; worker {worker.pid} is left listed")
+                    self._workers.remove(worker)
 
-    def _settle(self, store: Store, worker: WorkerProcess) -> None:
+    def _settle(self, worker: WorkerProcess) -> None:
         error = f"its worker {worker.pid} died after the pool's manager had gone"
         cause = Failure(DIRTY_EXIT, error, interrupted=True)
-        matcher = self._matchers[worker.target]
-        for went in matcher.recover(store, worker, cause) if worker.queues else ():
+        for went in self._matcher.recover(self._store, worker, cause) if worker.queues else ():
             self._log.event("warning", f"worker {worker.pid} died; its job {went}", worker.group)
-
-    def _beat(self) -> bool:
-        commands = [w for w in self._workers if isinstance(w, CommandProcess) and w.queues]
-        try:
-            for target in {each.target for each in commands}:
-                here = [each for each in commands if each.target == target]
-                self._matchers[target].adopt(self._stores[target], here, beat=True)
-        except RedisError:
-            return False
-        return True

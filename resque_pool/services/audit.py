@@ -30,7 +30,7 @@ class Audit:
 
     async def __call__(self) -> float | None:
         pool, redis = self._pool, self._redis
-        own = {each.process.tag for each in [*pool.children.values(), *pool.recoverer.pending]}
+        own = {each.process.tag for each in pool.children.values()}
         try:
             for dead in await redis.ask(self._auditor.audit, own, pool.clock.seconds()):
                 with contextlib.suppress(Refusal):  # which must not hold up the others

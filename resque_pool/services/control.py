@@ -9,7 +9,7 @@ from typing import Any
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ServerFactory
 from twisted.logger import Logger
-from twisted.protocols.basic import LineOnlyReceiver
+from twisted.protocols.basic import LineReceiver
 
 from resque_pool.config import layers, places, values
 from resque_pool.discovery import servers
@@ -24,41 +24,35 @@ from resque_pool.supervisor.reload import Reloader
 from resque_pool.supervisor.surveyor import Surveyor
 from resque_pool.system.clock import Semaphore
 
-_MAX_WAITING = 100  # requests on one connection
 _BENEATH = {"redis": ("REDIS_BACKEND", "REDIS_BACKEND_DB", "REDIS_URL"), "namespace": ("PREFIX",)}
 
 
-class ControlProtocol(LineOnlyReceiver):
+class ControlProtocol(LineReceiver):
     factory: Controls
     delimiter = b"\n"
     _log = Logger()
 
-    def connectionMade(self) -> None:
-        self._turns = Semaphore(self.factory.clock)
-
     def lineReceived(self, line: bytes) -> None:
-        if len(self._turns.waiting) < _MAX_WAITING:
-            Deferred.fromCoroutine(self._answer(line))
-        else:
-            self._hang_up(f"more than {_MAX_WAITING} requests are waiting")
+        self.pauseProducing()  # so that answers keep their order, and requests can't pile up
+        Deferred.fromCoroutine(self._answer(line))
 
     def lineLengthExceeded(self, line: bytes) -> None:
-        self._hang_up(f"a request may have {self.MAX_LENGTH:,} bytes")
+        error = f"a request may have {self.MAX_LENGTH:,} bytes"
+        self.sendLine(json.dumps({"error": error}).encode())
+        super().lineLengthExceeded(line)
 
-    def _hang_up(self, why: str) -> None:
-        assert self.transport
-        self.sendLine(json.dumps({"error": why}).encode())
-        self.transport.loseConnection()
+    def connectionLost(self, reason: object = None) -> None:
+        self.clearLineBuffer()
 
     async def _answer(self, line: bytes) -> None:
-        async with self._turns:
-            try:
-                answer = json.dumps({"result": await self.factory.obey(json.loads(line))})
-            except Exception as error:
-                if not isinstance(error, PoolError | ValueError | OSError):
-                    self._log.failure("a request failed")
-                answer = json.dumps({"error": str(error) or repr(error)})
-            self.sendLine(answer.encode())
+        try:
+            answer = json.dumps({"result": await self.factory.obey(json.loads(line))})
+        except Exception as error:
+            if not isinstance(error, PoolError | ValueError | OSError):
+                self._log.failure("a request failed")
+            answer = json.dumps({"error": str(error) or repr(error)})
+        self.sendLine(answer.encode())
+        self.factory.clock.callLater(0, self.resumeProducing)
 
 
 def _check_release(ours: str, theirs: str | None) -> None:

@@ -3,25 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
-
-from twisted.internet.defer import Deferred, DeferredList
-from twisted.python.failure import Failure
 
 from resque_pool.config import limits
-from resque_pool.errors import RedisError
 from resque_pool.store import queues
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor.pool import Pool
-from resque_pool.system.clock import Clock, poll
 
 INTERVAL = 1
 _LIFETIME = 10  # seconds, after which the limits of a manager that is gone lapse
-_PATIENCE = 0.25
 
 
 class Declaration:
-    """For one Redis."""
+    """For one Redis. Once the pool is stopping, a call withdraws them."""
 
     def __init__(self, pool: Pool, redis: RedisClient) -> None:
         self._state = pool.state
@@ -37,10 +30,3 @@ class Declaration:
         if wanted or self._declared:
             await self._redis.ask(queues.declare, self._holder, wanted, _LIFETIME)
             self._declared = wanted
-
-
-async def withdraw(clock: Clock, declarations: Collection[Declaration]) -> None:
-    """Once the pool has stopped. If Redis is slow to hear of it, they lapse instead."""
-    asked = [Deferred.fromCoroutine(each()) for each in declarations]
-    answered = DeferredList([each.addErrback(Failure.trap, RedisError) for each in asked])
-    await poll(clock, lambda: answered.called, _PATIENCE)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from twisted.application.service import Service
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, DeferredList
 from twisted.logger import ILogObserver, Logger
 
 from resque_pool.config import places, poolfile
@@ -27,23 +27,22 @@ from resque_pool.services.control import Controls
 from resque_pool.services.embedded import EmbeddedRedis
 from resque_pool.services.listeners import Listener
 from resque_pool.services.notify import Observer, Systemd, Title
-from resque_pool.services.periodic import Task, for_each_redis, repeat
+from resque_pool.services.periodic import for_each_redis, repeat
 from resque_pool.services.scheduler import Scheduler
 from resque_pool.services.summary import summarize
 from resque_pool.store import history
-from resque_pool.store.threaded import RedisClient
-from resque_pool.supervisor import reload, signals
-from resque_pool.supervisor.hot_swap import HotSwap
+from resque_pool.supervisor import hot_swap, reload, signals
 from resque_pool.supervisor.pool import Pool
 from resque_pool.supervisor.surveyor import Surveyor
 from resque_pool.system import log, processes
-from resque_pool.system.clock import Clock, poll
+from resque_pool.system.clock import Clock, poll, within
 
 _AUDIT_WAIT = 1  # seconds that the first workers wait for the last pool's jobs to be recovered
 _PIDFILE_CHECK = 0.02
 _DEMAND_CHECK = 0.5
 _QUEUE_WATCH = 5
 _REFRESH = 3600
+_WITHDRAWAL_WAIT = 0.25  # if Redis is slower to hear that our limits are over, they lapse instead
 
 
 @dataclass
@@ -58,7 +57,6 @@ class DaemonOptions:
     # Told the facts and warnings of the start, or why it was given up.
     announce: Callable[[list[str], list[str], str | None], None] | None
     on_swap: Callable[[], None]
-    on_stop: Callable[[], None]
 
 
 class Manager(Service):
@@ -100,10 +98,6 @@ class Manager(Service):
         processes.adopt_orphans()
         self._reactor.callWhenRunning(lambda: Deferred.fromCoroutine(self._main()))
 
-    def stopService(self) -> Any:
-        self._options.on_stop()
-        return super().stopService()
-
     async def _main(self) -> None:
         try:
             await self._run()
@@ -119,10 +113,13 @@ class Manager(Service):
         )
         Deferred.fromCoroutine(self._start()).addErrback(self._give_up)
         await pool.finished
-        await limits.withdraw(self._clock, self._declarations.values())
+        asked = [
+            within(pool.clock, _WITHDRAWAL_WAIT, ask()) for ask in self._declarations.values()
+        ]
+        await DeferredList(asked, consumeErrors=True)
         for server in self._embedded.values():
             await server.stop(patience=self._time_left())
-        if not pool.children and not pool.recoverer.pending:
+        if not pool.children:
             pool.launcher.pool_lock.remove()
             if self._handoff:
                 self._handoff.cancel()
@@ -146,28 +143,27 @@ class Manager(Service):
         if processes.LINUX and not processes.TAG_LIMIT:
             pool.warn_once("`ulimit -x`, -m and -R are all set, so a job's orphans can't be found")
         listeners = self._listen()
-        swap = HotSwap(pool)
-        if options.kill_others:
-            await swap.begin(options.appname)
-        pool.apps.replacing_a_pool = bool(swap.older)
+        older = await hot_swap.begin(pool, options.appname) if options.kill_others else []
+        pool.apps.replacing_a_pool = bool(older)
         await self._start_embedded(config)  # first, since an app may use it as it loads
         pool.apps.start()
         audits = for_each_redis(pool, audit.INTERVAL, audit.Audit).values()
         await poll(self._clock, lambda: all(each.tried for each in audits), _AUDIT_WAIT)
         pool.apply(events.Open())
         self._start_services()
-        if options.kill_others:
-            older = processes.ProcessTable().tree(0, [each.pid for each in swap.older])
-
-            async def keep_pidfile() -> float | None:
-                # Each process of a PHP pool deletes the pidfile as it exits.
-                options.on_swap()
-                return None if any(map(processes.running, older)) else 1
-
-            await swap.finish()
+        theirs = processes.ProcessTable().tree(0, [manager.pid for manager in older])
+        if older:
+            await hot_swap.finish(pool, older)
             for listener in listeners:
                 await listener.claim()
             pool.apps.replacing_a_pool = False
+
+        async def keep_pidfile() -> float | None:
+            # Each process of a PHP pool deletes the pidfile as it exits.
+            options.on_swap()
+            return None if any(map(processes.running, theirs)) else 1
+
+        if options.kill_others:
             repeat(self._clock, _PIDFILE_CHECK, keep_pidfile, lambda: bool(self.running))
         if options.announce:
             options.announce(*await summarize(pool))
@@ -179,7 +175,8 @@ class Manager(Service):
         for_each(commands.INTERVAL, commands.CommandMonitor)
         self._declarations = for_each(limits.INTERVAL, limits.Declaration)
         for_each(_QUEUE_WATCH, lambda _, redis: partial(surveyor.watch_queues, redis))
-        clock.callLater(history.INTERVAL, for_each, history.INTERVAL, _sampler)
+        sampler = (history.INTERVAL, lambda _, redis: partial(redis.ask, history.sample))
+        clock.callLater(history.INTERVAL, for_each, *sampler)
         repeat(clock, commands.INTERVAL, partial(commands.tend, pool))
         repeat(clock, _DEMAND_CHECK, surveyor.follow_demand)
         repeat(clock, memory.INTERVAL, partial(memory.enforce, pool))
@@ -199,8 +196,7 @@ class Manager(Service):
         self._pool.apply(events.ShutDown(Force.GRACEFUL, wait=True))
 
     async def _reread(self) -> PoolConfig:
-        with self._pool.reaper.sparing_others():
-            config = await self._pool.threads.run(poolfile.load, self._spawning.source)
+        config = await self._pool.threads.run(poolfile.load, self._spawning.source)
         await self._start_embedded(config)
         await self._pool.threads.run(reload.check_new_redis, self._state.config, config)
         if any(group.is_command for group in self._state.config.groups):
@@ -241,15 +237,9 @@ class Manager(Service):
         self._title.show([child.process.pid for child in pool.children.values() if child.alive])
         self._own_log.format = state.config.settings.log_format
         if self._handoff:
-            children = {*pool.children.values(), *pool.recoverer.pending}
-            self._handoff.update(
-                (child.process for child in children), self._own_log, pool.log_files
-            )
+            workers = (child.process for child in pool.children.values())
+            self._handoff.update(workers, self._own_log, pool.log_files)
         if state.shutdown:
             self._systemd.tell("STOPPING")
         elif self._systemd.state or decide.is_up(state):
             self._systemd.tell("RELOADING" if self._reloader.in_progress else "READY")
-
-
-def _sampler(pool: Pool, redis: RedisClient) -> Task:
-    return partial(redis.ask, history.sample)

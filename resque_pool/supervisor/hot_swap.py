@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import signal
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
@@ -23,74 +24,65 @@ from resque_pool.system.clock import poll
 
 _EXIT_WAIT = 3
 
+_log = Logger()
 
-class HotSwap:
-    _log = Logger()
 
-    def __init__(self, pool: Pool) -> None:
-        self.older: list[psutil.Process] = []  # managers
-        self._pool = pool
-        self._directory = pool.launcher.options.source.directory
+async def begin(pool: Pool, appname: str | None) -> list[psutil.Process]:
+    """Find the older managers, before any of our workers starts."""
+    beside = await _statuses(pool)
+    where = (pool.launcher.options.source.directory, appname, {each["pid"] for each in beside})
+    older, neighbours = await pool.threads.run(other_pools.find, *where)
+    for name in neighbours:
+        pool.warn_once(f"the pool named {name!r} is left running: to replace it, use --appname")
+    _follow_pause(pool, older, beside)
+    return older
 
-    async def begin(self, appname: str | None) -> None:
-        """Find the older pools, before any of our workers starts."""
-        # A pool that was started from the same directory, as typed, holds our socket.
-        holder = await self._status(places.runtime_path(self._directory) / "control")
-        where = (self._directory, appname, holder and holder["pid"])
-        self.older, neighbours = await self._pool.threads.run(other_pools.find, *where)
-        for name in neighbours:
-            advice = "to replace it, use --appname"
-            self._pool.warn_once(f"the pool named {name!r} is left running: {advice}")
-        await self._follow_pause()
 
-    async def finish(self) -> None:
-        """Once we are healthy, have the older pools leave. If we aren't, raise."""
-        if not self.older:
-            return
-        await self._prove()
-        await self._follow_pause()  # again, since commands reach the older pool until it stops
-        if paused := [name for name, group in self._pool.state.groups.items() if group.paused]:
-            self._pool.warn_once(f"still paused, until `resque-pool resume`: {'; '.join(paused)}")
-        for manager in self.older:
-            self._log.info("replacing the pool {pid}", pid=manager.pid)
-            with contextlib.suppress(psutil.Error):
-                manager.send_signal(signal.SIGINT)
-        pids = [manager.pid for manager in self.older]
-        await poll(self._pool.clock, lambda: not any(map(processes.running, pids)), _EXIT_WAIT)
+async def finish(pool: Pool, older: Sequence[psutil.Process]) -> None:
+    """Once we are healthy, have the older pools leave. If we aren't, raise."""
+    await _prove(pool)
+    _follow_pause(pool, older, await _statuses(pool))  # commands reach them until they stop
+    if paused := [name for name, group in pool.state.groups.items() if group.paused]:
+        pool.warn_once(f"still paused, until `resque-pool resume`: {'; '.join(paused)}")
+    for manager in older:
+        _log.info("replacing the pool {pid}", pid=manager.pid)
+        with contextlib.suppress(psutil.Error):
+            manager.send_signal(signal.SIGINT)
+    await poll(pool.clock, lambda: not any(processes.running(m.pid) for m in older), _EXIT_WAIT)
 
-    async def _prove(self) -> None:
-        clock, state = self._pool.clock, self._pool.state
-        limit = max(group.settings.start_timeout for group in state.config.groups) + 5
-        await poll(clock, lambda: state.failures or state.shutdown or is_up(state), limit)
-        if state.failures or state.shutdown or not is_up(state):
-            raise PoolError(reload.explain(state.failures) or "the new workers did not come up")
-        now = clock.seconds()
-        unregistered = (
-            f"{worker.release.config.name}: its command has not registered in Redis"
-            for worker in state.workers.values()
-            if worker.release.config.settings.command and worker.release.config.queues
-            if worker.staying and not worker.registered
-        )
-        problems = [
-            *health.problems(state, now),
-            *health.redis_troubles(state, now),
-            *unregistered,
-        ]
-        if problems:
-            raise PoolError("\n".join(dict.fromkeys(problems)))
-        # Workers that report ready do so without Redis.
-        for target in {g.target for g in state.config.groups if g.target and not g.is_command}:
-            await self._pool.redis(target).ask(registry.expire_counts)  # a write
 
-    async def _follow_pause(self) -> None:
-        state, pids = self._pool.state, {manager.pid for manager in self.older}
-        for path in places.control_sockets(Path(self._directory)):
-            if (old := await self._status(path)) and old["pid"] in pids:
-                if (whole := old.get("paused", False)) != state.paused:  # older releases don't say
-                    self._pool.apply(Pause(None, whole, hold=whole))
-                for name, paused in ((each["name"], each["paused"]) for each in old["groups"]):
-                    if name in state.groups and state.groups[name].paused != paused:
-                        self._pool.apply(Pause(name, paused, hold=paused))
+async def _prove(pool: Pool) -> None:
+    state = pool.state
+    limit = max(group.settings.start_timeout for group in state.config.groups) + 5
+    await poll(pool.clock, lambda: state.failures or state.shutdown or is_up(state), limit)
+    if state.failures or state.shutdown or not is_up(state):
+        raise PoolError(reload.explain(state.failures) or "the new workers did not come up")
+    now = pool.clock.seconds()
+    unregistered = (
+        f"{worker.release.config.name}: its command has not registered in Redis"
+        for worker in state.workers.values()
+        if worker.release.config.is_command and worker.release.config.queues
+        if worker.staying and not worker.registered
+    )
+    if found := [*health.problems(state, now), *health.redis_troubles(state, now), *unregistered]:
+        raise PoolError("\n".join(dict.fromkeys(found)))
+    # Workers that report ready do so without Redis.
+    for target in {g.target for g in state.config.groups if g.target and not g.is_command}:
+        await pool.redis(target).ask(registry.expire_counts)  # a write
 
-    async def _status(self, socket: Path) -> Snapshot | None:
-        return await self._pool.threads.run(ask_if_there, str(socket), "status")
+
+async def _statuses(pool: Pool) -> list[Snapshot]:
+    """Of the pools whose sockets commands would find from our directory."""
+    sockets = places.control_sockets(Path(pool.launcher.options.source.directory))
+    answers = [await pool.threads.run(ask_if_there, str(path), "status") for path in sockets]
+    return list(filter(None, answers))
+
+
+def _follow_pause(pool: Pool, older: Sequence[psutil.Process], statuses: list[Snapshot]) -> None:
+    state, pids = pool.state, {manager.pid for manager in older}
+    for old in (each for each in statuses if each["pid"] in pids):
+        if (whole := old.get("paused", False)) != state.paused:  # older releases don't say
+            pool.apply(Pause(None, whole, hold=whole))
+        for name, paused in ((each["name"], each["paused"]) for each in old["groups"]):
+            if name in state.groups and state.groups[name].paused != paused:
+                pool.apply(Pause(name, paused, hold=paused))

@@ -61,12 +61,12 @@ def holds(path: str) -> bool:
 
 
 def find(
-    directory: str, appname: str | None, also: int | None
+    directory: str, appname: str | None, beside: set[int]
 ) -> tuple[list[psutil.Process], list[str]]:
     """
     Managers of this app that started before us, and the names of others in the same place.
 
-    `also` is the pid of one that is known to share our socket.
+    Those `beside` us are known to be in the same place, wherever they have moved since.
     """
     us = psutil.Process()
     found, neighbours = [], []
@@ -78,7 +78,7 @@ def find(
             theirs = process.cwd().removesuffix(" (deleted)")
             # The PHP and Ruby pools show their directory's name if they were given no other.
             unnamed = title[1] in (None, os.path.basename(theirs), os.path.basename(directory))
-            here = process.pid == also or places.app_root(theirs) == places.app_root(directory)
+            here = process.pid in beside or places.app_root(theirs) == places.app_root(directory)
             if (appname and title[1] == appname) or (here and unnamed):
                 found.append(process)
             elif here:

@@ -50,10 +50,10 @@ class Pool:
             lambda to: RedisClient(Threads(launcher.reactor, 1), clock, to)
         )
         self.apps = AppProcesses(launcher, state, self.apply)
-        self.reaper = Reaper(on_stopped=self._continue)
+        self.reaper = Reaper(clock, on_stopped=self._continue)
         self.recoverer = Recoverer(self)
         self.matchers: dict[RedisTarget, RegistrationMatcher] = defaultdict(RegistrationMatcher)
-        self.children: dict[int, ManagedWorker] = {}
+        self.children: dict[int, ManagedWorker] = {}  # until their jobs are recovered
         self.warnings: dict[tuple[str, int], str] = {}
         self.observers: list[Callable[[], None]] = []  # called after every change
         self.finished: Deferred[None] = Deferred()
@@ -75,10 +75,6 @@ class Pool:
                 for child in self.children.values():
                     if name in (None, child.config.name):
                         child.pause(paused, hold, table)
-            case events.Activate(id) if worker := state.workers.get(id):
-                self.children[id].activate(state.group_of(worker).paused)
-                if not worker.has_jobs:
-                    self.warn_once(NO_JOBS, worker.release)
         self.changed()
 
     def warn_once(self, message: str, release: Release | None = None) -> None:
@@ -104,7 +100,9 @@ class Pool:
 
     def reopen_logs(self) -> None:
         self._follow_release(anew=True)
-        self.apps.reopen_logs()
+        for app in self.apps.all.values():
+            if not app.error:
+                processes.send(app.pid, signal.SIGHUP)
         self.signal_app_workers(signal.SIGHUP)
 
     def _follow_release(self, *, anew: bool = False) -> None:
@@ -129,7 +127,7 @@ class Pool:
             return
         with contextlib.suppress(OSError):  # a reload has said why
             self._follow_release()
-        actions = decide.decide(state, now, self.recoverer.unrecovered(state.targets))
+        actions = decide.decide(state, now, self._unrecovered())
         for action in actions:
             self.perform(action, table)
         self.apps.close_unused()
@@ -138,27 +136,40 @@ class Pool:
         if any(isinstance(action, decide.Exit) for action in actions):
             self.finished.callback(None)
 
+    def _unrecovered(self) -> set[RedisTarget]:
+        """Where a starting PHP worker could delete the only record of a dead command's job."""
+        dead = (c.process for c in self.children.values() if not c.alive and c.config.is_command)
+        inherited = filter(self.launcher.pool_lock.may_hold_jobs, self.state.targets)
+        return {*(process.target for process in dead if process.ids), *inherited}
+
     def perform(self, action: decide.Action, table: ProcessTable) -> None:
-        state = self.state
+        state, child = self.state, self.children.get(getattr(action, "worker", 0))
         match action:
             case decide.WakeAt(when):
                 # Often enough that a step of the reactor's wall clock can't delay it much.
                 self.changed(max(0, min(when - self.clock.seconds(), 1)))
             case decide.Exit():
                 pass
-            case decide.Abandon(id, why):
-                if child := self.children.get(id):
+            case decide.Abandon(_, why):
+                if child:
                     child.end(why)
             case events.Spawn():
                 self.apply(action)
                 self._spawn(state.last_id)
-            case events.Stop(id, force) if child := self.children.get(id):
+            case events.Activate() if isinstance(child, AppWorker):
                 self.apply(action)
-                overdue = bool(state.shutdown and state.shutdown.force is Force.GRACEFUL)
-                if child.process.pid:
-                    child.stop(force, table, overdue=overdue)
-                else:
+                child.activate(state.group_of(child.worker).paused)
+                if not child.worker.has_jobs:
+                    self.warn_once(NO_JOBS, child.worker.release)
+            case events.Stop(_, force) if child:
+                self.apply(action)
+                overdue = state.shutdown and state.shutdown.force is Force.GRACEFUL
+                if not child.process.pid:
                     child.end("was no longer needed")
+                elif overdue and force is Force.NOW and isinstance(child, AppWorker):
+                    child.stop_overdue()
+                else:
+                    child.process.stop(force, table)
             case _:
                 self.apply(action)
 
@@ -176,7 +187,7 @@ class Pool:
     def _continue(self, pid: int) -> None:
         """A process that enforces time limits is not left stopped."""
         timed = (child.process.pid for child in self.children.values() if child.timed)
-        if pid in {*timed, *self.apps.pids}:
+        if pid in {*timed, *(app.pid for app in self.apps.all.values())}:
             self._log.warn("continuing {pid}, which was stopped", pid=pid)
             processes.send(pid, signal.SIGCONT)
 
@@ -196,12 +207,9 @@ class Pool:
         else:
             delay = sum(each.until - (worker.died_at or 0) for each in group.backoffs[backoffs:])
             child.say("warn", how + (f"; starting another in {delay:.0f} s" if delay else ""))
-
-        def forget() -> None:
-            self.children.pop(worker.id, None)
-            self.apply(events.Recovered(worker.id))
-
-        await self.recoverer.clear_up(child, how, clean, forget)
+        await self.recoverer.clear_up(child, how, clean)
+        self.children.pop(worker.id, None)
+        self.apply(events.Recovered(worker.id))
 
 
 def _allow_descriptors(needed: int) -> None:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterable
+import math
 
 from twisted.internet.defer import Deferred
-from twisted.internet.defer import TimeoutError as Timeout
 from twisted.logger import Logger
 
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.errors import RedisError
 from resque_pool.launch.base import Context, ManagedWorker
+from resque_pool.policy.events import Recovered
+from resque_pool.policy.state import Force
 from resque_pool.recovery.recover import WENT, Dead, end_processes
 from resque_pool.store.outcome import DIRTY_EXIT, Failure
 from resque_pool.store.store import Store
 from resque_pool.store.threaded import RedisClient
-from resque_pool.system.clock import Semaphore, poll, sleep
+from resque_pool.system.clock import Semaphore, poll, sleep, within
 
 _RETRY = 0.25
 _HOOKS_WAIT = 30  # for a fetcher, which itself gives the hooks less
@@ -27,50 +27,37 @@ class Recoverer:
     _log = Logger()
 
     def __init__(self, pool: Context) -> None:
-        self.pending: set[ManagedWorker] = set()  # dead, with a job that may not be recovered yet
         self._pool = pool
         self._doomed: set[int] = set()
         self._killing = Semaphore(pool.clock)
 
-    def unrecovered(self, targets: Iterable[RedisTarget]) -> frozenset[RedisTarget]:
-        """Where a starting PHP worker could delete the only record of a dead command's job."""
-        ours = (c.process for c in self.pending if c.config.is_command and c.process.ids)
-        inherited = filter(self._pool.launcher.pool_lock.may_hold_jobs, targets)
-        return frozenset([*(process.target for process in ours), *inherited])
-
-    async def clear_up(
-        self, child: ManagedWorker, how: str, clean: bool, forget: Callable[[], None]
-    ) -> None:
-        """Call `forget` at the end; and before it, if Redis is away, so that work can go on."""
-        process = child.process
-        self.pending.add(child)
+    async def clear_up(self, child: ManagedWorker, how: str, clean: bool) -> None:
+        process, worker = child.process, child.worker
+        # What jobs left running on purpose is spared only by an orderly exit. A command's counts
+        # as one only if we asked for it, since a wrapper may exit with 0 if its worker is killed.
+        orderly = clean and not (child.config.is_command and worker.force is Force.NONE)
         try:
-            if process.pid and not child.left_in_order(clean):
+            if process.pid and not orderly:
                 await self._end_processes(process.tag)
-            if process.pid and process.queues and child.worker.active:
+            if process.pid and process.queues and worker.active:
                 redis = self._pool.redis(process.target)
                 recovery = Deferred.fromCoroutine(self._recover(child, how, clean, redis))
-                Deferred.fromCoroutine(self._forget_if_away(recovery, redis, forget))
+                Deferred.fromCoroutine(self._make_way(worker.id, recovery, redis))
                 await recovery
         except Exception:
             self._log.failure("could not clear up after worker {pid}", pid=process.pid)
-        self.pending.remove(child)
-        forget()
 
     async def through_hooks(self, dead: Dead, target: RedisTarget) -> str:
         """Let the app settle a job whose processes have ended. Say where it went, if it did."""
-        asked = None
-        while (fetcher := self._pool.apps.with_hooks_for(dead, target)) and fetcher is not asked:
-            with contextlib.suppress(Timeout):
-                request = Deferred.fromCoroutine(fetcher.recover(dead))
-                if went := await request.addTimeout(_HOOKS_WAIT, self._pool.clock):  # type: ignore[arg-type]
-                    return went
-            if asked:
-                break
-            # The worker may have died of its fetcher's death, which is sometimes seen later.
-            await poll(self._pool.clock, lambda: fetcher.error, _DEATH_WAIT)
-            asked = fetcher
-        return ""
+        clock, apps = self._pool.clock, self._pool.apps
+        if not (fetcher := apps.with_hooks_for(dead, target)):
+            return ""
+        went = await within(clock, _HOOKS_WAIT, fetcher.recover(dead))
+        # The worker may have died of its fetcher's death, which is sometimes seen later.
+        if not went and await poll(clock, lambda: fetcher.error, _DEATH_WAIT):
+            if successor := apps.with_hooks_for(dead, target):
+                went = await within(clock, _HOOKS_WAIT, successor.recover(dead))
+        return went or ""
 
     async def _end_processes(self, tag: int) -> None:
         """One reading of the process table serves all the workers that have died meanwhile."""
@@ -80,12 +67,11 @@ class Recoverer:
                 self._doomed.clear()
                 await self._pool.threads.run(end_processes, tags)
 
-    async def _forget_if_away(
-        self, recovery: Deferred[None], redis: RedisClient, forget: Callable[[], None]
-    ) -> None:
-        await poll(self._pool.clock, lambda: recovery.called or redis.trouble or redis.stuck, 3600)
-        if not recovery.called:
-            forget()
+    async def _make_way(self, worker: int, recovery: Deferred[None], redis: RedisClient) -> None:
+        """While Redis is away, work goes on without waiting for the recovery."""
+        clock = self._pool.clock
+        await poll(clock, lambda: recovery.called or redis.trouble or redis.stuck, math.inf)
+        self._pool.apply(Recovered(worker))
 
     async def _recover(
         self, child: ManagedWorker, how: str, clean: bool, redis: RedisClient

@@ -27,21 +27,20 @@ class Reloader:
         self._pool = pool
         self._read = read
         self._reading = Semaphore(pool.clock)
-        self._asked = 0
-        self._winched_after = 0
+        self._undo_winch = False
         self.in_progress = 0
 
     def winch(self) -> None:
-        self._winched_after = self._asked  # so a HUP that came before it doesn't undo it
+        self._undo_winch = False  # for a HUP that came before it, and is still being read
         self._pool.apply(events.Winch())
 
     async def reload(self) -> str | None:
         """Return why it failed, if it did."""
-        self._asked += 1
+        self._undo_winch = True
         self.in_progress += 1
         self._pool.changed()
         try:
-            await self._reload(self._asked)
+            await self._reload()
         except (PoolError, OSError) as error:
             self._log.error("the reload failed: {error}", error=error)
             return str(error)
@@ -51,7 +50,7 @@ class Reloader:
         self._log.info("reloaded")
         return None
 
-    async def _reload(self, number: int) -> None:
+    async def _reload(self) -> None:
         pool, state = self._pool, self._pool.state
         try:
             pool.reopen_logs()
@@ -63,7 +62,7 @@ class Reloader:
                 self._log.warn("{text}", text=warning)
             backlog = await self._runnable_backlog()
             if not state.shutdown:
-                pool.apply(events.Reload(config, number > self._winched_after, backlog))
+                pool.apply(events.Reload(config, self._undo_winch, backlog))
 
         def settled() -> bool:
             return self._reading.tokens > 0 and decide.settled(state, pool.clock.seconds())
@@ -88,14 +87,12 @@ class Reloader:
                 if own := [(queue, name) for queue, name in found if child.config.serves(queue)]:
                     asked[child] = own
                     child.ask_about(sorted({name for _, name in own}))
-        if not await poll(
-            self._pool.clock,
-            lambda: all(c.known is not None or not c.alive for c in asked),
-            _ANSWER_WAIT,
-        ):
-            self._log.warn(
-                "a worker did not say which waiting classes it knows, so none is checked"
-            )
+
+        def answered() -> bool:
+            return all(child.known is not None or not child.alive for child in asked)
+
+        if not await poll(self._pool.clock, answered, _ANSWER_WAIT):
+            self._log.warn("a worker did not say which waiting classes it knows; none is checked")
         return [
             events.Runnable(child.config.name, queue, name)
             for child, own in asked.items()

@@ -8,8 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from twisted.internet.defer import CancelledError, Deferred, gatherResults
-from twisted.internet.defer import TimeoutError as Timeout
+from twisted.internet.defer import gatherResults
 from twisted.logger import Logger
 
 from resque_pool.config.endpoint import RedisTarget
@@ -20,6 +19,7 @@ from resque_pool.store.queues import Observer, QueueState
 from resque_pool.store.survey import JobSummary, Survey
 from resque_pool.store.threaded import RedisClient
 from resque_pool.supervisor.pool import Pool
+from resque_pool.system.clock import within
 
 # Following a queue costs each of its jobs a command, which a backlog this brief isn't worth.
 _BURST = 9
@@ -40,9 +40,10 @@ class Surveyor:
 
     async def look(self) -> Findings:
         """Survey each Redis, waiting a second at most, and tell the policy what was found."""
-        pool, surveys = self._pool, dict[RedisTarget, Survey]()
-        asking = (self._ask(pool.redis(target), surveys) for target in pool.state.targets)
-        await gatherResults(list(map(Deferred.fromCoroutine, asking)))
+        pool, targets = self._pool, self._pool.state.targets
+        asked = [within(pool.clock, 1, self._ask(pool.redis(target))) for target in targets]
+        answers = zip(targets, await gatherResults(asked), strict=True)
+        surveys = {target: seen for target, seen in answers if seen}
         jobs: dict[int, list[JobSummary]] = {}
         for number, child in pool.children.items():
             running = surveys.get(child.process.target, Survey()).jobs
@@ -76,10 +77,9 @@ class Surveyor:
         groups = {c.name: c.queues for c in configs if c.target == redis.target}
         return await redis.ask(survey.take, ids, groups, self._observers[redis.target], patience)
 
-    async def _ask(self, redis: RedisClient, surveys: dict[RedisTarget, Survey]) -> None:
+    async def _ask(self, redis: RedisClient) -> Survey | None:
         processes = (child.process for child in self._pool.children.values())
         ids = [id for each in processes if each.target == redis.target for id in each.ids]
-        with contextlib.suppress(RedisError, Timeout, CancelledError):
-            if not redis.stuck:
-                request = Deferred.fromCoroutine(self._take(redis, ids))
-                surveys[redis.target] = await request.addTimeout(1, self._pool.clock)  # type: ignore[arg-type]
+        with contextlib.suppress(RedisError):
+            return None if redis.stuck else await self._take(redis, ids)
+        return None

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
-from twisted.internet.defer import DeferredSemaphore
+from twisted.internet.defer import Deferred, DeferredSemaphore
 from twisted.internet.interfaces import IDelayedCall
 from twisted.internet.task import deferLater
+
+T = TypeVar("T")
 
 
 class Clock:
@@ -32,6 +34,11 @@ class Semaphore(DeferredSemaphore):
 
 async def sleep(clock: Any, seconds: float) -> None:
     await deferLater(clock, seconds)
+
+
+def within(clock: Any, seconds: float, work: Coroutine[Any, Any, T | None]) -> Deferred[T | None]:
+    """Start some work. If it takes any longer, it is cancelled and its result is None."""
+    return Deferred.fromCoroutine(work).addTimeout(seconds, clock, lambda *_: None)
 
 
 async def poll(clock: Clock, condition: Callable[[], object], seconds: float) -> bool:

@@ -203,6 +203,13 @@ class ProcessTable:
                 unseen += self.children(pid)
         return tree
 
+    def kill(self, tag: int, pid: int) -> None:
+        """All of a tree stops first, or a worker could see its child die and fail the job."""
+        tree = self.tree(tag, [pid] if pid else [])
+        for signum in (signal.SIGSTOP, signal.SIGKILL):
+            for each in tree:
+                send(each, signum)
+
 
 def kill_trees(roots: Mapping[int, Iterable[int]]) -> None:
     """Kill each tag's tree, and return once none of them can run another instruction."""
