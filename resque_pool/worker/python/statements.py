@@ -1,0 +1,113 @@
+"""
+Cancelling the PostgreSQL statement of a job that is interrupted.
+
+The server would otherwise finish it, and commit it, though its client is gone. Async drivers cancel
+their own statements when their task is cancelled, so this is for psycopg 3's and psycopg2's others.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import itertools
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+_DRIVERS = {"psycopg": "Connection", "psycopg2.extensions": "connection"}
+_ACTIVE = 1  # libpq's status while a statement runs
+_WAIT = 0.3  # seconds for the server to take the request, before the job is left to clean up
+
+_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def cancelling(threads: Collection[int] | None = None) -> Iterator[None]:
+    """Cancel what these threads, or any, wait for. That is noted first, and done after the block."""
+    with _lock:
+        requests = [
+            _request(connection)
+            for connection in (_busy() if threads is None or threads else ())
+            if threads is None or any(_waits_for(connection, thread) for thread in threads)
+        ]
+        yield
+        deadline = time.monotonic() + _WAIT
+        with contextlib.suppress(RuntimeError):  # at the limit on processes
+            for request in requests:
+                request.start()
+            for request in requests:
+                request.join(deadline - time.monotonic())
+
+
+class Psycopg2Watch:
+    """No signal handler runs while psycopg2 waits, so a thread has to hear of the interrupt."""
+
+    def __init__(self, interruptible: Callable[[], object]) -> None:
+        self._interruptible = interruptible
+        if "psycopg2" in sys.modules:
+            self.find_spec("psycopg2")
+        else:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        """Python calls this for each import, so a job that imports the driver is watched too."""
+        if name == "psycopg2":
+            with contextlib.suppress(ValueError, RuntimeError):  # off the main thread, or no more
+                reader, writer = os.pipe()
+                os.set_blocking(writer, False)
+                signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+                threading.Thread(target=self._watch, args=[reader], daemon=True).start()
+
+    def _watch(self, reader: int) -> None:
+        while signals := os.read(reader, 100):
+            with _lock:
+                if signal.SIGURG in signals and self._interruptible():
+                    with cancelling():
+                        pass
+
+
+def _busy() -> list[Any]:
+    kinds = {getattr(sys.modules.get(module), name, None) for module, name in _DRIVERS.items()}
+    found: list[Any] = []
+    for kind in filter(None, kinds):
+        objects = gc.get_objects()  # `isinstance` would evaluate every lazy object among them
+        found += itertools.compress(objects, map(kind.__subclasscheck__, map(type, objects)))
+        del objects
+    return [each for each in found if not each.closed and each.info.transaction_status == _ACTIVE]
+
+
+def _waits_for(connection: Any, thread: int) -> bool:
+    """Holding a connection is not enough: it may be shared, or have gone back to its pool."""
+    if hasattr(connection, "pgconn"):
+        frame = sys._current_frames().get(thread)
+        frames = (each for each, _ in (traceback.walk_stack(frame) if frame else ()))
+        return any(f.f_code.co_name == "wait" and f.f_locals.get("self") is connection for f in frames)
+    # psycopg2 waits in C, in a call to poll(), whose arguments Linux shows.
+    with contextlib.suppress(OSError, ValueError, StopIteration, OverflowError):
+        task = next(each.native_id for each in threading.enumerate() if each.ident == thread)
+        with open(f"/proc/self/task/{task}/syscall") as call, open("/proc/self/mem", "rb") as memory:
+            address, count = (int(word, 16) for word in call.read().split()[1:3])
+            polled = int.from_bytes(os.pread(memory.fileno(), 4, address), sys.byteorder)
+        return bool(count == 1 and polled == connection.fileno())
+    return False
+
+
+def _request(connection: Any) -> threading.Thread:
+    """The drivers' own `cancel` would stop every thread for as long as the server didn't answer."""
+    if not hasattr(connection, "pgconn"):
+        path = sys.modules["psycopg2._psycopg"].__file__
+    elif (kind := sys.modules["psycopg.pq"].__impl__) == "python":
+        path = sys.modules["psycopg.pq._pq_ctypes"].pq._name
+    else:
+        path = sys.modules[f"psycopg_{kind}.pq"].__file__
+    get_key = ctypes.PyDLL(path).PQgetCancel
+    get_key.restype = ctypes.c_void_p
+    key = get_key(ctypes.c_void_p(getattr(connection, "pgconn", connection).pgconn_ptr))
+    arguments = (ctypes.c_void_p(key), ctypes.create_string_buffer(256), 256)
+    return threading.Thread(target=ctypes.CDLL(path).PQcancel, args=arguments, daemon=True)
