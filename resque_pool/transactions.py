@@ -7,8 +7,9 @@ import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 Action = Callable[[], None]
 
 _SESSIONS: ContextVar[tuple[_Session, ...]] = ContextVar("resque_pool.sessions", default=())
@@ -47,11 +48,24 @@ def on_commit(session: Any) -> Iterator[None]:
     try:
         yield
     finally:
-        _SESSIONS.set(before)  # `reset` would raise if a framework ends the block in another context
+        _SESSIONS.set(
+            before
+        )  # `reset` would raise if a framework ends the block in another context
+
+
+async def on_their_thread(function: Callable[[], T]) -> T:
+    """Call it off the event loop, on the thread that has any open Django transaction."""
+    if "django.db" in sys.modules:
+        from asgiref.sync import sync_to_async
+
+        return await sync_to_async(function)()
+    import asyncio
+
+    return await asyncio.to_thread(function)
 
 
 def simulated_commit() -> Action:
-    """A Django TestCase never commits. The result runs what has come to wait for that since now."""
+    """A Django TestCase never commits. The result runs the callbacks that are added from now."""
     opened = _atomic_connections() if "django.db" in sys.modules else []
     starts = [(each, len(each.run_on_commit)) for each in opened]
 

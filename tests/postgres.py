@@ -45,8 +45,11 @@ class Postgres:
         test.addCleanup(server.send_signal, signal.SIGQUIT)  # KILL would leak shared memory
         wait_for(self._answers)
 
+    def connect(self):
+        return self._driver.connect(self.url, autocommit=True, connect_timeout=10)
+
     def ask(self, query):
-        with self._driver.connect(self.url, autocommit=True, connect_timeout=10) as connection:
+        with self.connect() as connection:
             cursor = connection.execute(query)
             return [row[0] for row in cursor] if cursor.description else None
 

@@ -113,3 +113,38 @@ class AlchemyTests(AppCase):
             self.client.enqueue("q", "divide", number)
             wait_for(lambda count=count: self.counter() == count)
         self.assertEqual((postgres.ask("select n from rows"), len(self.failures())), ([6, 3], 1))
+
+
+class CacheTests(AppCase):
+    def test_each_thread_keeps_a_client_of_its_own(self):
+        self.write("site_settings.py", "CACHES = {'default': {'BACKEND': 'shop.Client'}}")
+        self.run_app(
+            """
+            import threading
+            from django.core.cache import cache
+            from django.core.cache.backends.dummy import DummyCache
+
+            class Client(DummyCache):
+                def get(self, label, *_):
+                    self.name = getattr(self, "name", os.urandom(8).hex())
+                    note("done", label, client=self.name, thread=threading.get_native_id())
+                    if label != "import":
+                        both.wait(20)
+
+            both = threading.Barrier(2)
+            cache.get("import")
+            job(name="plain")(lambda _: cache.get("plain"))
+
+            @job
+            async def awaited(_):
+                await cache.aget("awaited")
+            """,
+            concurrency=2,
+            env={"DJANGO_SETTINGS_MODULE": "site_settings"},
+        )
+        self.run_jobs("plain", 6)
+        self.client.enqueue_many("q", "awaited", [[1], [2]])
+        wait_for(lambda: self.counter() == 8)
+        uses = {(event["label"], event["client"], event["thread"]) for event in self.events()}
+        self.assertEqual([label for label, *_ in uses].count("plain"), 2)
+        self.assertEqual((len(uses), len({client for _, client, _ in uses})), (5, 5))

@@ -1,6 +1,7 @@
 """The job that was enqueued is the one that runs, in the right place and at the right time."""
 
 import asyncio
+import dataclasses
 import enum
 import functools
 import json
@@ -9,9 +10,11 @@ import sys
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 from uuid import UUID
 
+import msgspec
+import pydantic
 from twisted.trial.unittest import SynchronousTestCase
 
 from resque_pool import PayloadError, job
@@ -23,6 +26,33 @@ from tests.support import PoolCase, RedisServer, slow, wait_for
 
 class Size(enum.Enum):
     LARGE = 2
+
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass
+class Box(Generic[T]):
+    content: T
+
+
+@dataclasses.dataclass
+class Crate(Box[T]):
+    pass
+
+
+class Line(msgspec.Struct, rename="camel"):
+    unit_price: Decimal
+
+
+class Order(pydantic.BaseModel, strict=True):
+    day: date = pydantic.Field(alias="Day")
+    count: int = 1
+
+
+class Shipment(pydantic.BaseModel):
+    orders: list[Order] = []
+    token: pydantic.SecretStr | None = None
 
 
 class CapturedTests(SynchronousTestCase):
@@ -81,6 +111,27 @@ class CapturedTests(SynchronousTestCase):
         )
         for wrong in [(7, at, ""), (id, at, id), (id, at, "", at)]:
             self.assertRaises(PayloadError, pay.enqueue, *wrong, sums={}, size=Size.LARGE)
+
+    def test_models(self):
+        @job
+        def ship(box: Box[UUID], lines: list[Line], shipment: Shipment | None, nest: Box[Order]):
+            self.calls.append([box, lines, shipment, nest])
+
+        order = Order(Day=date.max)
+        given = [Box(UUID(int=1)), [Line(Decimal("1.10"))], Shipment(orders=[order]), Box(order)]
+        ship.enqueue(*given)
+        ship.enqueue(*given[:2], {"orders": [{"Day": str(date.max)}]}, given[3])
+        self.jobs.run()
+        self.assertEqual(repr(self.calls), repr([given, given]))
+        for place, wrong, words in [
+            (0, Box("seven"), "UUID"),
+            (0, Crate(UUID(int=1)), "a Crate would arrive as a Box"),
+            (1, [{}], "unitPrice"),
+            (2, {"orders": 7}, "orders"),
+            (2, Shipment(token="secret"), "would not arrive as it is"),
+        ]:
+            call = [*given[:place], wrong, *given[place + 1 :]]
+            self.assertIn(words, str(self.assertRaises(PayloadError, ship.enqueue, *call)))
 
     def test_a_call_that_does_not_fit(self):
         def supplying(function):
@@ -191,6 +242,21 @@ class ProgramTests(PoolCase):
         )
         self.assertEqual(own.client.llen("n:queue:q"), 1)
 
+    def test_a_variable_that_only_workers_have(self):
+        def enqueue(**env):
+            code = "import jobs; jobs.just_note.enqueue('x')"
+            return self.cli("-c", code, program=os.path.basename(sys.executable), env=env)
+
+        settings = {"env": {"KEY": "${KEY}"}, "job_timeout": "${LIMIT}", "namespace": "shop"}
+        self.configure("q: ${COUNT}", redis="${PRIVATE_REDIS}", **settings)
+        self.assertSucceeded(enqueue(RESQUE_POOL_REDIS=self.server.url))
+        self.assertSucceeded(enqueue(PRIVATE_REDIS=self.server.url))
+        self.assertEqual(self.redis.llen("shop:queue:q"), 2)
+        self.assertIn("PRIVATE_REDIS is not set", enqueue().stderr)
+        self.assertRefused(self.cli("check", "--redis", self.server.url), "is not set")
+        self.configure("q: 1", namespace="${SPACE}")
+        self.assertIn("SPACE is not set", enqueue(RESQUE_POOL_REDIS=self.server.url).stderr)
+
     def test_django_enqueues_on_commit(self):
         self.write(
             "view.py",
@@ -262,11 +328,41 @@ class CheckTests(PoolCase):
             self.configure("q: 1", schedule={"often": {"cron": "@daily", **entry}})
             return self.cli("check", "--connect")
 
-        self.assertSucceeded(check(queue="q", **{"class": "Note"}))
+        self.assertSucceeded(check(queue="q", args=["x"], **{"class": "Note"}))
         self.assertRefused(check(queue="q", **{"class": "Nope"}), "schedule often", "'Nope'")
         self.assertRefused(check(queue="far", **{"class": "Nope"}), "schedule often", "'far'")
         self.redis.sadd("resque:workers", "elsewhere:1:f*")
         self.assertSucceeded(check(queue="far", **{"class": "Nope"}))
+
+
+class PythonCheckTests(PoolCase):
+    def setUp(self):
+        super().setUp()
+        self.extend("@job(queue='far')\ndef purge(hard: bool, why: str = ''): note('done', hard)")
+
+    def schedule(self, args, cron="@daily", **settings):
+        entry = {"cron": cron, "class": "purge", "queue": "q", "args": args}
+        self.configure("q: 1", schedule={"nightly": entry}, **settings)
+
+    def test_the_arguments_of_a_schedule(self):
+        for args, words in [
+            ([], "missing a required argument: 'hard'"),
+            ([True, "", 3], "too many"),
+            ({"hard": False}, "a mapping counts as one"),
+            (["no"], "Expected `bool`, got `str`"),
+        ]:
+            self.schedule(args)
+            self.assertRefused(self.cli("check", "--connect"), "schedule nightly: purge", words)
+        for args in [[False], [True, 7], {"**": {"hard": False}}]:
+            self.schedule(args)
+            self.assertSucceeded(self.cli("check", "--connect"))
+
+    def test_a_queue_that_no_worker_serves(self):
+        self.configure("q,default: 1")
+        self.assertSucceeded(said := self.cli("check", "--connect"))
+        self.assertIn("no worker serves the queue 'far', which is that of purge\n", said.stderr)
+        self.redis.sadd("resque:workers", "elsewhere:1:f*")
+        self.assertEqual(self.cli("check", "--connect").stderr, "")
 
 
 class PhpCheckTests(CheckTests):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import sys
 import types
 import typing
@@ -19,8 +20,11 @@ _JSON = (str, int, float, bool, type(None), Ellipsis)
 # By name, so that no app imports them for our sake.
 _CONVERTED = {"uuid.UUID", "decimal.Decimal", "enum.Enum"}
 _CONVERTED |= {"datetime.date", "datetime.time", "datetime.timedelta"}
+# What marks a dataclass, a msgspec Struct and a pydantic model.
+_MODELS = ("__dataclass_fields__", "__struct_fields__", "__pydantic_validator__")
 
 Call = tuple[list[Any], dict[str, Any]]
+_Types = Mapping[str, Any]  # by parameter
 _Convert = Callable[[Any, Any], Any]  # takes a value and its type
 
 
@@ -38,8 +42,9 @@ class Parameters:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._name = name
         self._function = function
-        self._plan = functools.cache(lambda count, keywords: dict(self._bind(count, keywords)))
-        self.types = dict(_converted_types(function))
+        self._plan = functools.cache(lambda count, keys: dict(self._bind(count, keys, self.types)))
+        self._hints = dict(_hints(function))
+        self.types = {name: kind for name, kind in self._hints.items() if _is_converted(kind)}
         if self.types:
             import inspect  # noqa: F401 - once in the worker, rather than in every child
 
@@ -60,6 +65,24 @@ class Parameters:
                 return self._each(self._from_json, args, kwargs)
         return args, kwargs
 
+    def check(self, args: list[Any], kwargs: dict[str, Any]) -> None:
+        """For a schedule, whose mapping or text could pass for a true value."""
+        import msgspec
+
+        values = dict(enumerate(args)) | kwargs
+        for place, kind in self._bind(len(args), tuple(kwargs), self._hints):
+            plain = all(leaf in (*_JSON, list, dict) for leaf in _leaves(kind))
+            # A job may know how to read text that is not our spelling of its type.
+            checked = (str, list, dict) if plain else (list, dict) if _is_converted(kind) else ()
+            try:
+                if isinstance(values[place], checked):
+                    _convert(values[place], kind)
+            except msgspec.ValidationError as error:
+                raise PayloadError(
+                    f"{self._name}: an argument doesn't fit: {error}. `args` lists the arguments "
+                    "in order, and a mapping counts as one."
+                ) from None
+
     def _each(self, convert: _Convert, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         plan = self._plan(len(args), tuple(kwargs))
 
@@ -68,10 +91,10 @@ class Parameters:
 
         return [one(*each) for each in enumerate(args)], {k: one(k, v) for k, v in kwargs.items()}
 
-    def _bind(self, count: int, keywords: Sequence[str]) -> Iterator[tuple[int | str, Any]]:
-        """The type for each position or keyword that has to be converted."""
+    def _bind(self, count: int, keywords: Sequence[str], kinds: _Types) -> Iterator[Any]:
+        """Each position or keyword whose parameter is among `kinds`, with its type."""
         function = self._function
-        if not (keywords or self.types) and type(function) is types.FunctionType:
+        if not (keywords or kinds) and type(function) is types.FunctionType:
             code = function.__code__
             fits = 0 <= code.co_argcount - count <= len(function.__defaults__ or ())
             if fits and not code.co_kwonlyargcount:
@@ -96,10 +119,10 @@ class Parameters:
             raise PayloadError(f"{self._name}: {error}") from None
         if wrapped:
             bound = self._bind_beneath(signature, count, named)
-        for name in bound.keys() & self.types.keys():
+        for name in bound.keys() & kinds.keys():
             places = bound[name]
             for place in [places] if isinstance(places, int | str) else places:
-                yield place, self.types[name]
+                yield place, kinds[name]
 
     def _bind_beneath(self, signature: Any, count: int, named: dict[str, str]) -> dict[str, Any]:
         """Only keywords, unless it is plain that a decorator puts no argument of its own first."""
@@ -117,10 +140,11 @@ class Parameters:
         import msgspec
 
         try:
-            plain = msgspec.to_builtins(value, str_keys=True)
-            if value is not None:
-                _convert(plain, kind)
-        except (TypeError, msgspec.ValidationError) as error:
+            plain = msgspec.to_builtins(value, str_keys=True, enc_hook=_from_pydantic)
+            arrives = type(value if value is None else _convert(plain, kind))
+            if _is_model(type(value)) and arrives is not type(value):
+                raise TypeError(f"a {type(value).__name__} would arrive as a {arrives.__name__}")
+        except (TypeError, ValueError, msgspec.ValidationError) as error:
             raise PayloadError(f"{self._name}: an argument is not a {kind}: {error}") from None
         return plain
 
@@ -143,8 +167,8 @@ def _convert(value: Any, kind: Any) -> Any:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     try:
         listed = types.GenericAlias(list, parts) if origin is Iterable else kind
-        return msgspec.convert(value, listed, str_keys=True)
-    except TypeError:  # it refuses a type that could be ambiguous, such as UUID | str
+        return msgspec.convert(value, listed, str_keys=True, dec_hook=_to_pydantic)
+    except (TypeError, NameError):  # it refuses a type that could be ambiguous, such as UUID | str
         if origin is typing.Literal:
             parts = tuple(map(type, parts))
         elif origin not in (typing.Union, types.UnionType):
@@ -155,7 +179,22 @@ def _convert(value: Any, kind: Any) -> Any:
     raise msgspec.ValidationError(f"{value!r} fits none of its types")
 
 
-def _converted_types(function: Any) -> Iterator[tuple[str, Any]]:
+def _from_pydantic(model: Any) -> Any:
+    if not hasattr(model, "model_dump"):
+        raise TypeError(f"a {type(model).__name__} can't be written")
+    plain = model.model_dump(mode="json", by_alias=True, round_trip=True)
+    if dict(_to_pydantic(type(model), plain)) != dict(model):  # a SecretStr is written as stars
+        raise TypeError(f"this {type(model).__name__} would not arrive as it is")
+    return plain
+
+
+def _to_pydantic(kind: Any, plain: Any) -> Any:
+    """Through JSON text, since a strict model takes a date as text only from there."""
+    read = getattr(kind, "model_validate_json", None)
+    return read(json.dumps(plain)) if read else plain
+
+
+def _hints(function: Any) -> Iterator[tuple[str, Any]]:
     while hasattr(function, "__wrapped__"):
         function = function.__wrapped__
     if not hasattr(function, "__globals__"):
@@ -167,8 +206,7 @@ def _converted_types(function: Any) -> Iterator[tuple[str, Any]]:
         ):
             holder = types.SimpleNamespace(__annotations__={name: annotation})
             kind = typing.get_type_hints(holder, function.__globals__)[name]
-            others = [leaf for leaf in _leaves(kind) if leaf not in _JSON]
-            if name != "return" and others and all(map(_is_converted, others)):
+            if name != "return" and list(_leaves(kind)):
                 yield name, kind
 
 
@@ -182,13 +220,23 @@ def _annotations(function: Any) -> Mapping[str, Any]:
 
 def _leaves(kind: Any) -> Iterator[Any]:
     inner = getattr(kind, "__supertype__", None) or getattr(kind, "__value__", None)
-    if parts := [inner] if inner else typing.get_args(kind):
+    if _is_model(origin := typing.get_origin(kind)):
+        yield origin
+    elif parts := [inner] if inner else typing.get_args(kind):
         for part in parts:
-            yield from _leaves(type(part) if typing.get_origin(kind) is typing.Literal else part)
+            yield from _leaves(type(part) if origin is typing.Literal else part)
     else:
         yield kind
 
 
+def _is_model(kind: Any) -> bool:
+    return isinstance(kind, type) and any(hasattr(kind, mark) for mark in _MODELS)
+
+
 def _is_converted(kind: Any) -> bool:
-    bases = kind.__mro__ if isinstance(kind, type) else ()
-    return any(f"{base.__module__}.{base.__name__}" in _CONVERTED for base in bases)
+    def known(leaf: Any) -> bool:
+        bases = leaf.__mro__ if isinstance(leaf, type) else ()
+        return _is_model(leaf) or any(f"{b.__module__}.{b.__name__}" in _CONVERTED for b in bases)
+
+    others = [leaf for leaf in _leaves(kind) if leaf not in _JSON]
+    return bool(others) and all(map(known, others))

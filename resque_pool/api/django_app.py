@@ -6,8 +6,9 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator
 
 import django
+from asgiref.local import Local
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
-from django.core.cache import close_caches
+from django.core.cache import caches, close_caches
 from django.db import close_old_connections, connections, reset_queries
 from django.utils.module_loading import autodiscover_modules
 
@@ -19,12 +20,19 @@ def set_up() -> None:
     hooks.AROUND_THREAD_CALL.append(_as_a_request)
     hooks.AROUND_ASYNC_JOB.append(_as_an_async_request)
     hooks.BEFORE_FORKS.append(_disconnect)
+    hooks.after_fork(_separate_caches)
     hooks.on_child_exit(_disconnect)
     django.setup()
     autodiscover_modules("jobs")
     for database in connections.settings.values():
         if database["OPTIONS"].get("pool"):  # whose idle connections only the pool can test
             database["CONN_HEALTH_CHECKS"] = True
+
+
+def _separate_caches() -> None:
+    """Django keeps cache clients in the context, and each job among many copies the same one."""
+    if hooks.concurrent:
+        caches._connections = Local(thread_critical=True)  # as for database connections
 
 
 @contextlib.contextmanager

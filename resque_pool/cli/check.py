@@ -141,7 +141,9 @@ def _as_typed(name: str, value: Any) -> str:
 
 def _connect(config: PoolConfig, source: Source) -> Iterator[str]:
     yield from _try_redis(config, (group.target for group in config.groups if group.queues))
-    _check_served(config)
+    for each in config.schedule:
+        if not _is_served(config, each.queue):
+            raise PoolError(f"schedule {each.name}: no worker serves the queue {each.queue!r}")
     apps: dict[object, list[GroupConfig]] = {}
     for group in config.groups:
         if group.language:
@@ -151,10 +153,17 @@ def _connect(config: PoolConfig, source: Source) -> Iterator[str]:
             each for each in config.schedule if any(g.serves(each.queue) for g in (group, *others))
         ]
         if not group.has_runner:
-            jobs = load_app(group, source)["jobs"]
+            calls = [call for each in (group, *others) for call in config.scheduled_calls(each)]
+            jobs = load_app(group, source, classes=calls)["jobs"]
             _check_classes(due, [each.job for each in due if each.job.lstrip("\\") not in jobs])
             if group.settings.app and not jobs:
                 terminal.warn(f"{group.name}: {NO_JOBS}")
+            for queue in dict.fromkeys(jobs.values()):
+                if not _is_served(config, queue):
+                    names = ", ".join(name for name in jobs if jobs[name] == queue)
+                    terminal.warn(
+                        f"no worker serves the queue {queue!r}, which is that of {names}"
+                    )
             count = words.plural(len(jobs), "job")
             yield f"the app registers {count}: {', '.join(jobs) or 'none'}"
             continue
@@ -177,18 +186,14 @@ def _check_classes(schedule: Iterable[Periodic], unknown: list[str]) -> None:
             raise PoolError(f"schedule {each.name}: the app has no job named {each.job!r}")
 
 
-def _check_served(config: PoolConfig) -> None:
+def _is_served(config: PoolConfig, queue: str) -> bool:
     """By this pool, or by any worker that is registered now."""
-    for each in config.schedule:
-        if not any(group.serves(each.queue) for group in config.groups):
-            ids: Iterable[str] = ()
-            with contextlib.suppress(RedisError):
-                ids = registry.worker_ids(
-                    Store(config.target_for(each.queue) or config.settings.target)
-                )
-            lists = (Selection(registry.queues_of(id)) for id in ids)
-            if not any(each.queue in queues.expand([each.queue]) for queues in lists):
-                raise PoolError(f"schedule {each.name}: no worker serves the queue {each.queue!r}")
+    if any(group.serves(queue) for group in config.groups):
+        return True
+    ids: Iterable[str] = ()
+    with contextlib.suppress(RedisError):
+        ids = registry.worker_ids(Store(config.target_for(queue) or config.settings.target))
+    return any(queue in Selection(registry.queues_of(id)).expand([queue]) for id in ids)
 
 
 def _try_redis(config: PoolConfig, targets: Iterable[RedisTarget | None]) -> Iterator[str]:

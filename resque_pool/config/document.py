@@ -28,6 +28,10 @@ class Mistake(Exception):
         self.line = line
 
 
+class Unset(Mistake):
+    """A value names a variable that this process doesn't have."""
+
+
 class Node(NamedTuple):
     line: int
     value: str | list[Node] | dict[str, Node]
@@ -60,7 +64,7 @@ class Node(NamedTuple):
             if default is not None:
                 return environ.get(name) or default
             if name not in environ:
-                raise Mistake(
+                raise Unset(
                     self.line,
                     f"the variable {name} is not set: set it, give it a default with "
                     f"${{{name}:-value}}, or write $${{{name}}} to pass it on as text",

@@ -49,7 +49,5 @@ def _class(raw: str) -> str:
 def _errors(raw: Any) -> tuple[str, ...]:
     names = tuple(name.lstrip("\\:") for name in values.names(raw))
     if "MemoryLimit" in names:
-        raise ValueError(
-            "a job that passes max_memory is never retried: its worker is ended"
-        )
+        raise ValueError("a job that passes max_memory is never retried: its worker is ended")
     return names

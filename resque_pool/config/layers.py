@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from resque_pool.config import endpoint, values
-from resque_pool.config.document import Mistake, Node
+from resque_pool.config.document import Mistake, Node, Unset
 from resque_pool.config.settings import SETTINGS
 from resque_pool.config.source import Source
 from resque_pool.errors import ConfigError
@@ -68,8 +69,13 @@ def overrides(source: Source) -> Layer:
 
 
 def from_file(
-    entries: Mapping[str, Node], environ: Mapping[str, str], *, group: bool = False
+    entries: Mapping[str, Node],
+    environ: Mapping[str, str],
+    unneeded: Container[str],
+    *,
+    group: bool = False,
 ) -> Layer:
+    """An unneeded setting is left out if it names a variable that isn't set."""
     parsers = {name: each.parse for name, each in SETTINGS.items()}
     known = {**parsers, "count": values.count, "queues": values.queues} if group else parsers
     layer = {}
@@ -79,8 +85,9 @@ def from_file(
         if name not in known:
             hint = suggestion(name, [*known, "schedule"])
             raise Mistake(node.line, f"unknown setting {name!r}{hint}")
-        value = read(node, name, known[name], environ)
-        layer[name] = Given(value, f"line {node.line}", node.line)
+        with contextlib.suppress(*[Unset] if name in unneeded else []):
+            value = read(node, name, known[name], environ)
+            layer[name] = Given(value, f"line {node.line}", node.line)
     return layer
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
 import signal
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -50,6 +51,12 @@ class PoolConfig:
         group = self.group_for(queue)
         return group.target if group else self.settings.target
 
+    def scheduled_calls(self, group: GroupConfig) -> list[str]:
+        """For `WorkerConfig.classes`. Only a Python app can tell whether arguments fit."""
+        due = (each for each in self.schedule if group.serves(each.queue))
+        calls = [json.dumps([each.name, each.job, each.args]) for each in due]
+        return calls if group.language == "python" else []
+
 
 def load(source: Source) -> PoolConfig:
     if not (path := source.find()):
@@ -64,10 +71,13 @@ def load(source: Source) -> PoolConfig:
 def load_destination(source: Source) -> PoolConfig:
     """For a program that runs no worker. It needs no file, and has no groups if they are wrong."""
     path = source.find()
+    # Such a program may lack the variables that only workers need.
+    unneeded = {*SETTINGS.keys() - {"redis", "namespace"}, *layers.overrides(source)}
     with _naming(path):
-        file = (
-            _open(source, path) if path else _PoolFile(source, source.path(DEFAULT_FILES[0]), "")
-        )
+        if path:
+            file = _open(source, path, unneeded)
+        else:
+            file = _PoolFile(source, source.path(DEFAULT_FILES[0]), "")
         settings = file.settings(file.pool_layer)
     try:
         return file.config(check=False)
@@ -90,22 +100,25 @@ def _naming(path: str | None) -> Iterator[None]:
         raise ConfigError(f"{path}, line {mistake.line}: {mistake}") from None
 
 
-def _open(source: Source, path: str) -> _PoolFile:
+def _open(source: Source, path: str, unneeded: Container[str] = ()) -> _PoolFile:
     """A template is first run without the app, to learn which app and which Ruby it names."""
     template, error = render.Template(path, source), None
     try:
-        draft = _PoolFile(source, path, template.render())
+        draft = _PoolFile(source, path, template.render(), unneeded)
     except (Mistake, ConfigError) as raised:
         draft, error = _PoolFile(source, path, ""), raised
     if template.needs_app(error) and (app := draft.ruby_app()):
-        return _PoolFile(source, path, template.render_in(app))
+        return _PoolFile(source, path, template.render_in(app), unneeded)
     if error:
         raise error
     return draft
 
 
 class _PoolFile:
-    def __init__(self, source: Source, path: str, text: str) -> None:
+    def __init__(
+        self, source: Source, path: str, text: str, unneeded: Container[str] = ()
+    ) -> None:
+        self._unneeded = unneeded
         self._source = source
         self._environ = source.environ
         self._environment = source.environment
@@ -129,7 +142,7 @@ class _PoolFile:
             entries = dict(_reserved(level, "settings"))
             if "schedule" in entries:
                 self._schedule |= entries.pop("schedule").entries("schedule")
-            from_file.append(layers.from_file(entries, self._environ))
+            from_file.append(layers.from_file(entries, self._environ, unneeded))
         self.pool_layer = layers.stack(
             layers.defaults(self._environ), *from_file, layers.overrides(source)
         )
@@ -195,7 +208,7 @@ class _PoolFile:
             if not name:
                 raise Mistake(node.line, "the key is empty: it should name a queue")
             if isinstance(node.value, dict):
-                layer = layers.from_file(node.value, self._environ, group=True)
+                layer = layers.from_file(node.value, self._environ, self._unneeded, group=True)
             else:
                 layer = {"count": Given(self._count(key, node), f"line {node.line}", node.line)}
             if "count" in layer and "count" in found.get(name, {}):

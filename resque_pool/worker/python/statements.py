@@ -1,8 +1,8 @@
 """
 Cancelling the PostgreSQL statement of a job that is interrupted.
 
-The server would otherwise finish it, and commit it, though its client is gone. Async drivers cancel
-their own statements when their task is cancelled, so this is for psycopg 3's and psycopg2's others.
+The server would otherwise finish it, and commit it, though its client is gone. An async driver
+cancels its own statement when its task is cancelled, so only blocking connections are looked for.
 """
 
 from __future__ import annotations
@@ -29,13 +29,13 @@ _lock = threading.RLock()
 
 @contextlib.contextmanager
 def cancelling(threads: Collection[int] | None = None) -> Iterator[None]:
-    """Cancel what these threads, or any, wait for. That is noted first, and done after the block."""
+    """Cancel the statements that these threads, or any, wait for as the block begins."""
     with _lock:
-        requests = [
-            _request(connection)
-            for connection in (_busy() if threads is None or threads else ())
-            if threads is None or any(_waits_for(connection, thread) for thread in threads)
-        ]
+        requests = []
+        with contextlib.suppress(Exception):  # in a signal handler, it would reach any job
+            for connection in _busy() if threads is None or threads else ():
+                if threads is None or any(_waits_for(connection, each) for each in threads):
+                    requests.append(_request(connection))
         yield
         deadline = time.monotonic() + _WAIT
         with contextlib.suppress(RuntimeError):  # at the limit on processes
@@ -45,11 +45,26 @@ def cancelling(threads: Collection[int] | None = None) -> Iterator[None]:
                 request.join(deadline - time.monotonic())
 
 
+def held_back(error: type[BaseException]) -> type[BaseException]:
+    """
+    For raising in another thread, which waits for `cancelling` to end. If it went on, it could
+    lend its connection to another job, or close it, after which PgBouncer drops the request.
+    """
+
+    def wait_and_make(_: object) -> BaseException:
+        if _lock.acquire(timeout=1):
+            _lock.release()
+        return error()
+
+    return type(error.__name__, (error,), {"__new__": wait_and_make})
+
+
 class Psycopg2Watch:
     """No signal handler runs while psycopg2 waits, so a thread has to hear of the interrupt."""
 
     def __init__(self, interruptible: Callable[[], object]) -> None:
         self._interruptible = interruptible
+        self._started = False
         if "psycopg2" in sys.modules:
             self.find_spec("psycopg2")
         else:
@@ -57,8 +72,9 @@ class Psycopg2Watch:
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         """Python calls this for each import, so a job that imports the driver is watched too."""
-        if name == "psycopg2":
-            with contextlib.suppress(ValueError, RuntimeError):  # off the main thread, or no more
+        if name == "psycopg2" and not self._started:
+            self._started = True
+            with contextlib.suppress(ValueError, RuntimeError):  # on a thread, or at the limit
                 reader, writer = os.pipe()
                 os.set_blocking(writer, False)
                 signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -87,11 +103,16 @@ def _waits_for(connection: Any, thread: int) -> bool:
     if hasattr(connection, "pgconn"):
         frame = sys._current_frames().get(thread)
         frames = (each for each, _ in (traceback.walk_stack(frame) if frame else ()))
-        return any(f.f_code.co_name == "wait" and f.f_locals.get("self") is connection for f in frames)
+        return any(
+            f.f_code.co_name == "wait" and f.f_locals.get("self") is connection for f in frames
+        )
     # psycopg2 waits in C, in a call to poll(), whose arguments Linux shows.
     with contextlib.suppress(OSError, ValueError, StopIteration, OverflowError):
         task = next(each.native_id for each in threading.enumerate() if each.ident == thread)
-        with open(f"/proc/self/task/{task}/syscall") as call, open("/proc/self/mem", "rb") as memory:
+        with (
+            open(f"/proc/self/task/{task}/syscall") as call,
+            open("/proc/self/mem", "rb") as memory,
+        ):
             address, count = (int(word, 16) for word in call.read().split()[1:3])
             polled = int.from_bytes(os.pread(memory.fileno(), 4, address), sys.byteorder)
         return bool(count == 1 and polled == connection.fileno())
@@ -99,7 +120,7 @@ def _waits_for(connection: Any, thread: int) -> bool:
 
 
 def _request(connection: Any) -> threading.Thread:
-    """The drivers' own `cancel` would stop every thread for as long as the server didn't answer."""
+    """The drivers' own `cancel` would stop every thread until the server answered."""
     if not hasattr(connection, "pgconn"):
         path = sys.modules["psycopg2._psycopg"].__file__
     elif (kind := sys.modules["psycopg.pq"].__impl__) == "python":
