@@ -18,6 +18,20 @@ GVISOR = """
     resource.prlimit = prlimit
 """
 
+STEPPED_BACK = """
+    import os, time
+    time.time = lambda real=time.time: real() - 3600 * os.path.exists("stepped")
+"""
+
+
+class ClockTests(PoolCase):
+    def test_a_step_of_the_wall_clock_stalls_no_service(self):
+        site = self.write("site/sitecustomize.py", STEPPED_BACK).parent
+        self.run_pool(env={"PYTHONPATH": str(site)})
+        self.write("stepped", "")
+        self.client.enqueue_in(2, "q", "Note", "later")
+        self.assertEqual(wait_for(self.labels), ["later"])
+
 
 class TagTests(PoolCase):
     def assertOrphansEnd(self, **how):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import fcntl
-import json
 import os
 import sys
 from collections.abc import Sequence
@@ -17,11 +16,10 @@ from resque_pool.config import places, poolfile
 from resque_pool.config.poolfile import PoolConfig
 from resque_pool.config.source import Source
 from resque_pool.errors import PoolError
-from resque_pool.launch.launcher import SpawnOptions
-from resque_pool.services import embedded, listeners
-from resque_pool.services.manager import DaemonOptions, Manager
+from resque_pool.services import embedded, listeners, manager
 from resque_pool.supervisor import other_pools
-from resque_pool.system import log
+
+_YES = ("yes", "y", "true", "t", "1")
 
 
 class Options(usage.Options):
@@ -33,7 +31,7 @@ class Options(usage.Options):
         super().__init__()
         self.args = args
         self.news = news  # a pipe to the terminal that is waiting for the daemon
-        self.service: Manager | None = None
+        self.service: manager.Manager | None = None
 
     def parseOptions(self, options: Sequence[str] | None = None) -> None:
         terminal.prepare()
@@ -48,7 +46,7 @@ class Options(usage.Options):
 
 
 @terminal.refusing()
-def makeService(options: Options) -> Manager:
+def makeService(options: Options) -> manager.Manager:
     from twisted.internet import reactor
 
     args, twistd = options.args, options.parent
@@ -70,45 +68,29 @@ def makeService(options: Options) -> Manager:
     daemon = not twistd["nodaemon"]
     fallback = logfile or (daemon and "twistd.log")
     named = {1: args.stdout or fallback, 2: args.stderr or fallback}
-    term = _term(args, source)
-    spawn_options = SpawnOptions(
-        source,
-        args.appname or os.path.basename(directory),
-        own_sessions=not args.single_process_group and not _is_on(source, "RESQUE_SINGLE_PGRP"),
-        term=term,
-        log_files={fd: source.path(name) for fd, name in named.items() if name},
-    )
+    log_files = {fd: source.path(name) for fd, name in named.items() if name}
     if uid == os.geteuid():  # otherwise it belongs to a user that we are not yet
         places.make_runtime(directory)
-    for path in spawn_options.log_files.values():
+    for path in log_files.values():
         new = not os.path.exists(path)
         os.close(_create(path))
         if new:
             os.chown(path, uid, -1)  # so that it can be opened again at a reload
-    if lock := args.lock or (args.hot_swap and "tmp/resque-pool.lock"):
-        spawn_options.locks.append(_create(source.path(lock)))
-        try:
-            fcntl.flock(spawn_options.locks[-1], fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise PoolError(f"{lock}: another process holds this lock exclusively") from None
+    lock = args.lock or (args.hot_swap and "tmp/resque-pool.lock")
+    locks = [_share(source.path(lock))] if lock else []
     if pidfile := twistd["pidfile"]:
         os.close(_create(pidfile))
 
     if twistd["umask"] is None:  # twistd's 0077 would hide what jobs write from the web server
         twistd["umask"] = inherited = os.umask(0)
         os.umask(inherited)
-    if spawn_options.log_files:  # otherwise the log is about to say the same
+    if log_files:  # otherwise the log is about to say the same
         for warning in config.warnings:
             terminal.warn(warning)
-    if "DYNO" in source.inherited and term == "immediate":
+    if (term := _term(args, source)) == "immediate" and "DYNO" in source.inherited:
         terminal.warn(
             "Heroku stops a dyno with TERM, which cuts jobs off: use --term-graceful-wait"
         )
-
-    def announce(facts: list[str], warnings: list[str], error: str | None) -> None:
-        assert options.news is not None
-        facts = facts and [f"resque-pool is running as pid {os.getpid()}", *facts]
-        log.write(options.news, json.dumps([facts, warnings, error]).encode() + b"\n")
 
     def take_over_the_pidfile() -> None:
         """At the swap, and afterwards if it is missing. A successor's is left alone."""
@@ -125,18 +107,25 @@ def makeService(options: Options) -> Manager:
         if twistd["pidfile"] and not other_pools.holds(twistd["pidfile"]):
             twistd["pidfile"] = ""
 
-    daemon_options = DaemonOptions(
+    one_group = source.inherited.get("RESQUE_SINGLE_PGRP", "").lower() in _YES
+    chosen = manager.Options(
+        source,
+        args.appname or os.path.basename(directory),
+        own_sessions=not (args.single_process_group or one_group),
+        term=term,
+        log_files=log_files,
+        locks=locks,
         daemon=daemon,
         syslog=twistd["syslog"],
-        appname=args.appname,
+        given_name=args.appname,
         spawn_delay=max(0, args.spawn_delay) / 1000,
         kill_others=kill_others,
-        announce=None if options.news is None else announce,
+        news=options.news,
         on_swap=take_over_the_pidfile,
     )
     reactor.addSystemEventTrigger("before", "shutdown", spare_a_successors_pidfile)
     sys.stdout.flush()
-    options.service = Manager(reactor, spawn_options, daemon_options, config)
+    options.service = manager.Manager(reactor, chosen, config)
     return options.service
 
 
@@ -158,8 +147,12 @@ def _term(args: argparse.Namespace, source: Source) -> str:
     return "term-child" if asked else "immediate"
 
 
-def _is_on(source: Source, variable: str) -> bool:
-    return source.inherited.get(variable, "").lower() in ("yes", "y", "true", "t", "1")
+def _share(lock: str) -> int:
+    try:
+        fcntl.flock(descriptor := _create(lock), fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise PoolError(f"{lock}: another process holds this lock exclusively") from None
+    return descriptor
 
 
 def _create(path: str) -> int:

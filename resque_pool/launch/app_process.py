@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import time
 from collections.abc import Callable, Hashable, Sequence
 
 from twisted.internet.defer import Deferred
@@ -44,6 +43,9 @@ class AppProcess(ProcessProtocol, TimeoutMixin):
         self.ready = False
         self.error: str | None = None  # why it is gone
         self.requests = Semaphore(launcher.reactor, _IN_FLIGHT)
+        self.born = launcher.reactor.seconds()
+        self.crashes = 0  # how many in a row, up to this one, have died young
+        self.resting = False  # gone, but not to be replaced yet
         self._forks: set[Deferred[None]] = set()
         self.on_load: Callable[[LoadedApp], None] = lambda _: None
         self.on_exit: Callable[[], object] = lambda: None
@@ -80,9 +82,8 @@ class AppProcess(ProcessProtocol, TimeoutMixin):
     def timeoutConnection(self) -> None:
         if self.pid and not self._group.has_runner:  # a fetcher ends its own preloader
             processes.send(self.pid, signal.SIGKILL)
-        if self.close(
-            processes.explain(f"its preloader had forked no worker for {_FORK_LIMIT} s")
-        ):
+        why = processes.explain(f"its preloader had forked no worker for {_FORK_LIMIT} s")
+        if self.close(why):
             self.on_exit()
         while self._forks:
             self._forks.pop().callback(None)
@@ -150,8 +151,6 @@ class AppProcesses:
         self._state = state
         self._apply = apply
         self.all: dict[Hashable, AppProcess] = {}
-        self._crashes: dict[Hashable, int] = {}  # how many in a row have died young
-        self._resting: set[Hashable] = set()  # not to be replaced yet
 
     def start(self) -> None:
         """Load every app whose workers may be wanted, or whose Redis isn't known yet."""
@@ -161,36 +160,34 @@ class AppProcesses:
 
     def get(self, release: Release) -> AppProcess:
         key = _key(release)
-        if key not in self.all or (self.all[key].error and key not in self._resting):
-            sharing = [each for each in self._state.releases if _key(each) == key] or [release]
-            # While other workers are at work, a wrong app must not take their backlog and fail it.
-            vetted = self.replacing_a_pool or any(
-                group.fallback.config.settings.app != release.config.settings.app
-                for group in self._state.groups.values()
-                if group.fallback and _key(group.release) == key
-            )
-            backlog = [each.config.queues for each in sharing if vetted]
-            classes = sorted({name for each in sharing for name in each.classes})
-            process = AppProcess(self._launcher, release, backlog=backlog, classes=classes)
-            self.all[key] = process
-            process.on_load = lambda app: self._apply(Loaded(sharing, app))
-            # One that can't load the app is tried again by its workers, with their backoff.
-            born = time.monotonic()
-            process.on_exit = lambda: self._died(sharing, time.monotonic() - born)
-        return self.all[key]
+        if (old := self.all.get(key)) and (old.resting or not old.error):
+            return old
+        sharing = [each for each in self._state.releases if _key(each) == key] or [release]
+        # While other workers are at work, a wrong app must not take their backlog and fail it.
+        vetted = self.replacing_a_pool or any(
+            group.fallback.config.settings.app != release.config.settings.app
+            for group in self._state.groups.values()
+            if group.fallback and _key(group.release) == key
+        )
+        backlog = [each.config.queues for each in sharing if vetted]
+        classes = sorted({name for each in sharing for name in each.classes})
+        new = self.all[key] = AppProcess(self._launcher, release, backlog=backlog, classes=classes)
+        new.crashes = old.crashes if old else 0
+        new.on_load = lambda app: self._apply(Loaded(sharing, app))
+        # One that can't load the app is tried again by its workers, with their backoff.
+        new.on_exit = lambda: self._died(new, sharing)
+        return new
 
-    def _died(self, releases: Sequence[Release], life: float) -> None:
-        key = _key(releases[0])
-        crashes = self._crashes[key] = self._crashes.get(key, 0) + 1 if life < _SHORT_LIFE else 0
-        delay = backoff(crashes - 1)
-
+    def _died(self, process: AppProcess, releases: Sequence[Release]) -> None:
         def replace() -> None:
-            self._resting.discard(key)
-            if key in self.all and not self._state.shutdown:
+            process.resting = False
+            if process in self.all.values() and not self._state.shutdown:
                 self.get(releases[0])
 
-        if delay:
-            self._resting.add(key)
+        young = self._launcher.reactor.seconds() < process.born + _SHORT_LIFE
+        process.crashes = process.crashes + 1 if young else 0
+        if delay := backoff(process.crashes - 1):
+            process.resting = True
             self._apply(PreloaderCrashed(releases, delay + _SHORT_LIFE))
             self._launcher.reactor.callLater(delay, replace)
         else:
@@ -213,7 +210,6 @@ class AppProcesses:
         for key, process in list(self.all.items()):
             if key not in wanted or (state.shutdown and not process.ready):
                 self.all.pop(key).close("its preloader was no longer needed")
-                self._crashes.pop(key, None)
 
 
 def _key(release: Release) -> Hashable:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Protocol
+from typing import Protocol
 
 from twisted.internet.protocol import ProcessProtocol
 from twisted.logger import Logger
@@ -46,14 +46,13 @@ class ManagedWorker(ProcessProtocol):
     """One worker's process. What the policy knows about it is in `worker`."""
 
     _log = Logger()
-    process_class: ClassVar[type[WorkerProcess]] = WorkerProcess
     timed = False  # whether it has time limits to enforce
 
-    def __init__(self, context: Context, worker: Worker, **details: Any) -> None:
+    def __init__(self, context: Context, worker: Worker) -> None:
         self._context = context
         self.worker = worker
         config = self.config
-        self.process = self.process_class(
+        self.process = WorkerProcess(
             tag=processes.new_tag(),
             target=config.settings.target,
             group=config.name,
@@ -61,7 +60,6 @@ class ManagedWorker(ProcessProtocol):
             requeue=config.settings.on_interrupt == "requeue",
             pool_lock=str(context.launcher.pool_lock.path),
             stop_timeout=config.settings.stop_timeout,
-            **details,
         )
         self._complaint = ""  # why it failed, when we know more than its exit status says
 

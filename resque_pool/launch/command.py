@@ -4,27 +4,21 @@ from __future__ import annotations
 
 import signal
 
-from resque_pool.launch.base import Context, ManagedWorker
-from resque_pool.policy.state import Worker
+from resque_pool.launch.base import ManagedWorker
 from resque_pool.recovery.process import CommandProcess
 from resque_pool.system import log
 from resque_pool.system.processes import ProcessTable
 
 
 class CommandWorker(ManagedWorker):
-    process_class = CommandProcess
-
-    def __init__(self, context: Context, worker: Worker) -> None:
-        settings = worker.release.config.settings
-        super().__init__(
-            context,
-            worker,
+    def spawn(self) -> None:
+        settings = self.config.settings
+        self.process = CommandProcess(
+            **vars(self.process),
             graceful=settings.graceful_signal,
             immediate=settings.immediate_signal,
-            foreign_ids=context.matchers[settings.target].foreign_ids,
+            foreign_ids=self._context.matchers[settings.target].foreign_ids,
         )
-
-    def spawn(self) -> None:
         self._log_sizes = log.sizes()
         self._context.launcher.spawn_command(self, self.worker.release, self.process.tag)
 

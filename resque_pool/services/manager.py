@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -26,7 +28,7 @@ from resque_pool.services import audit, commands, limits, memory
 from resque_pool.services.control import Controls
 from resque_pool.services.embedded import EmbeddedRedis
 from resque_pool.services.listeners import Listener
-from resque_pool.services.notify import Observer, Systemd, Title
+from resque_pool.services.notify import Observer, Systemd, show_title
 from resque_pool.services.periodic import for_each_redis, repeat
 from resque_pool.services.scheduler import Scheduler
 from resque_pool.services.summary import summarize
@@ -35,7 +37,7 @@ from resque_pool.supervisor import hot_swap, reload, signals
 from resque_pool.supervisor.pool import Pool
 from resque_pool.supervisor.surveyor import Surveyor
 from resque_pool.system import log, processes
-from resque_pool.system.clock import Clock, poll, within
+from resque_pool.system.clock import poll, within
 
 _AUDIT_WAIT = 1  # seconds that the first workers wait for the last pool's jobs to be recovered
 _PIDFILE_CHECK = 0.02
@@ -45,38 +47,34 @@ _REFRESH = 3600
 _WITHDRAWAL_WAIT = 0.25  # if Redis is slower to hear that our limits are over, they lapse instead
 
 
-@dataclass
-class DaemonOptions:
-    """How the manager itself was asked to behave."""
+@dataclass(kw_only=True)
+class Options(SpawnOptions):
+    """With those that concern only the manager."""
 
     daemon: bool
     syslog: bool
-    appname: str | None  # only if one was given
+    given_name: str | None  # the appname, if it isn't the default
     spawn_delay: float
     kill_others: bool
-    # Told the facts and warnings of the start, or why it was given up.
-    announce: Callable[[list[str], list[str], str | None], None] | None
+    news: int | None  # a pipe to the terminal that is waiting for the daemon
     on_swap: Callable[[], None]
 
 
 class Manager(Service):
     _log = Logger()
 
-    def __init__(
-        self, reactor: Any, spawning: SpawnOptions, options: DaemonOptions, config: PoolConfig
-    ) -> None:
+    def __init__(self, reactor: Any, options: Options, config: PoolConfig) -> None:
+        reactor.seconds = time.monotonic  # or a step of the wall clock would move every timer
         self._reactor = reactor
-        self._clock = Clock(reactor)
-        self._spawning = spawning
         self._options = options
         self._state = PoolState(config, options.spawn_delay)
-        self._own_log = log.Log("manager", spawning.appname, config.settings.log_format)
-        self._title = Title(options.appname)
+        self._own_log = log.Log("manager", options.appname, config.settings.log_format)
         self._systemd = Systemd()
         self._embedded: dict[str, EmbeddedRedis] = {}
         self._declarations: dict[RedisTarget, limits.Declaration] = {}
         self._handoff: Handoff | None = None
         self.failed = False
+        show_title(options.given_name, "starting")
 
     def setServiceParent(self, parent: Any) -> None:
         super().setServiceParent(parent)
@@ -85,16 +83,16 @@ class Manager(Service):
             parent.setComponent(ILogObserver, Observer(self._own_log))
 
     def privilegedStartService(self) -> None:
-        log.redirect(self._spawning.log_files)
+        log.redirect(self._options.log_files)
 
     def startService(self) -> None:
         super().startService()
-        self._pool = Pool(self._clock, self._state, Launcher(self._reactor, self._spawning))
+        self._pool = Pool(self._reactor, self._state, Launcher(self._reactor, self._options))
         self._surveyor = Surveyor(self._pool)
         self._reloader = reload.Reloader(self._pool, self._reread)
         if os.getpid() != 1:  # whose exit ends every other process
-            watchdog = python_argv(self._spawning.source, WATCHDOG_ENTRY)
-            self._handoff = Handoff(watchdog, self._spawning.log_files)
+            watchdog = python_argv(self._options.source, WATCHDOG_ENTRY)
+            self._handoff = Handoff(watchdog, self._options.log_files)
         processes.adopt_orphans()
         self._reactor.callWhenRunning(lambda: Deferred.fromCoroutine(self._main()))
 
@@ -113,9 +111,7 @@ class Manager(Service):
         )
         Deferred.fromCoroutine(self._start()).addErrback(self._give_up)
         await pool.finished
-        asked = [
-            within(pool.clock, _WITHDRAWAL_WAIT, ask()) for ask in self._declarations.values()
-        ]
+        asked = [within(pool.clock, _WITHDRAWAL_WAIT, f()) for f in self._declarations.values()]
         await DeferredList(asked, consumeErrors=True)
         for server in self._embedded.values():
             await server.stop(patience=self._time_left())
@@ -132,7 +128,7 @@ class Manager(Service):
         shutdown, groups = self._state.shutdown, self._state.config.groups
         assert shutdown
         due = max(shutdown.due(group.settings.stop_timeout) for group in groups)
-        return max(0.1, due + decide.OVERDUE_EXIT - self._clock.seconds())
+        return max(0.1, due + decide.OVERDUE_EXIT - self._reactor.seconds())
 
     async def _start(self) -> None:
         pool, config, options = self._pool, self._state.config, self._options
@@ -143,12 +139,12 @@ class Manager(Service):
         if processes.LINUX and not processes.TAG_LIMIT:
             pool.warn_once("`ulimit -x`, -m and -R are all set, so a job's orphans can't be found")
         listeners = self._listen()
-        older = await hot_swap.begin(pool, options.appname) if options.kill_others else []
+        older = await hot_swap.begin(pool, options.given_name) if options.kill_others else []
         pool.apps.replacing_a_pool = bool(older)
         await self._start_embedded(config)  # first, since an app may use it as it loads
         pool.apps.start()
         audits = for_each_redis(pool, audit.INTERVAL, audit.Audit).values()
-        await poll(self._clock, lambda: all(each.tried for each in audits), _AUDIT_WAIT)
+        await poll(self._reactor, lambda: all(each.tried for each in audits), _AUDIT_WAIT)
         pool.apply(events.Open())
         self._start_services()
         theirs = processes.ProcessTable().tree(0, [manager.pid for manager in older])
@@ -164,12 +160,19 @@ class Manager(Service):
             return None if any(map(processes.running, theirs)) else 1
 
         if options.kill_others:
-            repeat(self._clock, _PIDFILE_CHECK, keep_pidfile, lambda: bool(self.running))
-        if options.announce:
-            options.announce(*await summarize(pool))
+            repeat(self._reactor, _PIDFILE_CHECK, keep_pidfile, lambda: bool(self.running))
+        if options.news is not None:
+            facts, warnings, error = await summarize(pool)
+            self._announce(
+                [f"resque-pool is running as pid {os.getpid()}", *facts], warnings, error
+            )
+
+    def _announce(self, facts: list[str], warnings: list[str], error: str | None) -> None:
+        if self._options.news is not None:
+            log.write(self._options.news, json.dumps([facts, warnings, error]).encode() + b"\n")
 
     def _start_services(self) -> None:
-        clock, pool, surveyor = self._clock, self._pool, self._surveyor
+        clock, pool, surveyor = self._reactor, self._pool, self._surveyor
         for_each = partial(for_each_redis, pool)
         for_each(0.5, Scheduler)
         for_each(commands.INTERVAL, commands.CommandMonitor)
@@ -183,7 +186,7 @@ class Manager(Service):
         repeat(clock, _REFRESH, self._refresh)
 
     async def _refresh(self) -> None:
-        for owner in (self._spawning.source.directory, *self._embedded):
+        for owner in (self._options.source.directory, *self._embedded):
             places.refresh_runtime(owner)
 
     def _give_up(self, failure: Any) -> None:
@@ -191,12 +194,11 @@ class Manager(Service):
         why = str(failure.value) if failure.check(PoolError, OSError) else failure.getTraceback()
         kept = ", so the running one is left as it is" if self._options.kill_others else ""
         self._log.error("this pool could not start{kept}: {why}", kept=kept, why=why)
-        if self._options.announce:
-            self._options.announce([], [], f"the pool could not start{kept}: {why}")
+        self._announce([], [], f"the pool could not start{kept}: {why}")
         self._pool.apply(events.ShutDown(Force.GRACEFUL, wait=True))
 
     async def _reread(self) -> PoolConfig:
-        config = await self._pool.threads.run(poolfile.load, self._spawning.source)
+        config = await self._pool.threads.run(poolfile.load, self._options.source)
         await self._start_embedded(config)
         await self._pool.threads.run(reload.check_new_redis, self._state.config, config)
         if any(group.is_command for group in self._state.config.groups):
@@ -209,7 +211,7 @@ class Manager(Service):
             await self._embedded[data].start()
 
     def _listen(self) -> list[Listener]:
-        pool, settings, source = self._pool, self._state.config.settings, self._spawning.source
+        pool, settings, source = self._pool, self._state.config.settings, self._options.source
         controls = Controls(pool, self._reloader, self._surveyor)
         # The derived socket as well as a chosen one, so that commands need no flag to find us.
         addresses: list[tuple[Any, Any]] = [
@@ -223,7 +225,7 @@ class Manager(Service):
             addresses.append((lambda: settings.http, QuietSite(pool, controls.snapshot)))
         listeners = [Listener(self._reactor, *each) for each in addresses]
         for listener in listeners:
-            repeat(self._clock, 1, listener.claim)
+            repeat(self._reactor, 1, listener.claim)
             if (trouble := listener.trouble) and not self._options.kill_others:
                 pool.warn_once(
                     f"{trouble}. Both pools run jobs, and commands reach that one until it stops."
@@ -234,7 +236,8 @@ class Manager(Service):
 
     def _publish(self) -> None:
         pool, state = self._pool, self._state
-        self._title.show([child.process.pid for child in pool.children.values() if child.alive])
+        pids = [child.process.pid for child in pool.children.values() if child.alive]
+        show_title(self._options.given_name, f"managing {pids}")
         self._own_log.format = state.config.settings.log_format
         if self._handoff:
             workers = (child.process for child in pool.children.values())

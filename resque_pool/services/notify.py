@@ -7,7 +7,7 @@ import os
 import socket
 import time
 
-from setproctitle import getproctitle, setproctitle
+from setproctitle import setproctitle
 from twisted.logger import ILogObserver, LogEvent, LogLevel, eventAsText
 from zope.interface import implementer
 
@@ -27,19 +27,8 @@ class Observer:
             self._log.event(name, text, event.get("group"))
 
 
-class Title:
-    def __init__(self, appname: str | None) -> None:
-        self._prefix = printable(f"resque-pool-manager{f'[{appname}]' if appname else ''}: ")
-        # A title has only the room that argv and the environment had.
-        setproctitle(self._prefix + "starting".ljust(100_000, "."))
-        self._room = len(getproctitle()) - len(self._prefix.encode())
-        setproctitle(self._prefix + "starting")
-
-    def show(self, pids: list[int]) -> None:
-        state = f"managing {pids}"
-        if len(state) > self._room:
-            state = state[: self._room - len(", ...]")].rpartition(",")[0] + ", ...]"
-        setproctitle(self._prefix + state)
+def show_title(appname: str | None, state: str) -> None:
+    setproctitle(printable(f"resque-pool-manager{f'[{appname}]' if appname else ''}: {state}"))
 
 
 class Systemd:

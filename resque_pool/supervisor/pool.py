@@ -58,7 +58,6 @@ class Pool:
         self.observers: list[Callable[[], None]] = []  # called after every change
         self.finished: Deferred[None] = Deferred()
         self._next: IDelayedCall | None = None
-        self._next_at = 0.0
         self._logging_to = 0  # a generation
         self.log_files = launcher.options.log_files
         launcher.pin(state.config.groups, 0)
@@ -115,10 +114,9 @@ class Pool:
     def changed(self, delay: float = 0) -> None:
         """Ask the policy soon. Many events in one turn of the reactor cost one answer."""
         if self._next and self._next.active():
-            if self._next_at <= self.clock.seconds() + delay:
+            if self._next.getTime() <= self.clock.seconds() + delay:
                 return
             self._next.cancel()
-        self._next_at = self.clock.seconds() + delay
         self._next = self.clock.callLater(delay, self._reconcile)
 
     def _reconcile(self) -> None:
@@ -146,8 +144,7 @@ class Pool:
         state, child = self.state, self.children.get(getattr(action, "worker", 0))
         match action:
             case decide.WakeAt(when):
-                # Often enough that a step of the reactor's wall clock can't delay it much.
-                self.changed(max(0, min(when - self.clock.seconds(), 1)))
+                self.changed(max(0, when - self.clock.seconds()))
             case decide.Exit():
                 pass
             case decide.Abandon(_, why):

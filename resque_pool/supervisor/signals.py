@@ -32,10 +32,7 @@ def install(
 
     stops: dict[str, Meaning] = {
         "graceful-wait": ("stopping after the running jobs", stop(Force.GRACEFUL, wait=True)),
-        "graceful": (
-            "leaving the workers to finish their jobs",
-            stop(Force.GRACEFUL, wait=False),
-        ),
+        "graceful": ("leaving the workers to finish their jobs", stop(Force.GRACEFUL, wait=False)),
         "term-child": ("stopping after the running jobs, with TERM_CHILD", term_child),
         "immediate": ("stopping now", stop(Force.NOW, wait=False)),
     }
