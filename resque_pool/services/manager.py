@@ -128,7 +128,7 @@ class Manager(Service):
         shutdown, groups = self._state.shutdown, self._state.config.groups
         assert shutdown
         due = max(shutdown.due(group.settings.stop_timeout) for group in groups)
-        return max(0.1, due + decide.OVERDUE_EXIT - self._reactor.seconds())
+        return max(0.1, due + decide.OVERDUE_EXIT - self._pool.clock.seconds())
 
     async def _start(self) -> None:
         pool, config, options = self._pool, self._state.config, self._options
