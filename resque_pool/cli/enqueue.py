@@ -20,7 +20,7 @@ def enqueue_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def enqueue(args: argparse.Namespace) -> None:
-    arguments = [_argument(number, text) for number, text in enumerate(args.arguments, 1)]
+    arguments = read_arguments(args.arguments)
     try:
         delay = None if args.delay is None else values.seconds(args.delay)
     except ValueError as error:
@@ -35,6 +35,10 @@ def enqueue(args: argparse.Namespace) -> None:
         client.Client().enqueue_in(delay, queue, name, *wrapped)
     when = "" if delay is None else f" for {args.delay} from now"
     terminal.say(f"queued {args.name} on {args.queue}{when}, in {target.endpoint}")
+
+
+def read_arguments(words: list[str]) -> list[Any]:
+    return [_argument(number, text) for number, text in enumerate(words, 1)]
 
 
 def _argument(number: int, text: str) -> Any:

@@ -1,0 +1,39 @@
+"""One job in the terminal: it is set up as in a worker, but has no fork, timeout or retry."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+from resque_pool import client
+from resque_pool.api import arguments, hooks
+from resque_pool.api.jobs import REGISTRY
+from resque_pool.protocol.messages import WorkerConfig
+from resque_pool.system.log import Log
+from resque_pool.worker.python import app, output
+from resque_pool.worker.python.loop import Loop
+
+ORDER = "RESQUE_POOL_RUN"  # a variable, since `ps` would show the password in an argument
+
+
+def main() -> None:
+    message, name, args = json.loads(os.environ.pop(ORDER))
+    config, loop = WorkerConfig.from_message(message), Loop()
+    client.use(config.target)
+    app.load(config.app)
+    if not (function := REGISTRY.get(name.lstrip("\\"))):
+        sys.exit(f"resque-pool: {unknown(name)}")
+    output.capture_logging(Log("run", "", "text"), [*config.app, function.site.module])
+    loop.run_hooks([*hooks.WORKER_START, *hooks.AFTER_FORK])
+    try:
+        call = function.parameters.read(*arguments.split(args))
+        loop.run_job(function.function, name, function.queue, *call)
+    except (Exception, SystemExit) as error:  # in a worker, a job that exits has failed too
+        sys.exit("\n".join(app.describe(error)))
+    finally:
+        loop.run_hooks(hooks.CHILD_EXIT)
+
+
+def unknown(name: str) -> str:
+    return f"the pool has no Python job named {name!r}, and a Ruby or PHP class can't be run here"

@@ -1,0 +1,82 @@
+"""`resque-pool run`."""
+
+import json
+
+from tests.languages import PHP
+from tests.support import PoolCase
+
+APP = """
+import datetime, logging, os, sys
+from resque_pool import *
+
+on_worker_start(lambda: print("start"))
+after_fork(lambda: print("fork"))
+on_child_exit(lambda: print("exit"))
+
+@around_job
+def around(job):
+    print("around", job.name, job.queue)
+    yield
+
+@job(queue="mail", timeout="1ms")
+async def show(day: datetime.date, *, loud=False):
+    print(repr(day), loud, os.environ["WHO"], os.path.basename(os.getcwd()))
+    logging.getLogger(__name__).info("logged")
+    await show.aenqueue(day)
+
+@job(retries=3)
+def run(code):
+    exec(code)
+
+@job
+def debug(number):
+    breakpoint()
+"""
+
+
+class RunTests(PoolCase):
+    def setUp(self):
+        super().setUp()
+        self.write("lib/shop.py", APP), self.write("work/x", "")
+        self.use("q: 1")
+
+    def use(self, groups):
+        env = {"PYTHONPATH": str(self.dir / "lib"), "WHO": "pool"}
+        self.configure(groups, app="shop", directory="work", namespace="own", env=env)
+
+    def test_it_is_set_up_as_in_a_worker(self):
+        said = self.assertSucceeded(self.cli("run", "show", "2027-01-02", '{"**": {"loud": 1}}'))
+        start, fork, around, shown, logged, end = said.splitlines()
+        self.assertEqual([start, fork, around, end], ["start", "fork", "around show mail", "exit"])
+        self.assertEqual(shown, "datetime.date(2027, 1, 2) 1 pool work")
+        self.assertIn("shop: logged", logged)
+        self.assertEqual(json.loads(self.redis.lpop("own:queue:mail"))["args"], ["2027-01-02"])
+
+    def test_a_breakpoint(self):
+        self.assertIn(
+            "42", self.assertSucceeded(self.cli("run", "debug", 6, input="p number*7\nc\n"))
+        )
+
+    def test_a_failure_is_only_shown(self):
+        for code, words in [("1 / 0", "ZeroDivisionError"), ("sys.exit(0)", "SystemExit")]:
+            result = self.cli("run", "run", code)
+            self.assertEqual((result.returncode, result.stdout.split()[-1]), (1, "exit"))
+            self.assertIn(words, result.stderr)
+        self.assertEqual(self.redis.keys(), [])
+
+    def test_the_group_that_serves_its_queue(self):
+        self.use("workers: {a: {app: json}, b: {env: {WHO: b}}, mail: {env: {WHO: mailer}}}")
+        self.assertIn(" mailer ", self.assertSucceeded(self.cli("run", "show", "2027-01-02")))
+        self.assertRefused(self.cli("run", "Nope"), "no Python job named 'Nope'")
+
+    def test_refusals(self):
+        self.assertRefused(self.cli("run", "Nope"), "no Python job named 'Nope'")
+        self.assertRefused(self.cli("run", "show", "{"), "argument 1")
+
+
+class PhpTests(PoolCase):
+    language = PHP
+
+    def test_a_class_is_refused(self):
+        self.configure("q: 1")
+        self.assertRefused(self.cli("run", "Note", "x"), "'Note'", "Ruby or PHP")
