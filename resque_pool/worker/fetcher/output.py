@@ -6,6 +6,7 @@ It goes through the fetcher, which outlives them, because PHP can't reopen its o
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
 import subprocess
@@ -26,17 +27,14 @@ class Output:
         self._tail = b""
         (out, self.stdout), (err, self.stderr) = os.pipe(), os.pipe()
         self._pipes = {out: 1, err: 2}
-        self._partial = dict.fromkeys(self._pipes, b"")
-        self._poll = select.poll()
+        self._partial = {1: b"", 2: b""}
         for pipe in self._pipes:
             os.set_blocking(pipe, False)
-            self._poll.register(pipe, select.POLLIN)
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def last(self) -> str:
-        for pipe in list(self._pipes):
-            self._pass_on(pipe)
+        self._pass_on()
         return self._tail.decode(errors="replace")
 
     def finish(self) -> None:
@@ -45,30 +43,28 @@ class Output:
         os.close(self.stderr)
         self._thread.join(_LAST_WAIT)
         self._lock.acquire()  # for good, so that the thread reads no more
-        for pipe, destination in list(self._pipes.items()):
+        for pipe, destination in self._pipes.items():
             os.set_blocking(pipe, True)
             subprocess.Popen(["cat"], stdin=pipe, stdout=destination, cwd="/")
 
     def _run(self) -> None:
         while self._pipes:
-            for pipe, _ in self._poll.poll():
-                if not self._pass_on(pipe):
-                    self._poll.unregister(pipe)
-                    del self._pipes[pipe]
+            select.select([*self._pipes], [], [])
+            self._pass_on()
 
-    def _pass_on(self, pipe: int) -> bool:
-        """Return whether the pipe is still open."""
+    def _pass_on(self) -> None:
         with self._lock:
-            try:
-                data = os.read(pipe, 65536)
-            except BlockingIOError:
-                return True
-            self._tail = (self._tail + data)[-_KEPT:]
-            if self._log.format != "json":
-                log.write(self._pipes[pipe], data)
-                return bool(data)
-            text = self._partial[pipe] + data
-            whole = text.rfind(b"\n") + 1 if data and len(text) < _LONGEST_LINE else len(text)
-            self._partial[pipe] = text[whole:]
-            self._log.printed(self._pipes[pipe], text[:whole])
-            return bool(data)
+            for pipe, destination in list(self._pipes.items()):
+                with contextlib.suppress(BlockingIOError):
+                    if not (data := os.read(pipe, 65536)):
+                        del self._pipes[pipe]
+                    self._write(destination, data)
+
+    def _write(self, destination: int, data: bytes) -> None:
+        self._tail = (self._tail + data)[-_KEPT:]
+        if self._log.format != "json":
+            return log.write(destination, data)
+        text = self._partial[destination] + data
+        whole = text.rfind(b"\n") + 1 if data and len(text) < _LONGEST_LINE else len(text)
+        self._partial[destination] = text[whole:]
+        return self._log.printed(destination, text[:whole])

@@ -11,7 +11,7 @@ import threading
 from resque_pool.config import places
 from resque_pool.config.endpoint import Endpoint
 from resque_pool.errors import RedisError
-from resque_pool.store.connection import Connection, would_block
+from resque_pool.store.connection import Connection
 
 
 class Relay:
@@ -36,9 +36,7 @@ class Relay:
     def _serve(self, client: socket.socket) -> None:
         redis, replies = Connection(self._endpoint), bytearray()
         with client, contextlib.closing(redis), contextlib.suppress(OSError, RedisError):
-            server = redis.raw()
-            server.setblocking(False)
-            poll = select.poll()
+            server, poll = redis.raw(), select.poll()
             for descriptor in redis.descriptors():
                 poll.register(descriptor, select.POLLIN)
             while True:
@@ -51,21 +49,11 @@ class Relay:
                         return  # a Sentinel tells of a failover
                     elif events == select.POLLOUT:
                         del replies[: client.send(replies, socket.MSG_DONTWAIT)]
-                    elif requests := client.recv(65536):
-                        server.settimeout(redis.timeout)
-                        server.sendall(requests)
-                        server.setblocking(False)
                     else:
-                        return
+                        server.sendall(_read(client))
 
 
-def _read(server: socket.socket) -> bytes:
-    try:
-        data = server.recv(65536)  # more than a TLS record, so that none is left half read
-    except OSError as error:
-        if would_block(error):
-            return b""
-        raise
-    if not data:
+def _read(sock: socket.socket) -> bytes:
+    if not (data := sock.recv(65536)):  # more than a TLS record, so that none is left half read
         raise ConnectionResetError
     return data
