@@ -8,17 +8,9 @@ $stdout.reopen($stderr).sync = true # for whatever the app prints
 
 if app
   %w[channel errors app app_redis].each { |file| require_relative "../runners/ruby/#{file}" }
-  refuse = lambda do |error|
+  ResquePoolRunner::App.load(app, JSON.parse(ENV.delete("RESQUE_POOL_OFFER") || "null")) do |error|
     warn "could not load the app:", ResquePoolRunner::Errors.describe(error)
     exit!(1)
-  end
-  begin
-    ResquePoolRunner::App.load_library
-    offer = ENV.delete("RESQUE_POOL_OFFER")
-    ResquePoolRunner::AppRedis.new(JSON.parse(offer)) if offer
-    ResquePoolRunner::App.load(app, &refuse)
-  rescue Exception => e
-    refuse.call(e)
   end
 end
 

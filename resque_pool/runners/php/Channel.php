@@ -62,6 +62,15 @@ final class Channel
         return strlen($message['payload']) === $size ? $message : null;
     }
 
+    /** Return true in a fork that shares the channel, and false once that has ended or can't be made. */
+    public function fork(int $waitFlags = 0): bool
+    {
+        $pid = self::quietly('pcntl_fork');
+        $pid < 0 && $this->send(['error' => pcntl_strerror(pcntl_get_last_error())]);
+        $pid > 0 && pcntl_waitpid($pid, $status, $waitFlags);
+        return $pid === 0;
+    }
+
     /** Return early if a signal comes. */
     public function wait(float $seconds): bool
     {

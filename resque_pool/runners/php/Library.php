@@ -52,29 +52,41 @@ final class Library
         return true;
     }
 
-    /** The Redis and namespace that the app has named. Null if it makes its own client. */
-    public static function redis(): ?array
+    /** The Redis and namespace that the app has named. The server is null if it makes its own client. */
+    public static function redis(): array
     {
         $server = self::property(Library\Resque::class, 'redisServer') ?: 'localhost:6379';
-        return !is_string($server) || is_callable($server) ? null : [
-            'server' => $server,
+        return [
+            'server' => is_string($server) && !is_callable($server) ? $server : null,
             'database' => (int) self::property(Library\Resque::class, 'redisDatabase'),
             'password' => self::property(Library\Resque::class, 'auth'),
-            'prefix' => self::prefix(),
+            'prefix' => self::property(Library\Redis::class, 'defaultNamespace'),
         ];
     }
 
-    /** The pool reads more kinds of URL than php-resque, whose jobs would then fail to connect. */
-    public static function checkUrl(string $server): void
+    /**
+     * The same, after connecting if that tells more. An app's own client is asked for its address.
+     * And the pool reads more kinds of URL than php-resque, whose jobs would then fail to connect.
+     */
+    public static function tryRedis(): array
     {
+        $redis = self::redis();
         try {
-            preg_match('~^redis(s|\+)|//[^:@/]+:.*@~', $server) && Library\Resque::redis();
+            if (!$redis['server']) {
+                return self::describe(self::driver(Library\Resque::redis())) + $redis;
+            }
+            preg_match('~^redis(s|\+)|//[^:@/]+:.*@~', $redis['server']) && Library\Resque::redis();
         } catch (\Throwable $error) {
-            preg_match('/WRONGPASS|AUTH|Invalid DSN/', $error->getMessage()) && Preloader::fail(
-                "php-resque can't use the URL that the app gives to setBackend ({$error->getMessage()}). For "
-                . 'an ACL user, TLS or Sentinel, remove that call and put the URL in the `redis` setting.'
+            $why = $error->getMessage();
+            if (!$redis['server']) {
+                return $redis + ['why' => $why];
+            }
+            preg_match('/WRONGPASS|AUTH|Invalid DSN/', $why) && Preloader::fail(
+                "php-resque can't use the URL that the app gives to setBackend ($why). For an ACL user, "
+                . 'TLS or Sentinel, remove that call and put the URL in the `redis` setting.'
             );
         }
+        return $redis;
     }
 
     /**
@@ -89,11 +101,6 @@ final class Library
             $signal = $shutdown ? SIGQUIT : ($paused ? SIGUSR2 : SIGCONT);
             return $shutdown || isset($paused) ? ['signal' => $signal] : [];
         })->call($worker);
-    }
-
-    public static function prefix(): string
-    {
-        return self::property(Library\Redis::class, 'defaultNamespace');
     }
 
     /** Even from a persistent connection, which forks must not share. */
@@ -130,20 +137,14 @@ final class Library
         return $read->bindTo(null, $class)();
     }
 
-    /** For an app that makes its own client. The server is null if that can't be read. */
-    public static function client(): array
+    /** Where a client leads, or why that can't be read. */
+    private static function describe(object $client): array
     {
-        $unread = ['server' => null, 'prefix' => self::prefix()];
-        try {
-            $client = self::driver(Library\Resque::redis());
-        } catch (\Throwable $error) {
-            return $unread + ['why' => $error->getMessage()];
-        }
         if (!$client instanceof \Credis_Client) {
-            return $unread + ['why' => 'it is a ' . get_class($client)];
+            return ['why' => 'it is a ' . get_class($client)];
         }
         if (class_exists('Credis_Sentinel', false)) {
-            return $unread + ['why' => 'Sentinels may change it'];
+            return ['why' => 'Sentinels may change it'];
         }
         $field = function (string $name) use ($client) {
             return self::property('Credis_Client', $name, $client);
@@ -154,7 +155,7 @@ final class Library
             'database' => (int) $field('selectedDb'),
             'username' => $field('authUsername'),
             'password' => $field('authPassword'),
-        ] + $unread;
+        ];
     }
 
     private static function driver(?object $redis): ?object

@@ -7,7 +7,6 @@ namespace ResquePool;
 /** The process that loads the app, and forks a worker whenever the fetcher asks. */
 final class Preloader
 {
-    private const VERSION = 1;
     private const FATAL = E_ERROR | E_PARSE | E_CORE_ERROR | E_COMPILE_ERROR | E_USER_ERROR;
 
     /** @var array The first message. */
@@ -23,9 +22,6 @@ final class Preloader
     {
         self::$channel = new Channel((string) getenv('RESQUE_POOL_CHANNEL'));
         self::$config = self::$channel->receive();
-        if (self::$config['version'] !== self::VERSION) {
-            self::fail('this runner speaks version ' . self::VERSION . ' of the protocol');
-        }
         $needed = ['pcntl_fork', 'pcntl_signal', 'pcntl_sigprocmask', 'posix_kill'];
         if ($missing = array_diff($needed, array_filter($needed, 'function_exists'))) {
             self::fail(
@@ -99,12 +95,10 @@ final class Preloader
         self::$logger = $logger instanceof \Psr\Log\LoggerInterface ? $logger : null;
         Library::disconnect();
         // In a fork, since asking may open a connection, which every worker would then share.
-        if (!$asker = pcntl_fork()) {
-            Library::checkUrl(Library::redis()['server'] ?? '');
-            self::$channel->send(['ready' => true, 'redis' => Library::redis() ?? Library::client()]);
+        if (self::$channel->fork()) {
+            self::$channel->send(['ready' => true, 'redis' => Library::tryRedis()]);
             Channel::vanish();
         }
-        $asker > 0 ? pcntl_waitpid($asker, $status) : self::fail('could not fork');
         gc_collect_cycles();  // or each child might, and copy the pages that it shares
     }
 
@@ -116,27 +110,16 @@ final class Preloader
 
     public static function serve(): void
     {
+        // PHP has no hook for a worker that is spawned, and no way to find the app's own logs.
         while ($request = self::$channel->receive()) {
-            if (!isset($request['fork'])) {  // PHP has no way to find the app's own logs
-                self::$channel->send(['done' => true]);
-                continue;
-            }
             // A go-between forks the worker and ends at once, so that the manager adopts it.
-            if (!$goBetween = Channel::quietly('pcntl_fork')) {
-                if ($pid = Channel::quietly('pcntl_fork')) {
-                    self::answer($pid);
-                    Channel::vanish();
-                }
+            if (isset($request['fork']) && self::$channel->fork()) {
+                self::$channel->fork(WNOHANG) || Channel::vanish();
                 self::$channel->close();
                 (new Worker($request['fork']))->run();
             }
-            $goBetween > 0 ? pcntl_waitpid($goBetween, $status) : self::answer($goBetween);
+            self::$channel->send(['done' => true]);
         }
         Channel::vanish();  // the app's destructors would close what the workers still use
-    }
-
-    private static function answer(int $pid): void
-    {
-        self::$channel->send($pid > 0 ? ['done' => true] : ['error' => pcntl_strerror(pcntl_get_last_error())]);
     }
 }

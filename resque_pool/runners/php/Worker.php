@@ -17,8 +17,6 @@ final class Worker
     private $worker;
     /** @var object|null Told of each job, if it is the app's own or VERBOSE is set. */
     private $logger;
-    /** @var int */
-    private $pid;
     /** @var int[] The fetcher's tag for each child, by pid. */
     private $children = [];
     /** @var int[] Those that have come, and have not been passed on. */
@@ -28,7 +26,6 @@ final class Worker
     {
         $this->address = $address;
         $this->channel = new Channel($address);
-        $this->pid = getmypid();
     }
 
     public static function show(string $state): void
@@ -78,8 +75,7 @@ final class Worker
         $this->logger = $stock && ($verbose || $worker->logger !== $stock) ? $worker->logger : null;
         $this->trapSignals([SIGCHLD]);  // a hook may keep any other signal, as in php-resque
         $this->passOnSignal();
-        $redis = Library::redis() ?? ['server' => null, 'prefix' => Library::prefix()];
-        $this->channel->send(['ready' => true, 'redis' => $redis]);
+        $this->channel->send(['ready' => true, 'redis' => Library::redis()]);
     }
 
     private function passOnSignal(): void

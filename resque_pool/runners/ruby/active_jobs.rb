@@ -5,21 +5,13 @@ module ResquePoolRunner
   module ActiveJobs
     module_function
 
-    # Their names, each with whether it takes keywords.
-    def all
-      return {} unless defined?(::ActiveJob::Base)
-      return loaded if !App.rails || App.rails.config.eager_load
+    # In a fork, since an app that doesn't load eagerly wants each job to load its classes afresh.
+    def report(channel)
+      return unless defined?(::ActiveJob::Base)
 
-      # In a fork, since this app wants each job to load its classes afresh.
-      IO.popen("-") do |fork|
-        next JSON.parse(fork.gets || "{}") if fork
-
-        answer = $stdout.dup
-        $stdout.reopen($stderr)
-        load_jobs
-        answer.syswrite("#{JSON.generate(loaded)}\n")
-      ensure
-        exit!(0) unless fork
+      App.in_fork do
+        load_jobs if App.rails && !App.rails.config.eager_load
+        channel.say(active_jobs: loaded)
       end
     end
 
@@ -34,6 +26,7 @@ module ResquePoolRunner
       nil
     end
 
+    # Their names, each with whether it takes keywords.
     def loaded
       ::ActiveJob::Base.descendants.select(&:name).to_h do |job|
         [job.name, job.instance_method(:perform).parameters.any? { |kind, _| kind.to_s.start_with?("key") }]

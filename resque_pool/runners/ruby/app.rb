@@ -7,14 +7,12 @@ module ResquePoolRunner
   module App
     module_function
 
-    def load_library
+    # It yields any error. If the app starts to work it does so at once, since Resque would rescue one.
+    def load(path, redis)
       $LOAD_PATH.unshift(File.join(__dir__, "lib"))
       require "resque"
       require "resque/pool"
-    end
-
-    # It yields a refusal at once if the app starts to work, since Resque would rescue one.
-    def load(path)
+      AppRedis.give(redis) if redis
       ARGV.clear
       traces = [Resque::Worker.instance_method(:work), Resque.method(:pop)].map do |method|
         trace(:call, target: method) do
@@ -26,6 +24,8 @@ module ResquePoolRunner
       # Resque loads its Railtie only if Rails has come first.
       traces << trace(:class) { |point| require "resque/railtie" if point.path.end_with?("/rails/engine.rb") }
       path.end_with?(".rb") ? require(path) : load_rakefile(path)
+    rescue Exception => e
+      yield e
     ensure
       traces&.each(&:disable)
     end
@@ -56,6 +56,18 @@ module ResquePoolRunner
     def keep_eager_load
       config = rails.config
       ActiveSupport.on_load(:before_initialize) { config.rake_eager_load = true if config.eager_load }
+    end
+
+    # Wait for a fork that runs the block, and none of the app's at_exit code.
+    def in_fork
+      pid = fork do
+        yield
+      ensure
+        exit!(0)
+      end
+      Process.wait(pid)
+    rescue Errno::ECHILD
+      nil # a trap of the app's has reaped it
     end
 
     # Whether failures go to a list for each queue.

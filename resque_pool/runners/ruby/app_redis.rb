@@ -4,18 +4,20 @@ require "uri"
 
 module ResquePoolRunner
   # Gives Resque the pool's Redis before the app loads, and reads what it has afterwards.
-  class AppRedis
-    def self.client(store = Resque.redis.instance_variable_get(:@redis))
+  module AppRedis
+    module_function
+
+    def client(store = Resque.redis.instance_variable_get(:@redis))
       store.is_a?(::Redis::Namespace) ? client(store.redis) : store
     end
 
     # So that no fork inherits the connection. Each opens its own if it needs one.
-    def self.disconnect
+    def disconnect
       redis = client
       redis.close if redis.respond_to?(:close)
     end
 
-    def initialize(offer)
+    def give(offer)
       @offer = offer
       server = offer["server"]
       where = server.start_with?("unix://") ? { path: server.delete_prefix("unix://") } : {}
@@ -27,12 +29,9 @@ module ResquePoolRunner
 
     def report
       namespace = Resque.redis.instance_variable_get(:@redis).full_namespace.to_s
-      found = self.class.client
-      address = found.equal?(@given) ? @offer : describe(found)
+      address = client.equal?(@given) ? @offer : describe(client)
       address.merge("prefix" => namespace.empty? ? "" : "#{namespace}:")
     end
-
-    private
 
     def describe(redis)
       return { "server" => nil, "why" => "it is a #{redis.class}" } unless redis.respond_to?(:_client)

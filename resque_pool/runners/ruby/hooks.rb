@@ -48,7 +48,7 @@ module ResquePoolRunner
     def facts
       grace = [@worker.pre_shutdown_timeout, @worker.term_timeout].map(&:to_f) if @worker.term_child
       {
-        ready: true, redis: @config["app_redis"].report, hooks: ASKED_FOR.select { |name| any?(name) },
+        ready: true, redis: AppRedis.report, hooks: ASKED_FOR.select { |name| any?(name) },
         interrupts: true, grace: grace, graceful_term: @worker.graceful_term ? true : false,
         starts_child: @config["reuse"], **@worker.pool_signal
       }

@@ -3,12 +3,9 @@
 module ResquePoolRunner
   # The process that loads the app, and forks a worker whenever the fetcher asks.
   class Preloader
-    VERSION = 1
-
     def initialize(address)
       @channel = Channel.new(address)
       @config = @channel.receive
-      @pid = Process.pid
       @workers = Hash.new { |all, queues| all[queues] = {} } # as the Ruby pool gives after_spawn
     end
 
@@ -23,31 +20,28 @@ module ResquePoolRunner
     private
 
     def obey(request)
-      request["fork"] ? fork_worker(request) : App.reopen_logs
+      fork_worker(request["fork"], request["queues"]) if request["fork"]
+      spawned(request["spawned"], request["queues"]) if request["spawned"]
+      App.reopen_logs if request["reopen"]
       { done: true }
     rescue SystemCallError => e
-      raise if Process.pid != @pid
-
-      { error: e.message }
+      { done: true, error: e.message }
     end
 
     def load_app
-      raise "this runner speaks version #{VERSION} of the protocol" if @config["version"] != VERSION
-
       $0 = "resque-pool" # by which agents such as New Relic's know what they are part of
       Process.setproctitle(@config["own_title"])
       $stdout.sync = $stderr.sync = true
       ignore_signals
-      App.load_library
-      @config["app_redis"] = AppRedis.new(@config["redis"])
       ours = SharedSockets.connections
       before = ENV.to_h
-      App.load(@config["app"]) { |refusal| refuse(refusal) }
+      App.load(@config["app"], @config["redis"]) { |refusal| refuse(refusal) }
       ignore_signals
       Plugins.check(@config)
       Plugins.check_environment(before)
       Overrides.install
       Errors.install
+      ActiveJobs.report(@channel)
       said = facts
       AppRedis.disconnect
       @config["sockets"] = SharedSockets.connections.reject { |inode, _| ours.key?(inode) }
@@ -62,7 +56,7 @@ module ResquePoolRunner
       reuse = @config["reuse"] = ENV["FORK_PER_JOB"] == "false"
       warn SharedSockets.skipped if reuse && SharedSockets.own_hook
       per_queue = @config["per_queue"] = App.failed_list_per_queue?
-      { redis: @config["app_redis"].report, per_queue: per_queue, reuse: reuse, active_jobs: ActiveJobs.all }
+      { redis: AppRedis.report, per_queue: per_queue, reuse: reuse }
     end
 
     def refuse(error)
@@ -76,29 +70,18 @@ module ResquePoolRunner
     end
 
     # A go-between forks the worker and ends at once, so that the manager adopts it.
-    def fork_worker(request)
-      worker = Resque::Worker.new(*request["queues"])
-      reader, writer = IO.pipe
-      go_between = fork do
-        pid = fork do
-          [reader, writer, @channel.socket].each(&:close)
-          Worker.new(request["fork"], @config, worker).run
-        end
-        writer.write(pid)
-        exit!(0)
+    def fork_worker(address, queues)
+      App.in_fork do
+        @channel.socket.close
+        fork { Worker.new(address, @config, Resque::Worker.new(*queues)).run }
       end
-      writer.close
-      pid = reader.read.to_i
-      reader.close
-      Process.wait(go_between)
-      spawned(worker, request["queues"].join(","), pid) unless request["spare"] || pid.zero?
     end
 
-    def spawned(worker, queues, pid)
+    def spawned(pid, queues)
       return if Resque::Pool.after_spawn.empty?
 
-      @workers[queues].select! { |other, _| File.exist?("/proc/#{other}") }
-      @workers[queues][pid] = worker
+      group = @workers[queues.join(",")].keep_if { |other, _| File.exist?("/proc/#{other}") }
+      worker = group[pid] = Resque::Worker.new(*queues)
       worker.pid = pid
       Resque::Pool.after_spawn.each { |hook| hook.call(worker, pid, @workers) }
     rescue StandardError => e

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 import math
 import signal
@@ -28,12 +27,11 @@ class App:
         self._loop = loop
         self._config = config
         self._helper = Helper(loop)
-        self._new_preloader = functools.partial(Preloader, loop, config, self.redis, output)
-        self._first = self._new_preloader()
+        self._first = Preloader(loop, output)
         self._unused = [self._first]
 
     async def load(self) -> None:
-        await self._first.load()
+        await self._first.load(self._config, self.redis)
         facts = self._first.facts
         self.target, self.conflict = self.redis.resolve(facts["redis"])
         self.per_queue = facts.get("per_queue", False)
@@ -61,15 +59,15 @@ class App:
 
     async def fork(self, worker: RunnerWorker, queues: list[str], *, spare: bool = False) -> None:
         if self._config.preload:
-            await self._first.fork(worker, queues=queues, spare=spare)
+            await self._first.fork(worker, queues, spare)
             return
         # Each worker then has a load of the app to itself.
-        preloader = self._unused.pop() if self._unused else self._new_preloader()
+        preloader = self._unused.pop() if self._unused else Preloader(self._loop, self.output)
         with contextlib.closing(preloader):
             if not preloader.facts:
-                await preloader.load()
-            answer = await preloader.fork(worker, queues=queues, spare=spare)
-            await self._loop.until(lambda: answer or preloader.gone, HOOK_LIMIT)
+                await preloader.load(self._config, self.redis)
+            await preloader.fork(worker, queues, spare)
+            await self._loop.until(lambda: preloader.gone or not preloader.busy, HOOK_LIMIT)
 
     async def start(self, worker: RunnerWorker, limit: float = math.inf, **config: object) -> None:
         await worker.start(limit, **config)
