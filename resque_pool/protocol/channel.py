@@ -54,8 +54,7 @@ class Channel:
             except OSError:
                 pass  # `flush` meets it again, and knows what it means
         self._outbox.append((data[sent:], descriptors))
-        if not self.flush():
-            self.on_blocked()
+        self.flush()
 
     def flush(self) -> bool:
         """Return whether all has been sent. A peer that is gone is found out by reading."""
@@ -68,6 +67,7 @@ class Channel:
                 else:
                     sent = self.socket.send(data)
             except BlockingIOError:
+                self.on_blocked()
                 return False
             except OSError:
                 sent, self.unread = len(data), True

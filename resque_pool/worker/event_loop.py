@@ -70,8 +70,8 @@ class EventLoop:
         self.timers: list[tuple[float, int, Timer]] = []
         self._poll = select.poll()
         self._readers: dict[int, tuple[Callback, OnError]] = {}
-        self._writers: dict[int, Callable[[], bool]] = {}
-        self._conditions: list[tuple[Callback, float, Resume]] = []
+        self._writers: dict[int, Callback] = {}
+        self._conditions: dict[Resume, tuple[Callback, float]] = {}
         woken, self.waker = os.pipe()  # for threads and signals
         os.set_blocking(self.waker, False)
         self.watch(woken, lambda: os.read(woken, 4096))
@@ -96,15 +96,15 @@ class EventLoop:
         if self._readers.pop(descriptor, None):
             self._poll.unregister(descriptor)
 
-    def keep_writing(self, descriptor: int, flush: Callable[[], bool]) -> None:
-        """Call `flush` whenever a watched descriptor has room, until it returns True."""
+    def when_writable(self, descriptor: int, flush: Callback) -> None:
+        """Call `flush` once, when a watched descriptor has room."""
         if descriptor in self._readers:
             self._writers[descriptor] = flush
             self._poll.register(descriptor, _IN | _OUT)
 
     def attach(self, channel: Channel, read: Callback) -> None:
         channel.socket.setblocking(False)
-        channel.on_blocked = lambda: self.keep_writing(channel.fd, channel.flush)
+        channel.on_blocked = lambda: self.when_writable(channel.fd, channel.flush)
         self.watch(channel.fd, read)
 
     def close(self, channel: Channel) -> None:
@@ -119,7 +119,7 @@ class EventLoop:
         while not condition():
             if time.monotonic() >= deadline:
                 return False
-            yield lambda resume: self._conditions.append((condition, deadline, resume))
+            yield lambda resume: self._conditions.update({resume: (condition, deadline)})
         return True
 
     def run(self, coroutine: Coroutine[Any, Any, object]) -> None:
@@ -136,11 +136,11 @@ class EventLoop:
             if main.done:
                 return
             wait = wake_at - time.monotonic()
-            for descriptor, events in poll(
-                0 if wait < 0 else wait * 1000 if wait < 60 else 60_000
-            ):
-                if events != _IN and events & _OUT:
-                    self._write(descriptor)
+            milliseconds = 0 if wait < 0 else wait * 1000 if wait < 60 else 60_000
+            for descriptor, events in poll(milliseconds):
+                if events != _IN and descriptor in self._writers:
+                    self._poll.register(descriptor, _IN)
+                    self._writers.pop(descriptor)()
                 if events != _OUT and (reader := readers.get(descriptor)):
                     try:
                         reader[0]()
@@ -152,21 +152,12 @@ class EventLoop:
                 when, _, timer = heapq.heappop(timers)
                 timer.fire(when)
 
-    def _write(self, descriptor: int) -> None:
-        flush = self._writers.get(descriptor)
-        if flush and flush() and self._writers.pop(descriptor, None):
-            self._poll.register(descriptor, _IN)
-
     def _test_conditions(self) -> float:
-        waiting, now = [], time.monotonic()
-        for each in self._conditions:
-            condition, deadline, resume = each
-            if now >= deadline or condition():
+        for resume, (condition, deadline) in list(self._conditions.items()):
+            if time.monotonic() >= deadline or condition():
+                del self._conditions[resume]
                 self.soon.append(resume)
-            else:
-                waiting.append(each)
-        self._conditions[:] = waiting
-        return min((deadline for _, deadline, _ in waiting), default=math.inf)
+        return min((deadline for _, deadline in self._conditions.values()), default=math.inf)
 
 
 class Timer:

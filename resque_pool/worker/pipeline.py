@@ -38,7 +38,7 @@ class Pipeline:
         self._tasks: deque[Resume] = deque()  # that wait for replies
         self._counts: deque[int] = deque()  # how many each waits for
         self._replies: list[Any] = []
-        self._heard, self._silent_since = False, 0.0
+        self._silence = 0.0  # seconds, counted in looks, so that a stalled loop blames no Redis
         self._timer = Timer(loop, self._check_silence)
 
     async def connect(self) -> None:
@@ -69,7 +69,7 @@ class Pipeline:
         if not self.connected:
             raise self._error.with_traceback(None)
         if not self._tasks:
-            self._heard = True  # silence counts from now
+            self._silence = 0
             if self._timer.when == math.inf:
                 self._timer.set(time.monotonic() + _CHECK)
         if not self._outbox:
@@ -87,27 +87,23 @@ class Pipeline:
                 raise reply
         return replies
 
-    def flush(self) -> bool:
+    def flush(self) -> None:
         outbox = self._outbox
         try:
             while outbox:
                 del outbox[: self._socket.send(outbox)]
         except OSError as error:
             if would_block(error):
-                self._loop.keep_writing(self._socket.fileno(), self._flush_more)
+                self._silence = 0  # Redis has taken some
+                self._loop.when_writable(self._socket.fileno(), self.flush)
             else:
                 self._lose(error)
-        return not outbox
-
-    def _flush_more(self) -> bool:
-        self._heard = True
-        return self.flush()
 
     def _read(self) -> None:
         reader, tasks = self._redis.reader, self._tasks
         try:
             self._redis.receive(self._socket)
-            self._heard = True
+            self._silence = 0
             while self.connected and (reply := reader.gets()) is not NOTHING:
                 if type(reply) is PushNotification:
                     self._tell(reply[1] if reply[0] == b"invalidate" else ())
@@ -124,13 +120,11 @@ class Pipeline:
                 self._lose(error)
 
     def _check_silence(self) -> None:
-        now = time.monotonic()
-        if self._heard:
-            self._heard, self._silent_since = False, now - _CHECK / 2
-        if self._tasks and now >= self._silent_since + self._redis.timeout:
+        self._silence += _CHECK
+        if self._tasks and self._silence > self._redis.timeout:
             self._lose("timed out")
         elif self._tasks:
-            self._timer.set(now + _CHECK)
+            self._timer.set(time.monotonic() + _CHECK)
 
     def _lose(self, why: object) -> None:
         self._close(self._redis.loss(why))
