@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 
 from resque_pool.cli import remote, terminal
 from resque_pool.config import values
@@ -19,23 +20,16 @@ def pause_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-resume_arguments = pause_arguments
-
-
-def pause(args: argparse.Namespace) -> None:
+def pause(args: argparse.Namespace, verb: str = "pause") -> None:
     if not args.queue:
-        remote.find(args).ask("pause", group=args.group)
-        terminal.say(f"paused {args.group or 'the pool'}; running jobs will finish")
+        remote.find(args).ask(verb, group=args.group)
+        note = "; running jobs will finish" if verb == "pause" else ""
+        terminal.say(f"{verb}d {args.group or 'the pool'}{note}")
     for queue in _queues(args):
-        _set_paused(args, queue, True)
+        _set_paused(args, queue, verb == "pause")
 
 
-def resume(args: argparse.Namespace) -> None:
-    if not args.queue:
-        remote.find(args).ask("resume", group=args.group)
-        terminal.say(f"resumed {args.group or 'the pool'}")
-    for queue in _queues(args):
-        _set_paused(args, queue, False)
+resume, resume_arguments = partial(pause, verb="resume"), pause_arguments
 
 
 def _queues(args: argparse.Namespace) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
+from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ProcessProtocol
 from twisted.logger import Logger
 from twisted.python.failure import Failure as TwistedFailure
@@ -39,7 +40,7 @@ class Context(Protocol):
 
     def apply(self, event: Event) -> None: ...
     def changed(self) -> None: ...  # its pid or its ids
-    def ended(self, child: ManagedWorker, how: str, clean: bool) -> None: ...
+    async def clear_up(self, child: ManagedWorker, how: str, clean: bool) -> None: ...
 
 
 class ManagedWorker(ProcessProtocol):
@@ -104,7 +105,7 @@ class ManagedWorker(ProcessProtocol):
 
     def end(self, how: str, *, clean: bool = False) -> None:
         if self.worker.died_at is None:
-            self._context.ended(self, how, clean)
+            Deferred.fromCoroutine(self._context.clear_up(self, how, clean))
 
     def _born(self, pid: int) -> None:
         self.process.pid = pid

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -78,46 +79,36 @@ class Metrics(Resource):
 
 class _Report(Collector):
     def __init__(self, report: Snapshot) -> None:
-        self._report = report
-
-    def collect(self) -> Iterator[Metric]:
-        def gauge(name: str, help: str, *labels: str) -> GaugeMetricFamily:
-            return GaugeMetricFamily(f"resque_pool_{name}", help, labels=labels)
-
-        workers = gauge("workers", "Workers in each state.", "group", "state")
-        wanted = gauge("workers_wanted", "Workers that the group should have.", "group")
-        memory = gauge("memory_bytes", "Memory of the group's processes.", "group")
-        oldest = gauge("oldest_job_seconds", "Age of the longest running job.", "group")
-        running = gauge("jobs_running", "Jobs that the group is running.", "group")
-        depth = gauge("queue_depth", "Jobs waiting.", "queue")
-        restarts = CounterMetricFamily(
-            "resque_pool_restarts", "Workers that died unasked.", labels=["group"]
-        )
-        wait = gauge("queue_wait_seconds", "How long the first job has waited, at least.", "queue")
-        held = gauge("queue_held", "Whether this lets none of its jobs start.", "queue", "reason")
-        for group in self._report["groups"]:
-            name, members = group["name"], group["workers"]
-            states = Counter(worker["state"] for worker in members)
+        self._families: dict[str, GaugeMetricFamily | CounterMetricFamily] = {}
+        for group in report["groups"]:
+            add, workers = partial(self._add, group=group["name"]), group["workers"]
+            states = Counter(worker["state"] for worker in workers)
             for state in _STATES:
-                workers.add_metric([name, state], states[state])
-            wanted.add_metric([name], group["count"])
-            memory.add_metric([name], sum(worker["memory"] for worker in members))
-            ages = [job["age"] for worker in members for job in worker["jobs"]]
-            oldest.add_metric([name], max(ages, default=0))
-            running.add_metric([name], len(ages))
-            restarts.add_metric([name], group["restarts"])
-        for queue in self._report["queues"]:
-            name = printable(queue["name"])
-            depth.add_metric([name], queue["depth"])
-            wait.add_metric([name], queue["wait"])
+                add("workers", "Workers in each state.", states[state], state=state)
+            add("workers_wanted", "Workers that the group should have.", group["count"])
+            memory = sum(worker["memory"] for worker in workers)
+            add("memory_bytes", "Memory of the group's processes.", memory)
+            ages = [job["age"] for worker in workers for job in worker["jobs"]]
+            add("oldest_job_seconds", "Age of the longest running job.", max(ages, default=0))
+            add("jobs_running", "Jobs that the group is running.", len(ages))
+            add("restarts_total", "Workers that died unasked.", group["restarts"])
+        for queue in report["queues"]:
+            add = partial(self._add, queue=printable(queue["name"]))
+            add("queue_depth", "Jobs waiting.", queue["depth"])
+            add("queue_wait_seconds", "The least that its first job has waited.", queue["wait"])
             for reason in ("paused", "running", "rate"):
-                held.add_metric([name, reason], queue["held"] == reason)
-        yield from (workers, wanted, memory, oldest, running, depth, wait, held, restarts)
+                held = queue["held"] == reason
+                add("queue_held", "Whether this lets none of its jobs start.", held, reason=reason)
+        up = not any(redis["error"] for redis in report["redis"])
+        self._add("redis_up", "Whether Redis answers.", up)
+        if up:  # a zero for want of an answer would look like a counter that was reset
+            self._add("jobs_processed_total", "Jobs processed on this Redis.", report["processed"])
+            self._add("jobs_failed_total", "Jobs failed on this Redis.", report["failed"])
 
-        up = not any(redis["error"] for redis in self._report["redis"])
-        yield GaugeMetricFamily("resque_pool_redis_up", "Whether Redis answers.", value=up)
-        # A zero for want of an answer would look like a counter that was reset.
-        counts = {"processed": self._report["processed"], "failed": self._report["failed"]}
-        for name, count in counts.items() if up else ():
-            help = f"Jobs {name} by all workers on this Redis."
-            yield CounterMetricFamily(f"resque_pool_jobs_{name}", help, value=count)
+    def _add(self, name: str, help: str, value: float, **labels: str) -> None:
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(f"resque_pool_{name}", help, labels=list(labels))
+        self._families.setdefault(name, family).add_metric(list(labels.values()), value)
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families.values()

@@ -188,10 +188,7 @@ class Pool:
             self._log.warn("continuing {pid}, which was stopped", pid=pid)
             processes.send(pid, signal.SIGCONT)
 
-    def ended(self, child: ManagedWorker, how: str, clean: bool) -> None:
-        Deferred.fromCoroutine(self._clear_up(child, how, clean))
-
-    async def _clear_up(self, child: ManagedWorker, how: str, clean: bool) -> None:
+    async def clear_up(self, child: ManagedWorker, how: str, clean: bool) -> None:
         worker, group = child.worker, self.state.group_of(child.worker)
         while child.process.pid and child.process.still_draining():
             await sleep(self.clock, 0.1)
