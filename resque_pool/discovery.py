@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from resque_pool.config import places
+from resque_pool.config import places, values
 from resque_pool.config.endpoint import RedisTarget
 from resque_pool.config.group import GroupConfig, LoadedApp
 from resque_pool.config.source import DEFAULT_FILES, ENVIRONMENT_VARIABLES, Source
@@ -41,6 +41,7 @@ class Destination(NamedTuple):
     target: RedisTarget
     dialect: Dialect
     servers: Sequence[Server]
+    hidden: Sequence[str]  # names of arguments to mask, besides the usual secrets
 
 
 def servers(config: PoolConfig, queue: str | None) -> list[Server]:
@@ -72,8 +73,8 @@ def locate(
     if load_app and group and group.has_runner:
         if len(group.fixed) < 2 or (name and group.language == "ruby"):
             group = replace(group, loaded=LoadedApp.from_message(load_app(group, source)))
-    dialect = Dialect.of(group, queue or "", name)
-    return Destination((group and group.target) or target, dialect, servers(config, queue))
+    dialect, hidden = Dialect.of(group, queue or "", name), config.settings.hide_arguments or ()
+    return Destination((group and group.target) or target, dialect, servers(config, queue), hidden)
 
 
 def _ask(path: str, source: Source, queue: str | None, name: str) -> Destination | Source:
@@ -85,7 +86,11 @@ def _ask(path: str, source: Source, queue: str | None, name: str) -> Destination
         named = variables.keys() & ENVIRONMENT_VARIABLES
         return source if named else replace(source, chosen_environment=said["environment"])
     groups = [Server(a, b, to and RedisTarget.from_json(to)) for a, b, to in said["servers"]]
-    return Destination(RedisTarget.from_json(said["target"]), Dialect(*said["dialect"]), groups)
+    own = source.flags.get("hide_arguments") or source.environ.get("RESQUE_POOL_HIDE_ARGUMENTS")
+    target, hidden = RedisTarget.from_json(said["target"]), said.get("hidden") or ()
+    return Destination(
+        target, Dialect(*said["dialect"]), groups, (*hidden, *values.names(own or []))
+    )
 
 
 def nearest_pool() -> str:

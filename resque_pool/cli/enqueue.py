@@ -26,7 +26,7 @@ def enqueue(args: argparse.Namespace) -> None:
     except ValueError as error:
         raise PoolError(f"--in: {error}") from None
     queue, name = args.queue, args.name
-    target, dialect, _ = remote.locate(args, queue, name)
+    target, dialect, *_ = remote.locate(args, queue, name)
     client.use(target)
     if delay is None:
         client.push(client.Client(), queue, dialect.encode(queue, name, arguments))

@@ -94,7 +94,8 @@ class Controls(ServerFactory):
                 if not (target := config.target_for(queue)):
                     raise PoolError("the app has not been loaded")
                 dialect = Dialect.of(group, queue or "", request.get("name"))
-                return {"target": target, "dialect": dialect, "servers": servers(config, queue)}
+                found = {"target": target, "dialect": dialect, "servers": servers(config, queue)}
+                return found | {"hidden": config.settings.hide_arguments}
             case {"do": "reload"}:
                 _check_release(self._environ["PWD"], request.get("directory"))
                 self._log.info("reloading, as asked")
