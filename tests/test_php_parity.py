@@ -4,7 +4,7 @@ import json
 import os
 import signal
 
-from tests.support import gone, slow, title, wait_for
+from tests.support import descendants, gone, slow, title, wait_for
 from tests.test_php import PhpCase
 
 
@@ -86,6 +86,15 @@ class WorkerTests(PhpCase):
         os.kill(worker := self.hold("killed")["worker"], signal.SIGQUIT)
         wait_for(lambda: gone(worker))
         self.assertEqual([each["payload"]["args"] for each in self.failures(1)], [["killed"]])
+
+    def test_a_signal_to_the_preloader_reaches_no_later_worker(self):
+        pool = self.run_pool()
+        old = pool.workers
+        [preloader] = (each.pid for each in descendants() if "pool-preloader" in title(each.pid))
+        os.kill(preloader, signal.SIGUSR2)
+        os.kill(*old, signal.SIGKILL)
+        pool.wait_replaced(old)
+        self.assertEqual(self.run_one()["label"], "one")
 
     def test_quit_with_async_signals_and_an_error_handler(self):
         self.extend("""

@@ -186,8 +186,8 @@ class Helper:
     """Makes blocking calls, one at a time. No thread is left between them, for a fork to meet."""
 
     def __init__(self, loop: EventLoop) -> None:
+        self.busy = False
         self._loop = loop
-        self._busy = False
 
     async def call(self, function: Callable[..., T], *args: Any) -> T:
         returned: list[T] = []
@@ -200,8 +200,8 @@ class Helper:
                 raised.append(error)
             os.write(self._loop.waker, b".")
 
-        await self._loop.until(lambda: not self._busy)
-        thread, self._busy = threading.Thread(target=call, daemon=True), True
+        await self._loop.until(lambda: not self.busy)
+        thread, self.busy = threading.Thread(target=call, daemon=True), True
         try:
             thread.start()
         except RuntimeError:  # at the limit on processes, to block is better than to fail
@@ -209,7 +209,7 @@ class Helper:
         else:
             await self._loop.until(lambda: returned or raised)
             thread.join()
-        self._busy = False
+        self.busy = False
         if raised:
             raise raised[0]
         return returned[0]

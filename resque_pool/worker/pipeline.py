@@ -32,7 +32,6 @@ class Pipeline:
         self._loop = loop
         self._redis = Connection(endpoint, track=True)
         self._helper = Helper(loop)
-        self._connecting = False
         self._error = RedisError("Redis is not connected")
         self._outbox = bytearray()
         self._tasks: deque[Resume] = deque()  # that wait for replies
@@ -42,20 +41,17 @@ class Pipeline:
         self._timer = Timer(loop, self._check_silence)
 
     async def connect(self) -> None:
-        if self._connecting:  # for another worker
-            await self._loop.until(lambda: not self._connecting)
+        if self._helper.busy:  # connecting for another worker
+            await self._loop.until(lambda: not self._helper.busy)
             if not self.connected:
                 raise self._error.with_traceback(None)
             return
-        self._connecting = True
         try:
             await self._helper.call(self._redis.load, SCRIPTS)
         except RedisError as error:
             self._redis.close()
             self._error = error
             raise
-        finally:
-            self._connecting = False
         self._socket = self._redis.raw()
         self._socket.setblocking(False)
         self.connected, self.tracking = True, self._redis.tracking

@@ -58,16 +58,12 @@ final class Preloader
     /** Load Composer's autoloader, and return the app's file. */
     public static function prepare(): string
     {
-        $folders = [getcwd()];
-        for ($path = self::$config['app']; $path !== dirname($path); $path = dirname($path)) {
-            array_splice($folders, -1, 0, [dirname($path)]);
+        $folder = dirname(self::$config['app']);
+        while (!is_file("$folder/vendor/autoload.php") && $folder !== dirname($folder)) {
+            $folder = dirname($folder);
         }
-        foreach ($folders as $folder) {
-            if (is_file("$folder/vendor/autoload.php")) {
-                require_once "$folder/vendor/autoload.php";
-                break;
-            }
-        }
+        $found = array_filter(["$folder/vendor/autoload.php", getcwd() . '/vendor/autoload.php'], 'is_file');
+        $found && require_once current($found);
         Library::load(self::$config['redis']);
         // php-resque's worker declares ticks, so this works however the app loads the library.
         register_tick_function([self::class, 'refuseToWork']);

@@ -24,6 +24,9 @@ final class Worker
 
     public function __construct(string $address)
     {
+        $this->trapSignals(self::ORDERS);
+        pcntl_signal_dispatch();
+        $this->signals = [];  // those were sent to the preloader, and PHP keeps them through a fork
         $this->address = $address;
         $this->channel = new Channel($address);
     }
@@ -57,7 +60,6 @@ final class Worker
         foreach (['QUEUE', 'QUEUES'] as $name) {
             putenv("$name=" . $_SERVER[$name] = implode(',', $config['queues']));
         }
-        $this->trapSignals(self::ORDERS);
         Preloader::reportShutdownsTo($this->channel);
         $worker = $this->worker = new Library\Worker($config['queues']);
         Library::takeSignal($worker);
