@@ -15,3 +15,15 @@ class PayloadError(PoolError, TypeError, ValueError):
 
 class RedisError(PoolError):
     """Redis can't be reached, or refused a command."""
+
+
+class JobNotFound(PoolError, LookupError):
+    """No record has this id."""
+
+
+class JobFailed(PoolError):
+    """A job has ended without a result."""
+
+
+class JobCancelled(JobFailed):
+    """A job or a batch was cancelled."""

@@ -254,7 +254,7 @@ class Chaos(Workbench):
 
     def spoil_keys(self):
         """Bookkeeping keys have the wrong type while a job is cut off and others end."""
-        keys = ["resque:queues", "resque:pool:expiring", *self.redis.keys("resque:pool:idle:*")]
+        keys = ["resque:queues", "resque:pool:kept", *self.redis.keys("resque:pool:idle:*")]
         self.redis.mset(dict.fromkeys(keys, "x"))
         before = self.counter()
         self.kill_child()

@@ -10,6 +10,7 @@ from resque_pool.config import endpoint
 from resque_pool.errors import RedisError
 from resque_pool.store import outcome, registry
 from resque_pool.store.outcome import Failure, Result, Retry
+from resque_pool.store.record import Tries
 from resque_pool.store.registry import Owner
 from resque_pool.store.store import Store
 from tests.support import PoolCase, kill_all_but, slow, wait_for
@@ -19,7 +20,7 @@ JOB, NEXT = b'{"class":"A","args":[1]}', b'{"class":"B","args":[2]}'
 RESULTS = {
     "success": Result(),
     "failure": Result(Failure("Error", "")),
-    "retry": Result(Failure("Error", ""), Retry("tally", 3, 3600)),
+    "retry": Result(Failure("Error", ""), Retry(3600, Tries(1, 1))),
     "requeue": Result(Failure("DirtyExit", "", interrupted=True)),
 }
 

@@ -62,8 +62,8 @@ class ClientTests(PoolCase):
             return to
 
         self.assertEqual(send("me"), "me")
-        send.enqueue("a", subject="s")
-        self.assertEqual(self.queued(), [b'{"class":"send","args":["a",{"**":{"subject":"s"}}]}'])
+        head = f'{{"class":"send","id":"{send.enqueue("a", subject="s").id}","module":"{__name__}"'
+        self.assertEqual(self.queued(), [head.encode() + b',"args":["a",{"**":{"subject":"s"}}]}'])
         self.assertRaises(ValueError, job(name="send"), lambda: None)
         self.assertRaises(TypeError, job, lambda: (yield))
         self.assertRaises(TypeError, job, "mail")

@@ -11,16 +11,17 @@ from tests.conformance.limits import Limits
 from tests.conformance.recovery import Recovery, ReusedChildren
 from tests.conformance.redis_trouble import RedisTrouble
 from tests.conformance.reloads import Reloads
+from tests.conformance.retries import Retries
 from tests.conformance.signals import RunnerSignals, Signals
 from tests.languages import LANGUAGES, PYTHON
 from tests.support import PoolCase, slow
 
-_EVERY_MODE = [Jobs, Limits, Signals, Recovery, RedisTrouble]
+_EVERY_MODE = [Jobs, Limits, Signals, Recovery, RedisTrouble, Retries]
 _QUICK = {
     *("PythonForkingOneAtATime", "PythonForkingSignals", "PythonReusingRecovery"),
     *("PythonConcurrentLimits", "PythonConcurrentReusedChildren"),
     *("PhpForkingRedisTrouble", "PhpReusingJobs", "PhpForkingRecovery", "PhpForkingHangs"),
-    *("RubyReusingReusedChildren", "RubyForkingRunnerSignals"),
+    *("RubyReusingReusedChildren", "RubyForkingRunnerSignals", "PhpForkingRetries"),
 }
 
 

@@ -300,9 +300,8 @@ class ProgramTests(PoolCase):
         )
         self.python("import view")
         self.assertEqual(sorted(self.redis.keys()), [b"resque:queue:q", b"resque:queues"])
-        self.assertEqual(
-            self.redis.lrange("resque:queue:q", 0, -1), [b'{"class":"Note","args":["kept"]}']
-        )
+        [only] = self.redis.lrange("resque:queue:q", 0, -1)
+        self.assertTrue(only.endswith(b'"args":["kept"]}'), only)
 
     def test_types_and_keywords_after_a_retry_from_ruby(self):
         self.write(
@@ -356,6 +355,20 @@ class PythonCheckTests(PoolCase):
         for args in [[False], [True, 7], {"**": {"hard": False}}]:
             self.schedule(args)
             self.assertSucceeded(self.cli("check", "--connect"))
+
+    def test_a_start_and_a_reload_refuse_them(self):
+        for preload in (False, True):
+            self.schedule({"hard": False}, "* * * * * *", preload=preload)
+            self.assertRefused(self.cli("--daemon"), "schedule nightly: purge")
+            self.assertSucceeded(self.cli("stop"))
+        self.schedule([False], "* * * * * *")
+        self.redis.flushall()
+        self.start().wait_idle(1)
+        self.schedule({"hard": False}, "* * * * * *")
+        self.assertRefused(self.cli("reload"), "schedule nightly: purge")
+        count = len(self.labels())
+        wait_for(lambda: len(self.labels()) > count)
+        self.assertEqual(set(map(repr, self.labels())), {"False"})
 
     def test_a_queue_that_no_worker_serves(self):
         self.configure("q,default: 1")

@@ -202,7 +202,7 @@ class PoolTests(PoolCase):
             ({"q": {"rate": "1/10"}}, "100/m"),
             ({"q": {"running": 0}}, "pause --queue"),
             ({"q": {"max": 1}}, "'max'"),
-            ({"q": 2}, "{running: 2}"),
+            ({"q": 2}, "{rate: 100/m}"),
             ({"a,b": {"running": 1}}, "one queue"),
         ]:
             self.configure("q: 1", limits=given)

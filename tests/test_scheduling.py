@@ -120,7 +120,7 @@ class RetryTests(SchedulingCase):
         self.assertEqual([starts.count(call[0]) for call in calls], [3, 3, 1])
         self.assertEqual([entry["error"] for entry in self.failures()], ["'other'", "attempt 3"])
         self.assertEqual(self.failures()[1]["payload"], {"class": "Flaky", "args": ["never", 9]})
-        self.assertEqual(self.redis.keys("resque:pool:tries*"), [])
+        self.assertEqual(self.redis.keys("resque:pool:attempts*"), [])
 
     def test_no_count_can_be_evicted(self):
         self.write("a.py", "import jobs\n@jobs.job(retries=1, retry_delay='1h')\ndef bad(): 1 / 0")
@@ -129,11 +129,11 @@ class RetryTests(SchedulingCase):
         job = self.hold()
         self.assertSucceeded(self.cli("pause"))
         os.kill(job["pid"], signal.SIGKILL)
-        wait_for(lambda: self.redis.zcard("resque:pool:expiring") == 3)
+        wait_for(lambda: self.redis.zcard("resque:pool:kept") == 4)
         self.assertEqual(self.redis.info("keyspace")["db0"]["expires"], 0)
-        counts = self.redis.zrange("resque:pool:expiring", 0, -1)
-        self.redis.zadd("resque:pool:expiring", dict.fromkeys(counts, 1))  # a week passes
-        wait_for(lambda: not self.redis.exists("resque:pool:expiring", *counts))
+        counts = self.redis.zrange("resque:pool:kept", 0, -1)
+        self.redis.zadd("resque:pool:kept", dict.fromkeys(counts, 1))  # a week passes
+        wait_for(lambda: not self.redis.exists("resque:pool:kept", *counts))
         self.assertNotIn("ERROR", pool.log)
 
     def test_identical_jobs_have_their_own_retries(self):
@@ -152,7 +152,7 @@ class RetryTests(SchedulingCase):
         self.wait_started("x")
         self.release("x")
         self.failures(1)
-        self.assertEqual(self.redis.keys("resque:pool:tries*"), [])
+        self.assertEqual(self.redis.keys("resque:pool:attempts*"), [])
 
     def test_backoff(self):
         self.write(
@@ -166,9 +166,12 @@ class RetryTests(SchedulingCase):
             self.assertTrue(least - 10 <= int(second) - time.time() <= least * 1.25 + 1)
             item = json.loads(self.redis.lpop(b"resque:pool:delayed:" + second))
             self.redis.delete(OUR_SCHEDULE)
-            [tally] = self.redis.keys("resque:pool:tries:*")
+            [tally] = self.redis.keys("resque:pool:attempts:*")
             self.redis.zincrby(tally, -1000, *self.redis.zrange(tally, 0, -1))  # time passes
-            self.redis.rpush(f"resque:queue:{item.pop('queue')}", json.dumps(item))
+            self.redis.rpush(
+                f"resque:queue:{item.pop('queue')}",
+                json.dumps(item, separators=(",", ":"), ensure_ascii=False),
+            )
         self.assertEqual(self.failures(1)[0]["exception"], "ZeroDivisionError")
 
     def test_unknown_job_grace(self):

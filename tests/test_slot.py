@@ -5,7 +5,8 @@ import random
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from resque_pool.store.outcome import DIRTY_EXIT, JOB_TIMEOUT, SUCCESS, Failure, Result
+from resque_pool.config.jobs import JobRule
+from resque_pool.store.outcome import CANCELLED, DIRTY_EXIT, JOB_TIMEOUT, SUCCESS, Failure, Result
 from resque_pool.store.record import Job
 from resque_pool.worker import slot as m
 from resque_pool.worker.slot import Action, Phase, Rules
@@ -32,6 +33,7 @@ class World:
         self.said = []  # on their way
         self.for_hooks = self.killing = self.claiming = self.worker_gone = self.signalled = False
         self.started = self.finished = self.leftovers = False
+        self.cancelled = False
         self.hooks = self.hands = self.claims = 0
         self.ends = []
 
@@ -60,7 +62,7 @@ class World:
             case Action.SKIP_HOOKS if self.child == "asking":
                 self.child = "idle"
                 self.said.append(m.Done())
-            case Action.TIME_OUT | Action.CUT_OFF:
+            case Action.TIME_OUT | Action.CUT_OFF | Action.CANCEL:
                 self.signalled = True
             case Action.KILL | Action.RETIRE:
                 self.killing = True
@@ -80,8 +82,16 @@ class World:
         if action is Action.SETTLE and self.finished:
             assert not self.slot.result.failure
         elif action is Action.SETTLE:
-            hung_hook = not self.hands and self.slot.result.failure.exception == JOB_TIMEOUT
+            hung_hook = not self.hands and self.slot.result.failure.exception in (
+                JOB_TIMEOUT,
+                CANCELLED.exception,
+            )
             assert (self.started and self.slot.result.failure) or hung_hook
+            result = self.slot.result
+            assert self.cancelled or result.failure is not CANCELLED
+            assert not (self.hooks and (result.retry or result.failure is CANCELLED))
+            assert result.told or not self.hooks
+            assert not (result.retry and result.failure.interrupted)
         elif action is Action.GIVE_BACK:
             assert not self.started
         elif action is Action.REQUEUE:
@@ -114,8 +124,14 @@ class World:
             yield self.tick
         if self.rng.random() < 0.3:
             yield lambda: self.feed(self.rng.choice([STOP, USR1]))
+        if self.rng.random() < 0.2:
+            yield self.cancel
         if rules.hooks and not self.worker_gone and self.rng.random() < 0.3:
             yield self.lose_worker
+
+    def cancel(self):
+        self.cancelled = True
+        self.feed(m.Cancel())
 
     def connect(self):
         self.child = "idle"
@@ -136,12 +152,10 @@ class World:
 
     def fail(self):
         self.leftovers = self.signalled and not self.rules.shared
-        if self.rules.hooks:
-            self.child = "asking"
-            self.said.append(m.Failing(RAISED, unknown=self.rng.random() < 0.3))
-        else:
-            self.child = "idle"
-            self.said.append(m.Done(Result(RAISED)))
+        asks = self.rules.hooks or (not self.signalled and self.rng.random() < 0.5)
+        self.child = "asking" if asks else "idle"
+        self.said.append(m.Failing(RAISED, ["Error"], self.rng.random() < 0.3, asks=asks))
+        self.said += [] if asks else [m.Done()]
 
     def finish_hooks(self):
         self.child = "idle"
@@ -204,6 +218,8 @@ class PropertyTests(SynchronousTestCase):
         for seed in range(12_000):
             rng = random.Random(seed)
             rules = rng.choice([PYTHON, SHARED, PHP, RUBY])._replace(requeue=rng.random() < 0.5)
+            retry_on = rng.choice([None, [JOB_TIMEOUT]])
+            rules = rules._replace(jobs={"*": JobRule(rng.randrange(2), 1, retry_on)})
             world = World(rules, rng, JOB._replace(interruptions=rng.choice([0, 3])))
             try:
                 world.run()
@@ -244,7 +260,9 @@ class ExampleTests(SynchronousTestCase):
                 PHP, m.Failing(RAISED), m.Claimed(), *hurry, m.Tick(), m.Killed()
             )
             self.assertEqual((actions[-2:], now), (["KILL", "SETTLE"], limit))
-            self.assertEqual((slot.result, slot.trouble), (Result(RAISED), "they did not finish"))
+            self.assertEqual(
+                (slot.result, slot.trouble), (Result(RAISED, told=True), "they did not finish")
+            )
 
     def test_an_immediate_stop_does_not_wait_for_redis_to_run_the_hooks(self):
         _, actions, now = play(PHP, STOP, m.Killed(), m.Tick())

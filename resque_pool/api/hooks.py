@@ -12,10 +12,13 @@ class RunningJob(NamedTuple):
     queue: str
     args: list[Any]
     kwargs: dict[str, Any]
+    id: str | None = None  # a plain Ruby payload has none
+    attempt: int = 1
 
 
 Hook = TypeVar("Hook", bound=Callable[[], object])
 Around = TypeVar("Around", bound=Callable[[RunningJob], Iterator[None] | AsyncIterator[None]])
+OnFailure = TypeVar("OnFailure", bound=Callable[[RunningJob, BaseException], object])
 AsyncAround = Callable[[RunningJob], contextlib.AbstractAsyncContextManager[None]]
 
 _ASYNC_GENERATOR = 0x200  # a code flag
@@ -24,6 +27,7 @@ WORKER_START: list[Callable[[], object]] = []
 BEFORE_FORKS: list[Callable[[], object]] = []  # ours: once app code has run in a parent
 AFTER_FORK: list[Callable[[], object]] = []
 CHILD_EXIT: list[Callable[[], object]] = []
+ON_FAILURE: list[Callable[[RunningJob, BaseException], object]] = []
 AROUND_JOB: list[Callable[[RunningJob], contextlib.AbstractContextManager[None]]] = []
 ASYNC_AROUND_JOB: list[AsyncAround] = []
 AROUND_ASYNC_JOB: list[AsyncAround] = []  # ours: only for a job that is awaited
@@ -48,6 +52,12 @@ def after_fork(hook: Hook) -> Hook:
 def on_child_exit(hook: Hook) -> Hook:
     """Run in each job child, after its last job. An error is logged."""
     CHILD_EXIT.insert(0, hook)
+    return hook
+
+
+def on_failure(hook: OnFailure) -> OnFailure:
+    """Run once for each job's final failure, kills and timeouts included. An error is logged."""
+    ON_FAILURE.append(hook)
     return hook
 
 

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import functools
 import importlib
+import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from types import CodeType
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from typing import Any, Generic, Literal, NamedTuple, ParamSpec, TypeVar, overload
 
+from resque_pool import client
 from resque_pool.api.arguments import Parameters
-from resque_pool.client import default_client
+from resque_pool.api.handles import JobHandle
+from resque_pool.api.running import JobTimeout
+from resque_pool.api.unique import UniqueKey
 from resque_pool.config import values
+from resque_pool.config.jobs import JobRule
+from resque_pool.sender import How
+from resque_pool.store import payload
+from resque_pool.store.outcome import JOB_TIMEOUT
+from resque_pool.transactions import on_their_thread
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -23,16 +33,6 @@ Exceptions = type[BaseException] | tuple[type[BaseException], ...]
 _COROUTINE, _GENERATORS = 0x80, 0x20 | 0x200  # code flags; inspect is slow to import
 
 REGISTRY: dict[str, JobFunction[..., Any]] = {}
-count_attempts: Callable[[], int] | None = None  # set in a worker
-
-
-class JobTimeout(BaseException):
-    """Raised in a job whose time is up. `except Exception` doesn't catch it."""
-
-
-def attempt() -> int:
-    """Which attempt at the running job this is, from 1. Retries and requeues both count."""
-    return count_attempts() if count_attempts else 1
 
 
 class _Site(NamedTuple):
@@ -60,20 +60,34 @@ class JobFunction(Generic[P, R]):
         queue: str = "default",
         name: str | None = None,
         timeout: values.Duration | None = None,
-        retries: int = 0,
-        retry_delay: values.Duration = "10s",
-        retry_on: Exceptions = Exception,
+        retries: int | None = None,
+        retry_delay: values.Duration | None = None,
+        retry_on: Exceptions | None = None,
+        track: bool = False,
+        unique: bool | str | Sequence[str] = False,
+        unique_until: Literal["start", "end"] = "start",
     ) -> None:
         functools.update_wrapper(self, function)
         self.function = function
         self.site = _site()
         self.queue = queue
         self.name = name or function.__name__
-        self.timeout = None if timeout is None else values.time_limit(timeout)
-        self.retries = values.whole(str(retries))
-        self.retry_delay = values.seconds(retry_delay)
-        self.retry_on = tuple(retry_on) if isinstance(retry_on, list) else retry_on
-        isinstance(None, self.retry_on)  # raises now, rather than when the job first fails
+        self.track = track
+        self.rule = JobRule(
+            None if retries is None else values.whole(str(retries)),
+            None if retry_delay is None else values.seconds(retry_delay),
+            _error_names(Exception if retries and retry_on is None else retry_on),
+            None if timeout is None else values.time_limit(timeout),
+        )
+        if unique_until not in ("start", "end") or (unique_until == "end" and not unique):
+            raise ValueError(f'{self.name}: unique_until is "start" or "end", and needs `unique`')
+        self._unique = UniqueKey(function, unique) if unique else None
+        self._until = {"until": "end"} if unique_until == "end" else {}
+        self._timing: How = {}
+        # A function's own name may be another's too, in a module that the workers haven't loaded.
+        module = getattr(function, "__module__", None) or ""
+        self.module = "" if name or module == "__main__" else module
+        self._module_field = self.module and f',"module":{json.dumps(self.module)}'
 
         flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
         if flags & _GENERATORS:
@@ -92,32 +106,65 @@ class JobFunction(Generic[P, R]):
     def parameters(self) -> Parameters:
         return Parameters(self.name, self.function)
 
-    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        default_client().enqueue(self.queue, self.name, *self.parameters.write(args, kwargs))
+    def using(
+        self, *, queue: str | None = None, delay: values.Duration | datetime | None = None
+    ) -> JobFunction[P, R]:
+        """The same job for another queue, or after a delay, or at a time."""
+        changed: JobFunction[P, R] = object.__new__(type(self))  # `copy` would go by __reduce__
+        vars(changed).update(vars(self), parameters=self.parameters)
+        changed.queue = self.queue if queue is None else client.check_queue(queue)
+        changed._timing = self._timing if delay is None else client.timing(self.name, delay)
+        return changed
 
-    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobHandle[R]:
+        return self._enqueue([(args, kwargs)])[0]
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobHandle[R]:
         """As `enqueue`, without blocking the event loop."""
-        import asyncio
+        return await on_their_thread(functools.partial(self.enqueue, *args, **kwargs))
 
-        enqueue = functools.partial(self.enqueue, *args, **kwargs)
-        if "django.db" in sys.modules:
-            from asgiref.sync import sync_to_async
+    def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> list[JobHandle[R]]:
+        return self._enqueue((args, {}) for args in calls)
 
-            await sync_to_async(enqueue)()  # on the thread that has any open transaction
-        else:
-            await asyncio.to_thread(enqueue)
+    def enqueue_in(
+        self, delay: values.Duration, /, *args: P.args, **kwargs: P.kwargs
+    ) -> JobHandle[R]:
+        return self.using(delay=delay).enqueue(*args, **kwargs)
 
-    def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> int:
-        write = self.parameters.write
-        return default_client().enqueue_many(self.queue, self.name, (write(c, {}) for c in calls))
+    def enqueue_at(self, when: datetime, /, *args: P.args, **kwargs: P.kwargs) -> JobHandle[R]:
+        client.timing(self.name, when, moment=True)  # a number here would be taken for a delay
+        return self.using(delay=when).enqueue(*args, **kwargs)
 
-    def enqueue_in(self, delay: values.Duration, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        written = self.parameters.write(args, kwargs)
-        default_client().enqueue_in(delay, self.queue, self.name, *written)
+    def how(self, batch: str) -> How:
+        """For lua/lib/add.lua. A job has a record if anything has to follow it to its end."""
+        if not (self.track or self._unique or batch):
+            return self._timing
+        member = {"batch": batch} if batch else {}
+        return {**self._timing, **self._until, **member, "track": str(int(self.track))}
 
-    def enqueue_at(self, when: datetime, /, *args: P.args, **kwargs: P.kwargs) -> None:
-        written = self.parameters.write(args, kwargs)
-        default_client().enqueue_at(when, self.queue, self.name, *written)
+    def write(self, args: Sequence[Any], batch: str) -> tuple[bytes, str]:
+        """The payload, and its id."""
+        id = os.urandom(16).hex()
+        if not (self.track or self._unique or batch):
+            return payload.encode(self.name, args, f',"id":"{id}"{self._module_field}'), id
+        before = self._module_field + (batch and f',"batch":"{batch}"')
+        after = f',"id":"{id}","track":{"true" if self.track else "false"}'
+        return payload.encode(self.name, args, before, after), id
+
+    def _enqueue(
+        self, calls: Iterable[tuple[Sequence[Any], Mapping[str, Any]]]
+    ) -> list[JobHandle[R]]:
+        batch, queue, unique = client.BATCH.get(), self.queue, self._unique
+        jobs = [
+            (
+                *self.write(self.parameters.write(args, kwargs), batch),
+                unique.of(self.name, queue, args, kwargs) if unique else "",
+            )
+            for args, kwargs in calls
+        ]
+        handles: list[JobHandle[R]] = [JobHandle(job[1], queue) for job in jobs]
+        client.add(None, queue, jobs, self.how(batch), handles)
+        return handles
 
 
 @overload
@@ -134,6 +181,9 @@ def job(
     retries: int = ...,
     retry_delay: values.Duration = ...,
     retry_on: Exceptions = ...,
+    track: bool = ...,
+    unique: bool | str | Sequence[str] = ...,
+    unique_until: Literal["start", "end"] = ...,
 ) -> Callable[[Callable[P, R]], JobFunction[P, R]]: ...
 
 
@@ -157,6 +207,17 @@ def job(function: Any = None, /, *, aliases: Sequence[str] = (), **options: Any)
         return new
 
     return register if function is None else register(function)
+
+
+def qualified(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _error_names(given: Exceptions | None) -> list[str] | None:
+    if given is None:
+        return None
+    kinds = tuple(given) if isinstance(given, list | tuple) else typing.get_args(given) or (given,)
+    return [JOB_TIMEOUT] * issubclass(JobTimeout, kinds) + list(map(qualified, kinds))
 
 
 def _site() -> _Site:

@@ -245,6 +245,7 @@ def _reload(state: PoolState, config: PoolConfig, backlog: Sequence[Runnable], n
         group.removed = True
     for each in config.groups:
         classes = _inherited(each, state.groups.get(each.name), backlog)
+        classes += config.scheduled_calls(each)
         release = Release(each, state.generation, each.count, classes)
         paused, held = (flag and bool(each.queues) for flag in (state.paused, state.held))
         group = state.groups.setdefault(each.name, Group(release, paused=paused, held=held))

@@ -128,7 +128,8 @@ class PoolState:
     def __init__(self, config: PoolConfig, spawn_delay: float = 0) -> None:
         self.config = config
         self.scheduled = config  # lags behind, so that no job is fired before workers know it
-        self.groups = {each.name: Group(Release(each, 0, each.count)) for each in config.groups}
+        first = (Release(g, 0, g.count, config.scheduled_calls(g)) for g in config.groups)
+        self.groups = {release.config.name: Group(release) for release in first}
         self.workers: dict[int, Worker] = {}
         self.spawn_delay = spawn_delay
         self.next_spawn = 0.0

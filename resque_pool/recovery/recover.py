@@ -12,7 +12,11 @@ from resque_pool.store.registry import Owner
 from resque_pool.store.store import Store
 from resque_pool.system import processes
 
-WENT = {"failed": "is on the failed list", "requeued": "was requeued"}
+WENT = {
+    "failed": "is on the failed list",
+    "requeued": "was requeued",
+    "cancelled": "was cancelled",
+}
 
 _REMEMBERED = 10_000
 _ended: set[int] = set()

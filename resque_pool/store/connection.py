@@ -17,7 +17,7 @@ from functools import partial
 from typing import Any
 
 import hiredis
-from hiredis import ProtocolError, Reader
+from hiredis import ProtocolError, PushNotification, Reader
 
 from resque_pool.config.endpoint import EMBEDDED_SOCKET, Endpoint
 from resque_pool.errors import RedisError
@@ -104,7 +104,8 @@ class Connection:
             while len(replies) < count:
                 self.receive(sock)
                 while len(replies) < count and (reply := self.reader.gets()) is not NOTHING:
-                    replies.append(reply)
+                    if type(reply) is not PushNotification:
+                        replies.append(reply)
         except BaseException as error:
             self.close()  # a reply may still come, and would be taken for the next command's
             if isinstance(error, OSError | ProtocolError):
@@ -117,6 +118,14 @@ class Connection:
                 if check:
                     raise reply
         return replies
+
+    def skip_news(self) -> None:
+        """What Redis has said about watched keys would be taken for a hang-up."""
+        if self._socket and _readable([self._socket.fileno()]):
+            try:
+                self.receive(self._socket)
+            except OSError:
+                self.close()
 
     def raw(self) -> socket.socket:
         """The socket, connected and logged in."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -41,11 +42,9 @@ def promote(
     return Batch(float(time), bool(more), [keys.decode(spoiled)] if spoiled else [])
 
 
-def retries_so_far(store: Store, job: Job) -> int:
-    """For a job that is running. See find_tries in lua/settle.lua."""
-    key = store.keys.tries(outcome.tally(job))
-    due = store.redis.call("ZRANGEBYSCORE", key, "-inf", store.time(), "LIMIT", 0, 1)
-    return int(due[0].partition(b":")[0]) if due else 0
+def attempts(store: Store, item: bytes, due: int) -> int:
+    """How many a delayed job has had, if it is a retry."""
+    return int(json.loads(store.run("read_tries", item, due) or "[0]")[0])
 
 
 def last_ticks(store: Store, names: Iterable[str]) -> dict[str, int]:

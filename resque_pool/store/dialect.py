@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
-import uuid
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from resque_pool.config.group import GroupConfig
 from resque_pool.store import payload
 from resque_pool.store.record import iso_time
+
+if TYPE_CHECKING:
+    from resque_pool.config.group import GroupConfig
 
 
 class Dialect(NamedTuple):
@@ -45,9 +45,22 @@ def php_arguments(given: Sequence[Any]) -> list[Any]:
 
 def php_payload(name: str, given: Sequence[Any]) -> bytes:
     """A payload as php-resque's own client writes it."""
-    more = {"id": os.urandom(16).hex(), "prefix": "", "queue_time": round(time.time(), 6)}
-    tail = json.dumps(more, separators=(",", ":"))[1:].encode()
-    return payload.encode(name, php_arguments(given))[:-1] + b"," + tail
+    return payload.encode(name, php_arguments(given), after=_php_fields(os.urandom(16).hex()))
+
+
+def member(name: str, given: Sequence[Any], batch: str) -> tuple[bytes, str]:
+    """The payload and the id of a batch's job, in any language. An ActiveJob has its own id."""
+    match name, given:
+        case payload.ACTIVE_JOB, [{"job_class": own} as fields]:
+            id = fields.get("job_id") or _uuid()
+            first = {"job_class": own, "job_id": id}  # where Redis looks for it
+            return payload.encode(name, [{**first, **fields, **first}]), id
+    id = os.urandom(16).hex()
+    return payload.encode(name, given, f',"batch":"{batch}"', _php_fields(id)), id
+
+
+def _php_fields(id: str) -> str:
+    return f',"id":"{id}","prefix":"","queue_time":{round(time.time(), 6)}'
 
 
 def _wrap(name: str, queue: str, given: Sequence[Any], *, keywords: bool) -> dict[str, Any]:
@@ -57,10 +70,16 @@ def _wrap(name: str, queue: str, given: Sequence[Any], *, keywords: bool) -> dic
         arguments[-1] = {**arguments[-1], "_aj_ruby2_keywords": list(arguments[-1])}
     return {
         "job_class": name,
-        "job_id": str(uuid.uuid4()),
+        "job_id": _uuid(),
         "queue_name": queue,
         "arguments": arguments,
         "executions": 0,
         "exception_executions": {},
         "enqueued_at": iso_time(time.time()),
     }
+
+
+def _uuid() -> str:
+    import uuid  # late, since it would add to the price of each worker's forks
+
+    return str(uuid.uuid4())

@@ -17,6 +17,7 @@ class Keys:
         self.failed_count = prefix + b"stat:failed"
         self.pause = prefix + b"pause-all-workers"  # "true" pauses
         self.owners = prefix + b"pool:workers"  # hash: id -> Owner, for workers of any pool
+        self.paused_workers = prefix + b"pool:paused:workers"  # set of tags
         self.ticks = prefix + b"pool:ticks"  # hash: schedule name -> its last tick
         self.holds = prefix + b"pool:holds"  # hash: queue -> its pause and limits
         self.hold_changes = prefix + b"pool:holds:changes"
@@ -33,13 +34,24 @@ class Keys:
         """JSON with the job that a worker is running."""
         return self.prefix + b"worker:" + encode(worker_id)
 
-    def pid(self, job_id: bytes) -> bytes:
-        """The process that is running a PHP job. See lua/lib/job.lua for the id's form."""
-        return b"%bjob:%b:pid" % (self.prefix, job_id.partition(b"\0")[0])
+    def pid(self, ref: bytes) -> bytes:
+        """The process that is running a PHP job. See lua/lib/job.lua for a ref's form."""
+        return b"%bjob:%b:pid" % (self.prefix, ref[1:].partition(b"\0")[0])
 
-    def tries(self, tally: str) -> bytes:
-        """The attempts so far of identical jobs."""
-        return self.prefix + b"pool:tries:" + encode(tally)
+    def php_status(self, id: str) -> bytes:
+        return b"%bjob:%b:status" % (self.prefix, encode(id))
+
+    def tracked(self, id: str) -> bytes:
+        """A hash: the record of a job or a batch."""
+        return self.prefix + b"pool:id:" + encode(id)
+
+    def members(self, batch: str) -> bytes:
+        """A set of the ids of its jobs that have yet to end."""
+        return self.prefix + b"pool:members:" + encode(batch)
+
+    def stops(self, tag: int) -> bytes:
+        """A hash of the slots whose jobs a worker should stop."""
+        return b"%bpool:stop:%d" % (self.prefix, tag)
 
     def delayed(self, whose: str, second: int) -> bytes:
         """A list of items that are due then. `whose` is "pool:" or, for resque-scheduler, ""."""

@@ -1,7 +1,7 @@
 """
 php-resque queues a job before it creates its status, and a worker may take the job in between.
 
-So each move of a job that has an id is repeated a little later, by lua/late_status.lua.
+So each move of a PHP job is repeated a little later, by lua/late_status.lua.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class LateStatuses:
 
     def succeeded(self, outcome: Outcome, due: float) -> float:
         """Return `due`, or the time of the next repeats if that is sooner."""
-        self._succeeded.append((time.monotonic(), outcome.job_id, outcome.result))
+        self._succeeded.append((time.monotonic(), outcome.ref, outcome.result))
         return self.taken(due)
 
     def taken(self, due: float) -> float:
@@ -42,7 +42,7 @@ class LateStatuses:
         succeeded, now = self._succeeded, time.monotonic()
         if now < self.due and not everything:
             return
-        moves = [(job.id, b"running", b"") for job in running.values() if job.id]
+        moves = [(job.ref, b"running", b"") for job in running.values() if job.has_status]
         while succeeded and (everything or succeeded[0][0] + _DELAY <= now):
             _, id, result = succeeded.popleft()
             moves.append((id, b"done", result))

@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import binascii
-import contextlib
 import json
-import math
 import re
 import time
 from typing import Any, NamedTuple
 
-from resque_pool.digest import digest
-from resque_pool.errors import PayloadError
 from resque_pool.store import keys, payload
-from resque_pool.store.record import Job, iso_time
+from resque_pool.store.record import Job, Tries, iso_time
 
 MAX_REQUEUES = 3
 MAX_ERROR = 8000  # characters
 MAX_BACKTRACE = 100  # lines
 MAX_LINE = 500
-_UNKNOWN_JOB_POLL = 5  # seconds between looks for a worker that knows the job
 
 DIRTY_EXIT = "Resque::DirtyExit"
 PRUNED = "Resque::PruneDeadWorkerDirtyExit"
 JOB_TIMEOUT = "JobTimeout"
 MEMORY_LIMIT = "MemoryLimit"
+NOTICE = "resque_pool.on_failure"  # the job that tells a Python app of another's failure
 
 
 class Failure(NamedTuple):
@@ -32,13 +28,6 @@ class Failure(NamedTuple):
     error: str
     backtrace: tuple[str, ...] = ()
     interrupted: bool = False  # cut off through no fault of its own: `on_interrupt` applies
-
-    def headline(self, name: str, queue: str) -> str:
-        """For the log."""
-        return f"{name[:200] or 'a job'} from {queue} failed: {self.exception}: {self.error[:500]}"
-
-    def report(self, name: str, queue: str) -> str:
-        return "\n".join([self.headline(name, queue), *self.backtrace])
 
     def trimmed(self) -> Failure:
         """Small enough, and valid enough as UTF-8, for any dashboard."""
@@ -53,24 +42,27 @@ class Failure(NamedTuple):
 
 
 class Retry(NamedTuple):
-    """How a job's attempts are counted, and how many more it may have after this failure."""
+    """The job's next attempt."""
 
-    tally: str  # the same for identical jobs
-    limit: int = 0
-    delay: float = 0
-    growth: float = 1
+    delay: float
+    tries: Tries
 
 
 class Result(NamedTuple):
     failure: Failure | None = None
     retry: Retry | None = None
     entry: bytes | None = None  # for the failed list, from the app; empty if it keeps its own
-    value: str = ""  # what the job returned, as JSON, for php-resque's status
+    value: str = ""  # what the job returned, as JSON; or "!" and why that can't be kept
+    kind: str = ""  # the error's class, with its module
+    told: bool = False  # the app's hooks have been given the failure
+    continued: bool = False  # it has queued its own retry, as an ActiveJob does
 
 
 SUCCESS = Result()
+CANCELLED = Failure("JobCancelled", "the job was cancelled")
 _NOT_GIVEN_BACK = Failure(DIRTY_EXIT, "the job never started, and could not go back to its queue")
 
+_NOTICE_HEAD = f'{{"class":"{NOTICE}","args":['  # settle.lua adds the failure's entry
 PLAIN = b"{}"  # the plan for a success that only has to be counted
 
 
@@ -78,10 +70,10 @@ class Outcome(NamedTuple):
     """The arguments of settle.lua."""
 
     plan: bytes  # as JSON
-    job_id: bytes = b""
+    ref: bytes = b""
     result: bytes = b""
     entry: bytes = b""  # for the failed list
-    again: bytes = b""  # what to queue, if it is requeued or retried
+    payload: bytes = b""  # if it may be requeued or retried
 
 
 SUCCEEDED = Outcome(PLAIN)
@@ -91,63 +83,60 @@ def timed_out(limit: float) -> Failure:
     return Failure(JOB_TIMEOUT, f"the job ran past its timeout of {limit:g} s")
 
 
-def unknown(job: Job, name: str, grace: float | None) -> Result:
-    """With a grace, it goes back to its queue now and then, for a worker that knows it."""
-    failure = Failure("UnknownJob", f"no job is registered under the name {name!r}").trimmed()
-    looks = math.ceil((grace or 0) / _UNKNOWN_JOB_POLL)
-    return Result(failure, Retry(f"unknown:{tally(job)}", looks, grace / looks) if grace else None)
-
-
 def will_requeue(job: Job, cause: Failure) -> bool:
     """Under `on_interrupt: requeue`."""
     return cause.interrupted and job.interruptions < MAX_REQUEUES
 
 
 def settle(job: Job, result: Result, worker_id: str, requeue: bool) -> Outcome:
-    if result is SUCCESS and not job.id:
+    if result is SUCCESS and not job.ref:
         return SUCCEEDED
-    failure, retry, entry, value = result
-    if not failure and not retry:
-        return Outcome(PLAIN, job.id, keys.encode(value))
-    plan: dict[str, Any] = {"failed": job.queue} if failure else {}
-    again = b""
-    if failure and not retry:
-        # It may have been a retry that was killed. Its count must not pass to a later job.
-        with contextlib.suppress(PayloadError, RecursionError):
-            retry = Retry(tally(job))
-    if retry:
-        plan["retry"] = retry._asdict()
-        again = payload.with_queue(job.payload, job.queue) if failure and retry.limit else b""
-    if failure and failure.interrupted and requeue and job.exact:
-        plan["requeue"] = _requeue(job, 1)
-        again = job.payload
-    if failure and entry is None:
-        entry = failure_entry(job, failure.trimmed(), worker_id)
-    plan_json = keys.encode(json.dumps(plan, ensure_ascii=False))
-    return Outcome(plan_json, job.id, b"", entry or b"", again)
+    if result.failure is CANCELLED:
+        return Outcome(b'{"cancelled":true}', job.ref)
+    if not (failure := result.failure):
+        plan = b'{"continued":true}' if result.continued and job.ref else PLAIN
+        return Outcome(plan, job.ref, keys.encode(result.value))
+    again: dict[str, Any] = {}
+    if failure.interrupted and requeue and job.exact:
+        again["requeue"] = _requeue(job, 1)
+    if retry := result.retry:
+        again["retry"] = {"delay": retry.delay, "tries": retry.tries.encode()}
+    return _failed(job, result, failure.trimmed(), worker_id, again)
 
 
 def give_back(job: Job, worker_id: str) -> Outcome:
     """For a job that was taken but never started. It fails only if its queue won't have it."""
-    plan = json.dumps({"requeue": _requeue(job, 0), "failed": job.queue}, ensure_ascii=False)
-    entry = failure_entry(job, _NOT_GIVEN_BACK, worker_id)
-    return Outcome(keys.encode(plan), job.id, b"", entry, job.payload)
+    return _failed(job, SUCCESS, _NOT_GIVEN_BACK, worker_id, {"requeue": _requeue(job, 0)})
 
 
-def tally(job: Job) -> str:
-    """The same for a job however its payload is spelled."""
-    fields = payload.decode(job.payload)
-    text = json.dumps([job.queue, fields.get("class"), fields.get("args")]).encode()
-    return digest(text)
+def _failed(
+    job: Job, result: Result, failure: Failure, worker_id: str, again: dict[str, Any]
+) -> Outcome:
+    """It is listed as failed unless Redis can queue it `again`."""
+    plan = {"queue": job.queue, **again}
+    if failure is not _NOT_GIVEN_BACK:
+        plan["error"] = f"{failure.exception}: {failure.error}"
+        plan["trace"] = json.dumps([result.kind or failure.exception, failure.backtrace])
+    if not result.told and not job.payload.startswith(_NOTICE_HEAD.encode()):
+        plan["notice"] = _NOTICE_HEAD
+    entry = failure_entry(job, failure, worker_id) if result.entry is None else result.entry
+    if result.entry:  # the app has written it
+        entry = b"%b,%b" % (entry.rstrip()[:-1], _compact(_identity(job))[1:])
+    return Outcome(_compact(plan), job.ref, b"", entry, job.payload if again else b"")
 
 
 def _requeue(job: Job, cost: int) -> dict[str, Any]:
-    return {
-        "queue": job.queue,
-        "before": job.interruptions,
-        "cost": cost,
-        "limit": MAX_REQUEUES,
-    }
+    plan = {"before": job.interruptions, "cost": cost, "limit": MAX_REQUEUES}
+    return {**plan, "tries": job.tries.encode()} if any(job.tries) else plan
+
+
+def _identity(job: Job) -> dict[str, Any]:
+    id = payload.id_of(payload.read(job.payload))
+    return {**({"id": _clip(id, MAX_LINE)} if id else {}), "attempt": job.attempt}
+
+
+def _compact(fields: dict[str, Any]) -> bytes:
+    return keys.encode(json.dumps(fields, ensure_ascii=False, separators=(",", ":")))
 
 
 def failure_entry(job: Job, failure: Failure, worker_id: str) -> bytes:
@@ -157,6 +146,7 @@ def failure_entry(job: Job, failure: Failure, worker_id: str) -> bytes:
         "backtrace": failure.backtrace,
         "worker": _clip(worker_id, MAX_ERROR),
         "queue": _clip(job.queue, MAX_ERROR),
+        **_identity(job),
     }
     embedded = job.payload
     if not _any_client_can_read(job.payload):
@@ -164,11 +154,8 @@ def failure_entry(job: Job, failure: Failure, worker_id: str) -> bytes:
         embedded = json.dumps(text).encode()
         if text.encode() != job.payload:
             rest["payload_base64"] = binascii.b2a_base64(job.payload, newline=False).decode()
-    return b'{"failed_at":"%b","payload":%b,%b' % (
-        iso_time(time.time()).encode(),
-        embedded,
-        json.dumps(rest, ensure_ascii=False, separators=(",", ":"))[1:].encode(),
-    )
+    failed_at = iso_time(time.time()).encode()
+    return b'{"failed_at":"%b","payload":%b,%b' % (failed_at, embedded, _compact(rest)[1:])
 
 
 def _any_client_can_read(raw: bytes) -> bool:

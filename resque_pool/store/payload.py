@@ -26,16 +26,20 @@ _encode = json.JSONEncoder(
 DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
-def encode(name: str, args: Sequence[Any], queue: str | None = None) -> bytes:
-    """A payload; with a queue, an item for resque-scheduler's delayed lists."""
+def encode(name: str, args: Sequence[Any], before: str = "", after: str = "") -> bytes:
+    """
+    `before` and `after` are more fields as JSON, each with a comma in front, around the arguments.
+
+    Redis passes over a payload that ends with its arguments. So an id comes after them only if the
+    job has a record or a status there.
+    """
     if not isinstance(name, str) or not name:
         raise PayloadError(f"a job's name should be text, not {name!r}")
     if not isinstance(args, list | tuple):
         raise PayloadError(f"{name}: arguments come in a list or a tuple, not {_kind(args)}")
     try:
         check(args)
-        tail = "}" if queue is None else f',"queue":{_encode(queue)}}}'
-        payload = f'{{"class":{_encode(name)},"args":{_encode(args)}{tail}'.encode()
+        payload = f'{{"class":{_encode(name)}{before},"args":{_encode(args)}{after}}}'.encode()
     except (TypeError, ValueError) as error:
         raise PayloadError(f"{name}: the arguments must be JSON: {error}") from None
     if len(payload) > MAX_BYTES:
@@ -94,17 +98,25 @@ def call(fields: object) -> tuple[str, Any]:
 
 def name(payload: bytes) -> str:
     """The job's class, or "" if it has none."""
+    return next(iter(classes(read(payload))), "")
+
+
+def id_of(fields: object) -> str:
+    """A payload's own id, or an ActiveJob's, or else ""."""
+    match fields:
+        case {"id": str(id)}:
+            return id
+        case {"args": [{"job_id": str(id)}]} if len(classes(fields)) > 1:
+            return id
+    return ""
+
+
+def read(payload: bytes) -> dict[str, Any]:
+    """Its fields, or none if it is not a job."""
     try:
-        return next(iter(classes(decode(payload))), "")
+        return decode(payload)
     except PayloadError:
-        return ""
-
-
-def with_queue(payload: bytes, queue: str) -> bytes:
-    """A valid payload as a delayed item, its arguments untouched."""
-    if decode(payload).get("queue") == queue:
-        return payload
-    return b'%b,"queue":%b}' % (payload.rstrip()[:-1], json.dumps(queue).encode())
+        return {}
 
 
 def _kind(value: object) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import time
 
 from resque_pool.config.selection import Selection
@@ -11,9 +12,15 @@ _NEAR, _FAR = 8, 64  # how many queues a turn names past the one that last gave 
 # A busy worker looks at once at each new name, until that has cost it this many seconds. While
 # names keep coming, it then spends only this share of its time on them.
 _BURST, _SHARE = 0.02, 0.1
+# Seconds between a rotation's rounds of every queue: these, and these for each queue.
+_PER_ROUND, _PER_QUEUE = 0.002, 10e-6
 
 
 class QueueList:
+    """In order of priority."""
+
+    share = ""  # how many jobs a turn may take from one key, if it is limited
+
     def __init__(self, selection: Selection, names: keys.Keys) -> None:
         self._selection = selection
         self._names = names
@@ -29,25 +36,23 @@ class QueueList:
     def _set(self, queues: list[str]) -> None:
         self.keys = list(map(self._names.queue, queues))
         self._positions = {name: position for position, name in enumerate(queues)}
-        self.long = len(queues) > _FAR
+        self.long = len(queues) > _FAR or bool(self.share)  # whether it has to hear of each turn
         self.version += 1
 
-    def for_turn(self) -> tuple[list[bytes], int | str, int]:
+    def for_turn(self, wanted: int) -> tuple[list[bytes], int | str, int]:
         """The keys to try, the count of names to check, and whether more keys follow."""
-        known = "" if self.resting else self.known
-        reach = self._reach or len(self.keys)
-        return self.keys[:reach], known, int(reach < len(self.keys))
+        names, more = self._next_keys(wanted)
+        return names, "" if self.resting else self.known, int(more)
 
-    def gave_job(self, queue: str) -> None:
-        """The next job is probably near, so turns needn't name the queues far behind."""
-        position = self._positions.get(queue, 0)
-        if not position + 1 < self._reach <= position + _FAR:
-            self._reach = position + _NEAR
+    def _next_keys(self, wanted: int) -> tuple[list[bytes], bool]:
+        return self.keys[: self._reach or None], 0 < self._reach < len(self.keys)
+
+    def turned(self, given: list[str], *, full: bool, more: bool) -> None:
+        """The next job is probably near the last, so turns needn't name the queues far behind."""
+        position = self._positions.get(given[-1], 0) if given else 0
+        if more or (full and not position + 1 < self._reach <= position + _FAR):
+            self._reach = 0 if more else position + _NEAR
             self.version += 1
-
-    def reach_all(self) -> None:
-        self._reach = 0
-        self.version += 1
 
     @property
     def resting(self) -> bool:
@@ -65,3 +70,55 @@ class QueueList:
         owed = (self._read_at - began) / _SHARE
         due = max(self._rest_until, began - _BURST / _SHARE) + owed
         self._rest_until = min(due, self._read_at + owed)
+
+
+class Rotation(QueueList):
+    """
+    In turn: each turn goes on from the queue that last gave a job.
+
+    Most of a long list may be empty. So between its rounds of every queue, it goes round only
+    those that had jobs, for long enough that the empty ones cost a small share of its time.
+    """
+
+    share = "1"
+    _last = ""
+
+    def _set(self, queues: list[str]) -> None:
+        super()._set(queues)
+        self._queues, self._at = queues, self._positions.get(self._last, -1)
+        self._busy: list[int] = []  # positions, in order
+        self._named: list[int] = []  # to the last turn
+        self._left = len(queues)  # of a round of every queue
+        self._round_due = 0.0
+
+    def _next_keys(self, wanted: int) -> tuple[list[bytes], bool]:
+        count = len(self.keys)
+        if self._left <= 0 and (not self._busy or time.monotonic() > self._round_due):
+            self._left = count
+        everything = self._left > 0 or len(self._busy) == count
+        ring = range(count) if everything else self._busy
+        size = (
+            wanted + _NEAR // 2 if not everything else max(wanted, min(self._reach + _FAR, count))
+        )
+        start = bisect.bisect(ring, self._at)
+        self._named = [ring[n % len(ring)] for n in range(start, start + size)] if ring else []
+        return [self.keys[n] for n in self._named], not everything or size < count
+
+    def turned(self, given: list[str], *, full: bool, more: bool) -> None:
+        gave = {self._positions.get(queue, -1) for queue in given}
+        named, tried = self._named, 0
+        for queue in given:  # in the order in which they were named
+            tried = named.index(self._positions[queue], tried) + 1
+        passed = named[:tried] if full else named
+        for position in set(passed):
+            at = bisect.bisect_left(self._busy, position)
+            if (listed := self._busy[at : at + 1] == [position]) != (position in gave):
+                self._busy[at : at + listed] = [] if listed else [position]
+        if passed:
+            self._at, self._last = passed[-1], self._queues[passed[-1]]
+        if self._left > 0:
+            self._left -= len(passed)
+            self._round_due = time.monotonic() + _PER_ROUND + _PER_QUEUE * len(self.keys)
+        self._reach = 0 if given else 2 * self._reach + _FAR  # until one turn has tried them all
+        self._reach = min(self._reach, len(self.keys))
+        self.version += 1

@@ -47,10 +47,12 @@ class Observer:
         if not states:
             return states
         commands: list[Command] = [("HKEYS", store.keys.holds), ("HKEYS", store.keys.seen)]
+        commands += [("EXISTS", store.keys.holds + b":globs")]
         commands += [("LLEN", store.keys.queue(name)) for name in states]
         now, troubles = store.time(), list[str]()
-        held, seen, *depths = store.read_each(commands, troubles)
+        held, seen, globs, *depths = store.read_each(commands, troubles)
         known = set(map(keys.decode, [*held, *seen]))
+        known.update(itertools.compress(states, depths) if globs else ())  # which may be held
         busy = itertools.compress(states, depths)
         self._busy_since = {name: self._busy_since.get(name, now) for name in busy}
         known.update(name for name, at in self._busy_since.items() if not 0 <= now - at < patience)
@@ -98,7 +100,9 @@ def remove(store: Store, queue: str, id: str, near: int) -> bool:
         return True
     # Workers are moving the queue along, so Redis has to look for it.
     from_the_end = 2 * found[0] > store.redis.call("LLEN", key)
-    return bool(store.redis.call("LREM", key, -1 if from_the_end else 1, found[1]))
+    return bool(
+        store.run("remove_waiting", keys.encode(queue), found[1], -1 if from_the_end else 1)
+    )
 
 
 def declare(store: Store, holder: str, limits: str, seconds: float) -> None:

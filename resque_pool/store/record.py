@@ -12,16 +12,40 @@ from resque_pool.store import keys
 # Ours, Ruby's and PHP's. Each ends with the payload, which may be any bytes in ours.
 _HEAD = re.compile(
     rb'\{"queue":"((?:[^"\\]|\\.)*)","run_at":"\d[^"]*",'
-    rb'(?:"worker":"[^"]*",(?:"interruptions":(\d+),)?)?"payload":'
+    rb'(?:"worker":"[^"]*",(?:"interruptions":(\d+),)?(?:"tries":(\[[\d,]+\]),)?)?"payload":'
 )
+
+
+class Tries(NamedTuple):
+    """What a job has been through before its last wait."""
+
+    attempts: int = 0
+    failures: int = 0  # which count against its `retries`
+    looks: int = 0  # for a worker that knows it
+
+    def encode(self) -> str:
+        return "[{},{},{}]".format(*self)
+
+
+NO_TRIES = Tries()
 
 
 class Job(NamedTuple):
     queue: str
     payload: bytes
-    interruptions: int = 0  # how often it has been requeued
-    id: bytes = b""  # as lua/lib/job.lua read it, when a turn took the job
+    interruptions: int = 0  # how often it has been requeued since
+    ref: bytes = b""  # see lua/lib/job.lua
+    tries: Tries = NO_TRIES
     exact: bool = True  # node-resque's records round big integers and turn [] into {}
+
+    @property
+    def attempt(self) -> int:
+        return 1 + self.tries.attempts + self.interruptions
+
+    @property
+    def has_status(self) -> bool:
+        """Might php-resque be keeping its status and its pid?"""
+        return b"\0" in self.ref
 
 
 def stamp(epoch: float) -> str:
@@ -35,13 +59,15 @@ def encode(job: Job, worker_name: bytes) -> bytes:
         f'{{"queue":{json.dumps(job.queue, ensure_ascii=False)}{stamp(time.time())}'
     )
     requeues = b',"interruptions":%d' % job.interruptions if job.interruptions else b""
-    return b'%b%b%b,"payload":%b}' % (start, worker_name, requeues, job.payload)
+    tries = b',"tries":%b' % job.tries.encode().encode() if any(job.tries) else b""
+    return b'%b%b%b%b,"payload":%b}' % (start, worker_name, requeues, tries, job.payload)
 
 
 def parse(record: bytes) -> Job:
     if head := _HEAD.match(record):
         queue = json.loads(f'"{keys.decode(head[1])}"', strict=False)
-        return Job(queue, record[head.end() : -1], int(head[2] or 0))
+        tries = Tries(*json.loads(head[3] or "[]")[:3])
+        return Job(queue, record[head.end() : -1], int(head[2] or 0), tries=tries)
     try:
         fields = json.loads(record)
         payload = json.dumps(fields["payload"], separators=(",", ":")).encode()

@@ -12,7 +12,7 @@ from resque_pool.store.outcome import Result
 from resque_pool.store.record import Job
 from resque_pool.store.store import Store
 
-_STORED = ("tag", "pid", "machine", "lifeline", "requeue", "line", "per_queue")  # Owner's keys
+_STORED = ("tag", "pid", "machine", "lifeline", "requeue", "line", "per_queue", "notices")
 
 
 class Owner(NamedTuple):
@@ -25,6 +25,7 @@ class Owner(NamedTuple):
     requeue: bool
     wait_list: str = ""  # that it joins when idle
     per_queue: bool = False  # its app keeps a failed list for each queue
+    notices: bool = False  # its app is told of failures through a job: see settle.lua
 
     @property
     def is_command(self) -> bool:
@@ -39,7 +40,7 @@ class Owner(NamedTuple):
     def decode(cls, raw: bytes | str) -> Owner:
         fields = json.loads(raw)
         owner = cls(int(fields["tag"]), *(fields[key] for key in _STORED[1:] if key in fields))
-        if list(map(type, owner)) != [int, int, str, str, bool, str, bool] or owner.pid < 1:
+        if list(map(type, owner)) != [int, int, str, str, bool, str, bool, bool] or owner.pid < 1:
             raise ValueError("a field has the wrong type")
         return owner
 
@@ -86,7 +87,7 @@ def unregister(
     heartbeat: bytes = b"",
 ) -> str:
     """
-    Unlist a worker that has ended. Say where its job went: "failed" or "requeued".
+    Unlist a worker that has ended. Say where its job went: "failed", "requeued" or "cancelled".
 
     `judge` gives the result of the job that it held.
     The answer is "idle" if it had none, and "gone" if someone else got there first.

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 from resque_pool.config.schedule import Periodic
 from resque_pool.errors import PayloadError
-from resque_pool.store import delayed, keys, outcome, payload
+from resque_pool.store import delayed, keys, payload
 from resque_pool.store.delayed import OURS, THEIRS
-from resque_pool.store.record import Job
 from resque_pool.store.store import Store
 
 PUBLISH_INTERVAL = 30
@@ -54,14 +53,14 @@ def items(store: Store, times: Iterable[Second], skip: int, count: int) -> list[
         if (wanted := min(jobs - skip, count - len(found))) > 0:
             page = itertools.islice(store.read_list(store.keys.delayed(whose, due), skip), wanted)
             for position, raw in enumerate(page, skip):
-                found.append(Item(due, whose, position, raw, _attempts(store, raw, due)))
+                found.append(Item(due, whose, position, raw, delayed.attempts(store, raw, due)))
         skip = max(0, skip - jobs)
     return found
 
 
 def take(store: Store, whose: str, due: int, raw: bytes, *, run: bool) -> bool:
     """Remove it, or queue it now. Return whether it was still there."""
-    taken = store.run("take_delayed", whose, due, raw, int(run), *_tallies(store, raw))
+    taken = store.run("take_delayed", whose, due, raw, int(run))
     if taken and run:
         delayed.promote(store, OURS, "dashboard")
     return bool(taken)
@@ -95,17 +94,3 @@ def fields_of(raw: bytes) -> Any:
         return payload.decode(raw)
     except PayloadError:
         return keys.decode(raw)
-
-
-def _tallies(store: Store, raw: bytes) -> list[bytes]:
-    try:
-        tally = outcome.tally(Job(str(payload.decode(raw).get("queue")), raw))
-    except (PayloadError, RecursionError):
-        return []
-    return [store.keys.tries(tally), store.keys.tries(f"unknown:{tally}")]
-
-
-def _attempts(store: Store, raw: bytes, due: int) -> int:
-    commands = [("ZRANGEBYSCORE", key, due, due, "LIMIT", 0, 1) for key in _tallies(store, raw)]
-    members = filter(None, store.read_each(commands, []))
-    return next((int(each[0].partition(b":")[0]) for each in members), 0)

@@ -26,13 +26,17 @@ def _read(name: str) -> str:
         return re.sub(r"(?m)^ *--.*\n", "", file.read())
 
 
-def _required(source: str) -> set[str]:
-    names = set(re.findall(r"require\('(\w+)'\)", source))
-    return names.union(*(_required(_read(f"lib/{name}")) for name in names))
+def _required(name: str) -> set[str]:
+    found, unread = set[str](), [name]
+    while unread:  # libraries may require each other
+        new = set(re.findall(r"require\('(\w+)'\)", _read(unread.pop()))) - found
+        found |= new
+        unread += [f"lib/{each}" for each in new]
+    return found
 
 
 def _source(name: str) -> str:
-    libraries = sorted(_required(_read(name)))
+    libraries = sorted(_required(name))
     branches = (f"if name == '{each}' then\n{_read(f'lib/{each}')}end" for each in libraries)
     return _read("keys") + _LOADER.format(branches="\n".join(branches)) + _read(name)
 

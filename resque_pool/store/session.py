@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import math
@@ -11,12 +12,13 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 from resque_pool.config.selection import Selection
-from resque_pool.store import keys, record
+from resque_pool.errors import RedisError
+from resque_pool.store import keys, old_tries, record
 from resque_pool.store.connection import TRACK_NEXT, Argument, Command, Refusal, pack
 from resque_pool.store.late_statuses import LateStatuses
 from resque_pool.store.outcome import PLAIN, SUCCEEDED, Outcome
-from resque_pool.store.queue_list import QueueList
-from resque_pool.store.record import Job
+from resque_pool.store.queue_list import QueueList, Rotation
+from resque_pool.store.record import Job, Tries
 from resque_pool.store.registry import Owner
 from resque_pool.store.scripts import SHAS
 
@@ -24,9 +26,13 @@ from resque_pool.store.scripts import SHAS
 HEARTBEAT_INTERVAL = 10
 SLOTS_AT_ONCE = 200  # in one script, so that Redis is never held up
 _POLL_INTERVAL = 0.05  # on a server that refuses CLIENT TRACKING
+_STOPS_INTERVAL = 0.5  # likewise
 
 WATCH, REST, UNREGISTERED, NEW_QUEUES, REPEATED, MORE, FULL = range(7)  # as in lua/turn.lua
-SCRIPTS = ("register", "restore", "turn", "claim_hooks", "late_status", "unregister")
+SCRIPTS = (
+    *("register", "restore", "turn", "claim_hooks", "late_status", "unregister"),
+    *("beat", "read_stops", "progress", "claim_old_tries"),
+)
 
 
 def _pack(arguments: Command) -> bytes:
@@ -64,6 +70,7 @@ class Session:
         owner: Owner,
         slots: int = 1,
         limits: str = "",
+        fair: bool = False,
     ) -> None:
         self._redis = redis
         self._keys = keys.Keys(namespace)
@@ -73,7 +80,7 @@ class Session:
         self._limits = limits
         self._name(os.uname().nodename)
         self._started = record.iso_time(time.time())
-        self._queues = QueueList(selection, self._keys)
+        self._queues = (Rotation if fair else QueueList)(selection, self._keys)
         self._late = LateStatuses()
         self._turns = 0  # the number of the last turn that Redis is known to have seen
         self._head_for: object = None
@@ -81,6 +88,8 @@ class Session:
         self._watched: Collection[bytes] = ()
         self._held_queues: set[bytes] = set()  # by a pause or a limit, at the last turn
         self._hold_changes = b""
+        self._stops = self._keys.stops(owner.tag)
+        self.has_old_tries = False  # see old_tries.py
 
         self.registered = False
         self.waiting = False  # whether it may be on its wait list
@@ -90,15 +99,18 @@ class Session:
         self.turn_due = 0.0
         self.look_due = math.inf
         self.beat_due = 0.0
+        self.stops_due = 0.0  # for a worker that has jobs
 
     def hear(self, changed: Collection[bytes] | None) -> bool:
         """Return whether these keys concern it. None means that Redis may have lost anything."""
         if changed is None:
             self.registered = False
+        if stops := changed is None or self._stops in changed:
+            self.stops_due = 0
         if changed is None or (self._queues.follows_redis and self._keys.queues in changed):
             self._queues.stale = True
         elif not any(key in self._watched for key in changed):
-            return False
+            return stops
         self.turn_due = 0
         return True
 
@@ -121,8 +133,7 @@ class Session:
         if last < self._turns:
             await self._restore(held)
         self.registered = self._queues.stale = True
-        self.turn_due = 0
-        self.beat_due = min(time.monotonic() + HEARTBEAT_INTERVAL, self._late.due)
+        self.turn_due = self.beat_due = 0
 
     def needs_queues(self) -> bool:
         """Should `read_queues` come before the next turn?"""
@@ -134,10 +145,10 @@ class Session:
         slots, wanted, outcomes = turn
         queues, second = self._queues, int(time.time())
         resting = queues.follows_redis and queues.resting
-        state = (take, self.waiting, pid, second, queues.version, resting)
+        state = (take, self.waiting, pid, second, queues.version, resting, queues.share and wanted)
         if self._head_for != state:
             self._head_for = state
-            self._pack_head(take, pid, second)
+            self._pack_head(take, pid, second, wanted)
         number = b"%d" % (self._turns + 1)
         extras: list[bytes] = []
         parts = [
@@ -164,21 +175,49 @@ class Session:
             return None
         self._turns += 1
         for outcome in outcomes.values():
-            if outcome.job_id and outcome.plan is PLAIN:
+            if b"\0" in outcome.ref and outcome.plan is PLAIN:
                 self.beat_due = self._late.succeeded(outcome, self.beat_due)
         for slot in slots[: len(reply) >> 2]:
-            queue, payload, requeues, id = reply[at : (at := at + 4)]
-            if requeues >= 0:
-                jobs[slot] = Job(queue.decode("utf-8", "surrogateescape"), payload, requeues, id)
-            if id:
+            name, payload, requeues, ref = reply[at : (at := at + 4)]
+            queue = name.decode("utf-8", "surrogateescape")
+            if type(requeues) is list:
+                jobs[slot] = Job(queue, payload, requeues[0], ref, Tries(*json.loads(requeues[1])))
+            elif requeues >= 0:
+                jobs[slot] = Job(queue, payload, requeues, ref)
+            if b"\0" in ref:
                 self.beat_due = self._late.taken(self.beat_due)
         if code in (FULL, REPEATED):
             self.waiting, self.turn_due, self.trouble = code == REPEATED, 0, ""
         else:
             self._has_room(took and wanted > 0, *code)
-        if self._queues.long and code == FULL:
-            self._queues.gave_job(keys.decode(reply[-4]))
+            code = code[0]
+        if self._queues.long and took and code not in (REPEATED, NEW_QUEUES):
+            given = [job.queue for job in jobs.values()]
+            self._queues.turned(given, full=code == FULL, more=code == MORE)
         return jobs
+
+    async def add_old_tries(self, jobs: dict[int, Job]) -> None:
+        """Retries that were counted in format 2 go on from there. If Redis is away, they don't."""
+        with contextlib.suppress(RedisError):
+            names = [key for job in jobs.values() for key in old_tries.keys_of(job, self._keys)]
+            counts = iter(await self._run("claim_old_tries", *names))
+            for slot, job in jobs.items():
+                jobs[slot] = old_tries.added(job, next(counts), next(counts))
+
+    async def read_stops(self) -> list[int]:
+        """The slots whose jobs have been cancelled."""
+        self.stops_due = math.inf if self._redis.tracking else time.monotonic() + _STOPS_INTERVAL
+        try:
+            [asked] = await self._watch(("EXISTS", self._stops))
+            ids = await self._run("read_stops", self._owner.tag) if asked else ()
+        except RedisError:
+            self.stops_due = 0
+            raise
+        return [slot for slot, (id, _) in enumerate(self._slots) if id in ids]
+
+    async def note_progress(self, progress: Mapping[bytes, str]) -> None:
+        """By each job's ref."""
+        await self._run("progress", *(part for pair in progress.items() for part in pair))
 
     async def look(self) -> None:
         """Find out whether a turn is due. If it isn't, Redis will say when that changes."""
@@ -200,14 +239,14 @@ class Session:
             self.turn_due = 0
         self.look_due = math.inf if tracking else time.monotonic() + _POLL_INTERVAL
 
-    async def beat(self, held: Mapping[int, Job], *, idle: bool) -> None:
+    async def beat(self, held: Mapping[int, Job], *, idle: bool, paused: bool) -> None:
         """Send a heartbeat. An idle worker also learns whether its queues have jobs."""
         now = await self._redis_time()
-        beats = (part for id, _ in self._slots for part in (id, now))
-        commands: list[Command] = [("HSET", self._keys.heartbeats, *beats)]
+        about: Command = (self._owner.tag, int(paused), now, *(id for id, _ in self._slots))
+        commands: list[Command] = [("EVALSHA", SHAS["beat"], 0, self._keys.prefix, *about)]
         if idle and (queues := self._queues.keys):
             commands.append(("EXISTS", *queues))  # held ones too, in case a wake-up was lost
-        unlisted, *found = await self._send(commands)
+        (unlisted, self.has_old_tries), *found = await self._send(commands)
         self.registered &= not unlisted
         if any(found) and not self.paused:
             self.turn_due = 0
@@ -215,13 +254,13 @@ class Session:
             await self._run("late_status", *batch)
         self.beat_due = min(time.monotonic() + HEARTBEAT_INTERVAL, self._late.due)
 
-    async def claim_hooks(self) -> None:
+    async def claim_hooks(self, slot: int) -> None:
         """Note that the job's failure hooks have run, so that no recovery runs them again."""
-        await self._run("claim_hooks", self._owner.tag)
+        await self._run("claim_hooks", self._owner.tag, *self._slots[slot][: self._count > 1])
 
     async def publish_pid(self, job: Job, pid: int) -> None:
         """For a job that was taken before its process had been forked."""
-        await self._send([("SET", self._keys.pid(job.id), pid)])
+        await self._send([("SET", self._keys.pid(job.ref), pid)])
 
     async def leave(self) -> None:
         for batch in self._late.batches({}, everything=True):
@@ -241,8 +280,6 @@ class Session:
             self.turn_due = min(self.turn_due, time.monotonic() + delay / 1000)
         if code == NEW_QUEUES:
             self._queues.stale = True
-        elif code == MORE:
-            self._queues.reach_all()
 
     async def _restore(self, held: Mapping[int, Job]) -> None:
         """Redis has lost our last turns, so the jobs that are running have no record."""
@@ -277,11 +314,19 @@ class Session:
         self._slots = [(keys.encode(id), json.dumps(name).encode()) for id, name in pairs]
         self._packed = list(map(_pack, self._slots))
 
-    def _pack_head(self, take: bool, pid: int, second: int) -> None:
+    def _pack_head(self, take: bool, pid: int, second: int, wanted: int) -> None:
         """The first of a turn's arguments stay the same for up to a second."""
-        owner, (names, known, more) = self._owner, self._queues.for_turn()
-        stamp, flags = record.stamp(second) if take else "", (self._count == 1, self.waiting)
-        words = (owner.tag, owner.wait_list, *map(int, flags), known, more, stamp, pid or "")
+        owner, (names, known, more) = self._owner, self._queues.for_turn(wanted)
+        stamp = record.stamp(second) if take else ""
+        words: tuple[object, ...] = (
+            owner.tag,
+            owner.wait_list,
+            int(self._count == 1),
+            int(self.waiting),
+            known,
+            more,
+        )
+        words += (self._queues.share, stamp, pid or "")
         start: Command = ("EVALSHA", SHAS["turn"], len(names), *names, self._keys.prefix)
         head = (*start, *(keys.encode(str(word)) for word in words))
         self._head, self._head_count = _pack(head), len(head)

@@ -30,8 +30,9 @@ class ListShifted(Exception):
 
 
 class Store:
-    def __init__(self, target: RedisTarget, timeout: float = TIMEOUT) -> None:
-        self.redis = Connection(target.endpoint, timeout)
+    def __init__(self, target: RedisTarget, timeout: float = TIMEOUT, track: bool = False) -> None:
+        self.target = target
+        self.redis = Connection(target.endpoint, timeout, track)
         self.keys = keys.Keys(target.namespace)
 
     def run(self, script: str, *arguments: Argument) -> Any:

@@ -12,7 +12,7 @@ from typing import Protocol
 
 from resque_pool.protocol.channel import Channel, encode
 from resque_pool.protocol.messages import Message
-from resque_pool.store.record import Job
+from resque_pool.store.record import Job, Tries
 from resque_pool.system import processes
 from resque_pool.worker import reports
 from resque_pool.worker.event_loop import EventLoop, Helper
@@ -85,7 +85,7 @@ class Child:
         """For its worker."""
         return f"Forked {self.pid} at {self._since}"
 
-    def hand(self, job: Job, slot: int | None) -> bytes:
+    def hand(self, job: Job, slot: int | None, timeout: float) -> bytes:
         """Return the message to tell it. `slot` is None for a child that has only one."""
         self.left -= 1
         self._handed += 1
@@ -97,8 +97,8 @@ class Child:
         self._last = slot is None and not self.ready
         if self.forked_with_job:
             self.forked_with_job = False
-            return _head(None, self._last, None, 0) + b"}\n"
-        head = _head(job.queue, self._last, slot, job.interruptions)
+            return _head(None, self._last, None, 0, job.tries, timeout) + b"}\n"
+        head = _head(job.queue, self._last, slot, job.interruptions, job.tries, timeout)
         return b'%b,"bytes":%d}\n%b' % (head, len(job.payload), job.payload)
 
     def show_idle(self) -> None:
@@ -189,6 +189,17 @@ class Child:
 
 
 @functools.lru_cache(4096)
-def _head(queue: str | None, last: bool, slot: int | None, interruptions: int) -> bytes:
-    fields = {"last": last, "queue": queue, "slot": slot, "interruptions": interruptions or None}
+def _head(
+    queue: str | None, last: bool, slot: int | None, requeues: int, tries: Tries, timeout: float
+) -> bytes:
+    fields: Message = {
+        "last": last,
+        "queue": queue,
+        "slot": slot,
+        "interruptions": requeues or None,
+    }
+    fields |= {
+        "tries": tries if any(tries) else None,
+        "timeout": timeout if timeout < math.inf else None,
+    }
     return encode(**{name: value for name, value in fields.items() if value is not None})[:-2]

@@ -19,7 +19,7 @@ from resque_pool.worker.child import Killer
 from resque_pool.worker.event_loop import EventLoop, Task, Timer, Waiters
 from resque_pool.worker.orders import Orders
 from resque_pool.worker.pipeline import Pipeline
-from resque_pool.worker.slot import Claimed, Cut, Rules
+from resque_pool.worker.slot import Cancel, Claimed, Cut, Rules
 from resque_pool.worker.slots import Parent, Slots
 
 _MAX_BACKOFF = 1.0
@@ -38,6 +38,7 @@ class Driver:
         config: WorkerConfig,
         rules: Rules,
         log: Log,
+        notices: bool = False,
     ) -> None:
         self._woken = Waiters(loop)
         self.wake = self._woken.wake
@@ -50,11 +51,10 @@ class Driver:
         self._rules = rules
         self._log = log
         selection, machine = Selection(config.queues or []), processes.machine()
-        about = (config.pool_lock, config.requeue, config.wait_list, config.per_queue)
+        about = (config.pool_lock, config.requeue, config.wait_list, config.per_queue, notices)
         owner = Owner(config.tag, parent.pid, machine, *about)
-        self._session = session = Session(
-            redis, config.target.namespace, selection, owner, config.concurrency, config.limits
-        )
+        how = (config.concurrency, config.limits, config.fair)
+        self._session = session = Session(redis, config.target.namespace, selection, owner, *how)
         self._slots = slots = Slots(loop, killer, parent, config, rules, log)
         slots.ids, slots.wake, slots.tell = lambda: session.ids, self.wake, self._tell
         slots.publish_pid, slots.obey = self._publish_pid, orders.obey
@@ -111,9 +111,15 @@ class Driver:
             return session.register(slots.jobs, self._announce)
         due = math.inf if self._parent.gone else session.beat_due
         if now >= due:
-            return session.beat(slots.jobs, idle=session.waiting)
+            return session.beat(slots.jobs, idle=session.waiting, paused=self._paused)
         if self._turn:
             return self._take_turn(self._turn)
+        if slots.claiming:
+            return self._claim_hooks()
+        if session.stops_due < due and len(slots.jobs) > len(slots.outcomes):
+            if now >= session.stops_due:
+                return self._stop_cancelled()
+            due = session.stops_due
         if slots.outcomes or session.waiting or len(slots.jobs) < slots.allowed:
             if slots.turn_can_wait(now):
                 return self._sleep(due)
@@ -126,8 +132,8 @@ class Driver:
             if room and now >= session.look_due:
                 return session.look()
             due = min(due, session.turn_due, session.look_due) if room else due
-        if slots.claiming:
-            return self._claim_hooks()
+        if slots.progress:
+            return self._note_progress()
         if self._backoff:
             self._recovered()
         if not slots.jobs or self._orders.stopping:
@@ -138,7 +144,10 @@ class Driver:
         session, slots, was_in_doubt = self._session, self._slots, self._in_doubt
         take = slots.allowed > 0 and turn[1] > 0
         pid = slots.child.pid if self._rules.hooks and slots.child else 0
-        self._turn, self._in_doubt = turn, True
+        self._turn = turn
+        if slots.progress:  # first, since the job that made it may have ended
+            await self._note_progress()
+        self._in_doubt = True
         try:
             [reply] = await self._redis.ask(session.pack_turn(turn, take, pid), 1)
         except Refusal:  # an answer, so this attempt took nothing
@@ -150,6 +159,8 @@ class Driver:
                 slots.jobs.clear()
             return
         self._turn = None
+        if session.has_old_tries and taken:
+            await session.add_old_tries(taken)
         slots.answered(turn, taken)
         if taken and not self._just_worked:
             self._just_worked = True
@@ -159,11 +170,19 @@ class Driver:
         if session.trouble:
             raise RedisError(f"Redis at {self._redis.endpoint}: {session.trouble}")
 
+    async def _stop_cancelled(self) -> None:
+        for number in await self._session.read_stops():
+            self._slots.feed(number, Cancel())
+
+    async def _note_progress(self) -> None:
+        progress, self._slots.progress = self._slots.progress, {}
+        await self._session.note_progress(progress)
+
     async def _claim_hooks(self) -> None:
-        await self._session.claim_hooks()
+        await self._session.claim_hooks(number := min(self._slots.claiming))
         # Whatever Redis says, since this may repeat a claim whose reply was lost.
-        self._slots.claiming = False
-        self._slots.feed(0, Claimed())
+        self._slots.claiming.discard(number)
+        self._slots.feed(number, Claimed())
 
     def _publish_pid(self, job: Job, pid: int) -> None:
         """It is sent before the job is handed over, but the job doesn't wait for the answer."""
@@ -201,7 +220,7 @@ class Driver:
         if cut:
             self._slots.cut(cut)
         if orders.paused != self._paused:
-            self._paused = orders.paused
+            self._paused, self._session.beat_due = orders.paused, 0  # which tells Redis
             self._parent.run_hook("before_pause" if orders.paused else "after_pause")
         if orders.stopping and not self._stopping and not self._parent.gone:
             self._stopping = True

@@ -6,9 +6,10 @@ import os
 from typing import Any
 
 from resque_pool.protocol.messages import Message
-from resque_pool.store.outcome import DIRTY_EXIT, Failure, Result, Retry
+from resque_pool.store.outcome import DIRTY_EXIT, Failure, Result
 from resque_pool.system import processes
-from resque_pool.worker.slot import Done, Exited, Exiting, Failing, Report, Started, Stuck
+from resque_pool.worker.retries import Failing
+from resque_pool.worker.slot import Done, Exited, Exiting, Report, Started, Stuck
 
 CLOSED_STATUS = 86  # a Python child exits with it if its job has closed the channel
 
@@ -27,7 +28,8 @@ def read(message: Message) -> Report | None:
     if "exiting" in message:
         return Exiting(_result(message), message.get("error", ""))
     if "failing" in message:
-        return Failing(_failure(message["failing"]), bool(message.get("unknown")))
+        about = {name: message[name] for name in Failing._fields if name in message}
+        return Failing(_failure(message["failing"]), **about)
     if "stuck" in message:
         return Stuck(tuple(message["stuck"]))
     return None
@@ -40,15 +42,13 @@ def exited(pid: int, status: int, *, unread: bool) -> Exited:
 
 
 def _result(message: Message) -> Result:
-    failure = _failure(message["failure"]) if "failure" in message else None
-    retry = Retry(*message["retry"]) if "retry" in message else None
     entry = None
     if "entries" in message:
         entries = [each.encode(errors="replace") for each in message["entries"]]
         if not entries or entries[0].startswith(b"{"):  # PHP writes "" for text it can't encode
             entry = b"".join(entries[:1])
-    value = message.get("result") or ""
-    return Result(_UNREADABLE if "unreadable" in message else failure, retry, entry, value)
+    failure, value = _UNREADABLE if "unreadable" in message else None, message.get("result") or ""
+    return Result(failure, None, entry, value, continued="continued" in message)
 
 
 def _failure(fields: list[Any]) -> Failure:

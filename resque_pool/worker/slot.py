@@ -8,12 +8,15 @@ no side effects: slots.py brings it the events, and carries out its actions.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
+from resque_pool.config.jobs import JobRule, rule_for
 from resque_pool.store import outcome, payload
-from resque_pool.store.outcome import DIRTY_EXIT, SUCCESS, Failure, Result
+from resque_pool.store.outcome import CANCELLED, DIRTY_EXIT, JOB_TIMEOUT, SUCCESS, Failure, Result
 from resque_pool.store.record import Job
+from resque_pool.worker.retries import Failing, next_attempt
 
 HOOK_LIMIT = 15  # seconds for the app's failure hooks, after which the pool records the failure
 HURRIED_LIMIT = 3  # the same, once the worker has been told to stop now
@@ -33,8 +36,10 @@ class Rules(NamedTuple):
     unknown_grace: float | None = None
     shared: bool = False  # its child runs several slots' jobs, and says when it starts each
     starts_child: bool = False  # it runs the app's start-up hooks, so it comes before any job
-    hooks: bool = False  # the app has to be told of each failure
+    hooks: bool = False  # a child is forked for the app's hooks, if the job's own can't run them
     exit_succeeds: bool = False  # a job that ends its process with status 0 is done
+    jobs: Mapping[str, JobRule] = {}
+    class_timeouts: bool = False  # those of `jobs` apply, and the child won't say which
 
 
 class Phase(Enum):
@@ -51,8 +56,9 @@ class Phase(Enum):
 class Action(Enum):
     FORK = auto()
     HAND = auto()  # give the child its job
-    TIME_OUT = auto()  # have the job raise, for one reason or the other
+    TIME_OUT = auto()  # have the job raise, for one of three reasons
     CUT_OFF = auto()
+    CANCEL = auto()
     RETIRE = auto()  # let the child finish any other jobs and exit, and then kill what is left
     KILL = auto()
     CLAIM = auto()
@@ -67,8 +73,8 @@ class Action(Enum):
 
 
 IDLE, FORKING, RUNNING, INTERRUPTING, KILLING, CLAIMING, HOOKS, SETTLING = Phase
-FORK, HAND, TIME_OUT, CUT_OFF, RETIRE, KILL, CLAIM, RUN_HOOKS, SKIP_HOOKS = [*Action][:9]
-FORK_FOR_HOOKS, SETTLE, GIVE_BACK, REQUEUE, ABANDON = [*Action][9:]
+FORK, HAND, TIME_OUT, CUT_OFF, CANCEL, RETIRE, KILL, CLAIM, RUN_HOOKS = [*Action][:9]
+SKIP_HOOKS, FORK_FOR_HOOKS, SETTLE, GIVE_BACK, REQUEUE, ABANDON = [*Action][9:]
 
 
 class Slot(NamedTuple):
@@ -81,6 +87,7 @@ class Slot(NamedTuple):
     cause: Failure | None = None  # why it is being ended, or has ended, with no result
     backtrace: tuple[str, ...] = ()  # where it was stuck
     exiting: Exiting | None = None
+    crashed: bool = False  # it has ended its own process in error, as a fatal error in PHP does
     made_to_raise: bool = False  # so its processes are killed, however it ends
     asking: bool = False  # its child waits to hear whether to run the hooks
     hooked: bool = False  # the hooks have had their one chance
@@ -123,13 +130,6 @@ class Stuck(NamedTuple):
     backtrace: tuple[str, ...]
 
 
-class Failing(NamedTuple):
-    """The job has raised, and its child asks whether to run the app's hooks."""
-
-    failure: Failure
-    unknown: bool = False
-
-
 class Exiting(NamedTuple):
     """The job is ending its process, whose exit status will decide."""
 
@@ -165,6 +165,10 @@ class Cut(NamedTuple):
     hurry: bool = False
 
 
+class Cancel(NamedTuple):
+    """Redis has a request to stop the job, which it also heeds if the job goes back."""
+
+
 class WorkerGone(NamedTuple):
     unread: bool  # it never read the request to fork
 
@@ -174,7 +178,7 @@ class Tick(NamedTuple):
 
 
 Report = Started | Stuck | Failing | Exiting | Done
-News = Forked | Withdrawn | Exited | Killed | Claimed | Cut | WorkerGone | Tick
+News = Forked | Withdrawn | Exited | Killed | Claimed | Cut | Cancel | WorkerGone | Tick
 Event = Took | Settled | FoundDead | Report | News
 Step = tuple[Slot, Action | None]
 
@@ -196,14 +200,18 @@ def step(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
             slot = slot._replace(orphaned=True)
     if phase is KILLING:
         return _killing(slot, event, now, rules)
-    return _claiming(slot, event, now) if phase is CLAIMING else _hooks(slot, event, now)
+    return (_claiming if phase is CLAIMING else _hooks)(slot, event, now, rules)
 
 
 def _between_jobs(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
     if type(event) is Took:
+        job, limit = event.job, 0.0
+        if rules.class_timeouts:
+            limit = rule_for(rules.jobs, payload.name(job.payload)).timeout or 0
+        deadline = now + (limit or rules.timeout)
         if event.has_child:
-            return Slot(RUNNING, event.job, now + rules.timeout, not rules.shared), HAND
-        return Slot(FORKING, event.job, now + rules.timeout), FORK
+            return Slot(RUNNING, job, deadline, not rules.shared, None, limit), HAND
+        return Slot(FORKING, job, deadline, False, None, limit), FORK
     if type(event) is FoundDead:
         return _conclude(Slot(KILLING, event.job, started=True, cause=event.cause), now, rules)
     return (EMPTY if type(event) is Settled else slot), None
@@ -213,21 +221,23 @@ def _forking(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
     """The app's hooks before a fork are part of the job, so they count against its timeout."""
     match event:
         case Forked():
-            return Slot(RUNNING, slot.job, slot.deadline, True), HAND
-        case Withdrawn() | Cut() | Exited() | Killed() | WorkerGone(unread=True):
+            return Slot(RUNNING, slot.job, slot.deadline, True, None, slot.limit), HAND
+        case Withdrawn() | Cut() | Cancel() | Exited() | Killed() | WorkerGone(unread=True):
             return _end(slot, GIVE_BACK)
         case WorkerGone():
             return _end(slot, REQUEUE if outcome.will_requeue(slot.job, UNSTARTED) else ABANDON)
         case Tick():
-            return _kill(slot._replace(started=True, cause=outcome.timed_out(rules.timeout)), now)
+            cause = outcome.timed_out(slot.limit or rules.timeout)
+            return _kill(slot._replace(started=True, cause=cause), now)
     return slot, None
 
 
 def _running(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
     if type(event) is Done:
+        result = slot.result or event.result
         if slot.made_to_raise and not rules.shared:  # a shared child reports only what has ended
-            return _kill(slot._replace(result=event.result), now, RETIRE)
-        return Slot(SETTLING, slot.job, math.inf, True, event.result), SETTLE
+            return _kill(slot._replace(result=result), now, RETIRE)
+        return Slot(SETTLING, slot.job, math.inf, True, result), SETTLE
     if type(event) is Started:
         if slot.cause:
             return slot._replace(started=True), None
@@ -236,9 +246,11 @@ def _running(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
     match event:
         case Stuck() | Exiting():
             return _note(slot, event), None
+        case Failing(asks=False):
+            return _failing(slot, event, now, rules), None
         case Failing():
-            slot = _failing(slot, event, rules)._replace(asking=True)
-            return _claimed(slot, False, now) if slot.hooked else _claim(slot, now)
+            slot = _failing(slot, event, now, rules)._replace(asking=True)
+            return _claimed(slot, False, now, rules) if slot.hooked else _claim(slot, now)
         case Exited(_, _, unread) | Killed(unread) if unread or not slot.started:
             return _end(slot, GIVE_BACK)
         case Exited():
@@ -258,6 +270,12 @@ def _running(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
                 deadline = min(slot.deadline, now + rules.cut_grace[0])
                 return slot._replace(cause=cause, deadline=deadline), None
             return slot, None
+        case Cancel() if slot.phase is RUNNING and not slot.result:
+            return _interrupt(
+                slot._replace(cause=CANCELLED), now, CLEAN_UP_LIMIT * rules.interrupts, CANCEL
+            )
+        case Cancel():
+            return slot._replace(cause=CANCELLED), None
         case Tick():
             return _overdue(slot, now, rules)
     return slot, None
@@ -269,10 +287,13 @@ def _overdue(slot: Slot, now: float, rules: Rules) -> Step:
     cut_grace = rules.cut_grace if slot.cause else None
     grace = cut_grace[1] if cut_grace else CLEAN_UP_LIMIT * rules.interrupts
     slot = slot._replace(cause=slot.cause or outcome.timed_out(slot.limit or rules.timeout))
+    return _interrupt(slot, now, grace, CUT_OFF if cut_grace else TIME_OUT)
+
+
+def _interrupt(slot: Slot, now: float, grace: float, action: Action) -> Step:
     if not grace:
         return _kill(slot, now)
-    slot = slot._replace(phase=INTERRUPTING, deadline=now + grace, made_to_raise=True)
-    return slot, CUT_OFF if cut_grace else TIME_OUT
+    return slot._replace(phase=INTERRUPTING, deadline=now + grace, made_to_raise=True), action
 
 
 def _killing(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
@@ -285,11 +306,13 @@ def _killing(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
         case Stuck() | Exiting():
             return _note(slot, event), None
         case Done(result) if rules.shared:
-            return _end(slot._replace(result=result), SETTLE)
+            return _end(slot._replace(result=slot.result or result), SETTLE)
         case Done():
             return _done(slot, event), None
         case Failing() if not slot.result:
-            return _failing(slot, event, rules), None
+            return _failing(slot, event, now, rules), None
+        case Cancel():
+            return slot._replace(cause=CANCELLED), None
         case Exited():
             return _kill(_exited(slot, event, rules), now)
         case Killed(unread):
@@ -303,21 +326,23 @@ def _killing(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
     return slot, None
 
 
-def _claiming(slot: Slot, event: Event, now: float) -> Step:
+def _claiming(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
     """It waits out an outage of Redis, in which the app's backend could record nothing either."""
     match event:
         case Claimed(granted):
-            return _claimed(slot, granted, now)
+            return _claimed(slot, granted, now, rules)
         case Tick():
-            return _claimed(slot, False, now)
-        case Exited() | Killed() | WorkerGone() if slot.asking:
+            return _claimed(slot, False, now, rules)
+        case Killed() if slot.asking:
+            return _conclude(slot._replace(asking=False), now, rules)
+        case Exited() | WorkerGone() if slot.asking:
             return _kill(slot, now)
         case WorkerGone():
             return _end(slot, SETTLE)
     return slot, None
 
 
-def _hooks(slot: Slot, event: Event, now: float) -> Step:
+def _hooks(slot: Slot, event: Event, now: float, rules: Rules) -> Step:
     match event:
         case Forked():
             return slot, HAND
@@ -325,7 +350,11 @@ def _hooks(slot: Slot, event: Event, now: float) -> Step:
             return _kill(_done(slot, event), now, RETIRE)
         case Done():
             return _end(_done(slot, event), SETTLE)
-        case Exited() | Killed() | Withdrawn() | WorkerGone() | Tick():
+        case Killed():
+            return _end(slot, SETTLE)
+        case Tick() if rules.shared:
+            return _kill(slot, now, RETIRE)
+        case Exited() | Withdrawn() | WorkerGone() | Tick():
             return _kill(slot, now)
     return slot, None
 
@@ -336,14 +365,21 @@ def _note(slot: Slot, event: Stuck | Exiting) -> Slot:
     return slot._replace(exiting=event)
 
 
-def _failing(slot: Slot, event: Failing, rules: Rules) -> Slot:
-    """A job that will run again has not failed, so its hooks are passed over."""
+def _failing(slot: Slot, event: Failing, now: float, rules: Rules) -> Slot:
+    """A job that will run again, or was cancelled, has not failed, so its hooks are not run."""
     job, cause = slot.job, slot.cause if slot.made_to_raise else None
-    if cause and rules.requeue and outcome.will_requeue(job, cause):
+    if cause and (cause is CANCELLED or (rules.requeue and outcome.will_requeue(job, cause))):
         return slot._replace(result=Result(cause), hooked=True)
-    if event.unknown and rules.unknown_grace and (name := payload.name(job.payload)):
-        return slot._replace(result=outcome.unknown(job, name, rules.unknown_grace), hooked=True)
-    return slot._replace(result=Result(event.failure))
+    if cause:  # whatever error the job has made of it
+        event = event._replace(kinds=_kinds(cause), after=None)
+    retry = next_attempt(job, event, rules.jobs, rules.unknown_grace, now)
+    result = Result(event.failure, retry, kind=next(iter(event.kinds), ""))
+    return slot._replace(result=result, hooked=bool(retry))
+
+
+def _kinds(cause: Failure) -> tuple[str, ...]:
+    """Of the ends that the pool gives a job, only a timeout may be retried."""
+    return (JOB_TIMEOUT,) if cause.exception == JOB_TIMEOUT else ()
 
 
 def _exited(slot: Slot, event: Exited, rules: Rules) -> Slot:
@@ -353,6 +389,7 @@ def _exited(slot: Slot, event: Exited, rules: Rules) -> Slot:
         return slot._replace(started=False)
     if event.clean and (slot.exiting or rules.exit_succeeds):
         return slot._replace(result=slot.exiting.result if slot.exiting else SUCCESS)
+    slot = slot._replace(crashed=not (slot.cause or event.cause.interrupted))
     error = ": ".join(filter(None, [event.cause.error, slot.exiting and slot.exiting.error]))
     return slot._replace(cause=slot.cause or event.cause._replace(error=error).trimmed())
 
@@ -374,8 +411,11 @@ def _conclude(slot: Slot, now: float, rules: Rules) -> Step:
         if slot.orphaned and (not slot.cause or slot.cause.interrupted):
             return _end(slot, ABANDON)
         cause = slot.cause or Failure(DIRTY_EXIT, "the job's process was ended", interrupted=True)
-        again = rules.requeue and outcome.will_requeue(slot.job, cause)
-        slot = slot._replace(result=Result(cause._replace(backtrace=slot.backtrace)), hooked=again)
+        if cause is CANCELLED or (rules.requeue and outcome.will_requeue(slot.job, cause)):
+            return _end(slot._replace(result=Result(cause)), SETTLE)
+        kinds = (DIRTY_EXIT,) if slot.crashed else _kinds(cause)
+        failing = Failing(cause._replace(backtrace=slot.backtrace), kinds)
+        slot = _failing(slot._replace(made_to_raise=False), failing, now, rules)
     assert slot.result
     if slot.result.failure and rules.hooks and not slot.hooked and not slot.orphaned:
         return _claim(slot, now)
@@ -387,12 +427,15 @@ def _claim(slot: Slot, now: float) -> Step:
     return slot._replace(phase=CLAIMING, deadline=deadline), CLAIM
 
 
-def _claimed(slot: Slot, granted: bool, now: float) -> Step:
+def _claimed(slot: Slot, granted: bool, now: float, rules: Rules) -> Step:
     if not granted and not slot.asking:
         return _end(slot, SETTLE)
     deadline = now + (HURRIED_LIMIT if slot.hurried else HOOK_LIMIT)
-    trouble = "they did not finish" if granted else ""
-    slot = slot._replace(phase=HOOKS, deadline=deadline, hooked=True, trouble=trouble)
+    trouble = "they did not finish" if granted and rules.hooks else ""
+    result = slot.result and slot.result._replace(told=granted)
+    slot = slot._replace(
+        phase=HOOKS, deadline=deadline, result=result, hooked=True, trouble=trouble
+    )
     return slot, (RUN_HOOKS if granted else SKIP_HOOKS) if slot.asking else FORK_FOR_HOOKS
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import math
 import signal
 import time
@@ -11,13 +12,13 @@ from typing import Protocol
 
 from resque_pool.protocol.channel import encode
 from resque_pool.protocol.messages import Message, WorkerConfig
-from resque_pool.store import outcome, payload
+from resque_pool.store import outcome
 from resque_pool.store.outcome import DIRTY_EXIT, Failure, Outcome, Result
 from resque_pool.store.record import Job
 from resque_pool.store.session import SLOTS_AT_ONCE, Turn
 from resque_pool.system import processes
 from resque_pool.system.log import Log
-from resque_pool.worker import reports
+from resque_pool.worker import job_log, reports
 from resque_pool.worker import slot as machine
 from resque_pool.worker.child import Child, Killer
 from resque_pool.worker.event_loop import EventLoop, Timer
@@ -74,7 +75,8 @@ class Slots:
         self.allowed = 0  # how many may be in use
         self.jobs: dict[int, Job] = {}  # that Redis has on record
         self.outcomes: dict[int, Outcome] = {}  # for the next turn
-        self.claiming = False  # whether the app's hooks wait for Redis
+        self.progress: dict[bytes, str] = {}  # by ref, until Redis is told
+        self.claiming: set[int] = set()  # those whose failure hooks wait for Redis
         self.child: Child | None = None
         self.states = [machine.EMPTY] * config.concurrency
         self._loop = loop
@@ -187,6 +189,10 @@ class Slots:
                 if not child.unstarted:
                     self.wake()
             self.feed(number, report)
+        elif "progress" in message:
+            if ref := self.states[number].job.ref:
+                self.progress[ref] = json.dumps(message["progress"])
+                self.wake()
         elif "alive" in message:
             self._alive_at = time.monotonic()
         elif "ready" in message:
@@ -244,6 +250,10 @@ class Slots:
                 self._fork(slot.job, slot.result and slot.result.failure)
             case machine.TIME_OUT | machine.CUT_OFF if child:
                 child.signal(signal.SIGURG if action is machine.TIME_OUT else signal.SIGPWR)
+            case machine.CANCEL if child:
+                if self._rules.shared:
+                    child.tell(encode(cancel=number, pid=child.pid))
+                child.signal(signal.SIGIO)
             case machine.RETIRE if child:
                 self._alive_at = self._alive_at or time.monotonic()
                 if slot.started:  # one that hasn't may yet, and the child has to stay for it
@@ -253,10 +263,10 @@ class Slots:
             case machine.KILL | machine.RETIRE:
                 self._kill()
             case machine.CLAIM:
-                self.claiming = True
+                self.claiming.add(number)
                 self.wake()
             case machine.RUN_HOOKS | machine.SKIP_HOOKS if child:
-                child.tell(encode(hooks=action is machine.RUN_HOOKS))
+                child.tell(encode(hooks=action is machine.RUN_HOOKS, slot=number))
             case machine.GIVE_BACK:
                 self._end(number, outcome.give_back(slot.job, self.ids()[number]))
             case machine.REQUEUE:
@@ -268,12 +278,13 @@ class Slots:
     def _hand(self, number: int, slot: Slot) -> None:
         child = self.child
         assert child
-        if child.forked_with_job and slot.job.id and slot.phase is machine.RUNNING:
+        if child.forked_with_job and slot.job.has_status and slot.phase is machine.RUNNING:
             self.publish_pid(slot.job, child.pid)
+        timeout = slot.limit or self._rules.timeout
         if self._rules.shared:
-            self._batch.append(child.hand(slot.job, number))
+            self._batch.append(child.hand(slot.job, number, timeout))
         else:
-            child.tell(child.hand(slot.job, None))
+            child.tell(child.hand(slot.job, None, timeout))
         if child.idle:
             child.idle = False
             self._parent.show(child.title)
@@ -282,8 +293,7 @@ class Slots:
         job, failure = slot.job, result.failure
         if failure:
             # An app with hooks of its own has its own place for backtraces.
-            describe = failure.headline if self._rules.hooks else failure.report
-            self._log.event("warning", describe(payload.name(job.payload), job.queue))
+            self._log.event(*job_log.ending(job, result, backtrace=not self._rules.hooks))
         if failure and self.child and not self._rules.shared:
             self.child.ready = False  # the job may have left a transaction open, or worse
         if slot.trouble:
@@ -297,7 +307,8 @@ class Slots:
         )
 
     def _end(self, number: int, ending: Outcome) -> None:
-        self.outcomes[number], self.claiming = ending, False
+        self.outcomes[number] = ending
+        self.claiming.discard(number)
         if child := self.child:
             child.slots.discard(number)
             if not child.ready:

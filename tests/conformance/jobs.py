@@ -117,7 +117,16 @@ class Jobs:
         [entry] = self.failures(1)
         self.assertEqual(
             list(entry),
-            ["failed_at", "payload", "exception", "error", "backtrace", "worker", "queue"],
+            [
+                "failed_at",
+                "payload",
+                "exception",
+                "error",
+                "backtrace",
+                "worker",
+                "queue",
+                "attempt",
+            ],
         )
         self.assertEqual(entry["payload"], {"class": "Work", "args": ["oh no", 0, True]})
         self.assertEqual((entry["exception"], entry["error"]), (self.language.error, "oh no"))

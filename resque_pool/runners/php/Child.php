@@ -161,6 +161,7 @@ final class Child
         $trace = ["{$error->getFile()}({$error->getLine()})", $error->getTraceAsString()];
         $this->channel->send([
             'failing' => [get_class($error), $error->getMessage(), explode("\n", implode("\n", $trace))],
+            'kinds' => array_keys([get_class($error) => 1] + class_parents($error) + class_implements($error)),
             'unknown' => strpos($error->getMessage(), 'Could not find job class') === 0,
         ]);
         return $this->receive()['hooks'];

@@ -19,6 +19,9 @@ module ResquePoolRunner
       @watched = Plugins.reserve_watched?
       # Such as resque-heroku-signals, whose traps then take the place of ours.
       @own_traps = !Plugins.stock?(worker.method(:unregister_signal_handlers))
+      # An ActiveJob that has queued its own retry has not ended, as far as its batch is concerned.
+      defined?(::ActiveSupport::Notifications) &&
+        ::ActiveSupport::Notifications.subscribe("enqueue_retry.active_job") { |*, about| @retried = about[:job].job_id }
     end
 
     # In the worker, before the fork.
@@ -52,7 +55,8 @@ module ResquePoolRunner
       @failure ||= begin
         @signals.performing = false
         about = [error.class.to_s, Channel.text(error.message), Errors.frames(error.backtrace)]
-        @channel.say(failing: about, unknown: error.is_a?(NameError) && !knows?(job))
+        @channel.say(failing: about, kinds: error.class.ancestors.map(&:name).compact,
+                     unknown: error.is_a?(NameError) && !knows?(job), own_retries: own_retries?(job))
         new_failure(job, receive["hooks"])
       end
     end
@@ -64,7 +68,7 @@ module ResquePoolRunner
     end
 
     def run_once(request, status)
-      return unless receive.key?("last") # anything else means that the job has gone back
+      return unless (order = receive).key?("last") # anything else means that the job has gone back
 
       case request["fork"]
       when "know"
@@ -73,7 +77,7 @@ module ResquePoolRunner
       when "fail" then fail_with(Errors.build(*request["failure"], status))
       else
         @worker.unregister_signal_handlers if @own_traps && @worker.term_child
-        perform(@job)
+        perform(@job, order)
       end
     end
 
@@ -85,7 +89,7 @@ module ResquePoolRunner
         next unless order["payload"]
 
         go_to(directory)
-        perform(read(order, true))
+        perform(read(order, true), order)
         break if order["last"]
       end
     end
@@ -134,16 +138,25 @@ module ResquePoolRunner
       false
     end
 
-    def perform(job)
+    # resque-retry's, which it does from a failure hook.
+    def own_retries?(job)
+      job.payload_class.respond_to?(:on_failure_retry)
+    rescue StandardError, ScriptError
+      false
+    end
+
+    def perform(job, order)
       return @channel.say(done: true, unreadable: true) unless job
 
       title = "Processing #{job.queue} since #{Time.now.to_i} [#{job.payload['class']}]"
       Worker.show(@config, (@title = title).gsub(/[[:cntrl:]]/, " ")) if title != @title
+      @signals.timeout = order["timeout"]
+      @retried = nil
       @signals.performing = true
       @error ? job.fail(@error) : @worker.perform(job)
       @signals.performing = false
       leave_if_forked(nil)
-      report
+      report(@retried && job.payload["class"] == WRAPPER && job.args.first["job_id"] == @retried)
     end
 
     # A fork of the job's own may come back here. It ends as a script would, and says nothing of
@@ -166,8 +179,9 @@ module ResquePoolRunner
       Overrides::Failure.new(@config["per_queue"] ? "#{job.queue}_failed" : "failed", [], nil, hooks)
     end
 
-    def report
+    def report(continued = false)
       said = @worker.pool_signal
+      said[:continued] = true if continued
       said[:peak] = File.read("/proc/self/status")[/VmHWM:\s*(\d+)/, 1].to_i * 1024 if @config["measure"]
       if (error = @failure&.error)
         said[:error] = Channel.text("#{error.class}: #{error.message}")

@@ -3,9 +3,9 @@
 module ResquePoolRunner
   # What a signal does in a job child, and in the forks that a job makes.
   class ChildSignals
-    INTERRUPTS = %w[URG PWR].freeze # from the fetcher: the job's time is up; it is being cut off
+    INTERRUPTS = %w[URG PWR IO].freeze # from the fetcher: the job's time is up; it is cut off; it is cancelled
 
-    attr_writer :pid, :channel, :performing
+    attr_writer :pid, :channel, :performing, :timeout
 
     def initialize(config, worker, hooks)
       @config = config
@@ -22,6 +22,7 @@ module ResquePoolRunner
       when "QUIT" then @hooks.run(:shutdown) if @config["reuse"]
       when "URG" then time_out
       when "PWR" then cut_off
+      when "IO" then interrupt { Cancelled.new("the job was cancelled") }
       else
         return terminate(number) if name == "TERM" && @worker.term_child
 
@@ -46,12 +47,17 @@ module ResquePoolRunner
     end
 
     def time_out
-      return unless @performing && @config["timed_out"]
+      message = @timeout && format("the job ran past its timeout of %g s", @timeout)
+      interrupt { Errors.build("JobTimeout", message, caller) } if message
+    end
+
+    def interrupt
+      return unless @performing
 
       @performing = false
       # In case the job rescues the exception, and has to be killed.
       @channel.say(stuck: Errors.frames(caller))
-      raise Errors.build("JobTimeout", @config["timed_out"], caller)
+      raise yield
     end
 
     # Through TERM, which a job or a plugin may have trapped for itself.

@@ -3,6 +3,8 @@
 module ResquePoolRunner
   # The app does something that the pool can't honour. The message says what to do instead.
   Refusal = Class.new(StandardError)
+  # Raised in a job. It is no StandardError, so that ActiveJob's retry_on leaves it alone.
+  Cancelled = Class.new(Exception)
 
   # Exceptions for the app, and the app's exceptions as text.
   module Errors

@@ -1,11 +1,27 @@
--- Deletes the counts of jobs that someone has taken away (see keep_until in lib/settle.lua), and
--- the limits of managers that are gone.
+-- Deletes what is kept for jobs that someone has taken away (see keep_until in lib/basics.lua),
+-- and the limits of managers that are gone.
 local basics = require('basics')
 basics.write_even_if_full()
-local time = basics.now()
-for _, key in ipairs(try('ZRANGEBYSCORE', P .. 'pool:expiring', '-inf', time, 'LIMIT', 0, 500)) do
-  call('DEL', key)
-  call('ZREM', P .. 'pool:expiring', key)
+local time, records = basics.now(), P .. 'pool:id:'
+
+-- Returns whether the record is still needed.
+local function check(id)
+  local tracked, members = require('tracked'), P .. 'pool:members:' .. id
+  if call('EXISTS', members) == 0 then return not tracked.end_if_gone(id) end
+  if try('SCARD', members) == 1 then require('batch').abandon(id, 'its block never ended') end
+  return call('EXISTS', members) == 1
+end
+
+for _, list in ipairs({P .. 'pool:kept', P .. 'pool:expiring'}) do
+  for _, key in ipairs(try('ZRANGEBYSCORE', list, '-inf', time, 'LIMIT', 0, 200)) do
+    call('ZREM', list, key)
+    if string.sub(key, 1, #records) ~= records then
+      -- Format 2's list may name a key that is in use again.
+      if not try('ZSCORE', P .. 'pool:kept', key) then call('DEL', key) end
+    elseif check(string.sub(key, #records + 1)) then
+      basics.keep_until(key, time + 3600)
+    end
+  end
 end
 for _, holder in ipairs(try('ZRANGEBYSCORE', P .. 'pool:declared:until', '-inf', time)) do
   require('declare').declare(holder, '')

@@ -22,19 +22,27 @@
 --   pool:turn:TAG           the number of the worker's last turn
 --   pool:job:TAG            a copy of its record, since php-resque deletes those of the dead
 --   pool:hooks:TAG          the turn whose job the app's failure hooks have been run for
+--   pool:hooks:ID           set once they have been, for one of several slots
 --   pool:idle:NAME          wait list: the tags of a group's idle workers
 --   pool:wake:TAG           set when a worker reaches the front of that list
 --   pool:requeued           how many requeued jobs have not been taken again
 --   pool:requeued:SHA1      list: how often each such job with this payload was requeued
---   pool:tries:DIGEST       sorted set: attempts so far of identical jobs, by when each is due
+--   pool:attempts:SHA1      sorted set: the tries so far of jobs with this payload, by when each is due
+--   pool:retrying           how many of those there are
+--   pool:id:ID              hash: the record of a job (see lib/tracked.lua) or of a batch
+--   pool:members:ID         set: the ids of a batch's jobs that have yet to end
+--   pool:unique:SHA1        the id of the job that its twins give way to
+--   pool:stop:TAG           hash: id -> the digest of a record whose job the worker should stop
 --   pool:ticks              hash: schedule name -> its last tick
 --   pool:delayed_queue_schedule, pool:delayed:SECOND
 --                           our own delayed jobs and retries, where no other scheduler looks
 --   pool:paused             set of queue names
+--   pool:paused:workers     set: the tags of workers that their manager or a signal has paused
 --   pool:declared           hash: a worker's tag, or a manager -> the limits that it declares
 --   pool:declared:until     sorted set: managers, by when their declarations lapse
 --   pool:limits             hash: such limits -> how many declare them
 --   pool:holds              hash: queue -> whether it is paused, and its strictest limits
+--   pool:holds:globs        JSON: the same for globs
 --   pool:holds:changes      a number that changes with those, and when a place is freed
 --   pool:places             hash: id -> the queue whose `running` limit its job counts against
 --   pool:running:NAME       set of those ids
@@ -44,7 +52,10 @@
 --   pool:taken              hash: queue -> how many jobs have been taken from it meanwhile
 --   pool:history            list: for each minute of the last day, a time and the two counters
 --   pool:schedules          hash: schedule name -> its cron expression and job, for the dashboard
---   pool:expiring           sorted set: keys of ours, by when each may be deleted
+--   pool:kept               sorted set: keys of ours, by when each may be deleted
+-- Format 2's, which are read but no longer written:
+--   pool:expiring           as pool:kept
+--   pool:tries:DIGEST       sorted set: retries so far of identical jobs, by when each is due
 --
 -- Payloads are never encoded here: cjson rounds big integers and turns [] into {}.
 --

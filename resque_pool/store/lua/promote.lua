@@ -3,7 +3,7 @@
 -- Returns the time, whether more may be due, any key that is not a list, any queue whose language
 -- it needs, and any item that it could not read. The caller answers in further ARGV: the item, its
 -- queue and the value to push; then each queue that was asked about, and whether it is PHP's.
-local basics, push = require('basics'), require('push')
+local basics, job, push = require('basics'), require('job'), require('push')
 local ITEMS, BYTES = 500, 1024 * 1024
 local whose = ARGV[2]
 local schedule, time = P .. whose .. 'delayed_queue_schedule', basics.now()
@@ -20,19 +20,11 @@ local function put_off(second, spoiled)
   return reply(1, spoiled)
 end
 
-local function destination(item)
-  -- Ruby, PHP and we write the queue last. Their schedulers leave it out of the payload.
-  local tail, queue = string.match(string.sub(item, -300), '(,"queue":"([^"\\]+)"})$')
-  if queue then return queue, string.sub(item, 1, -#tail - 1) .. '}' end
-  local ok, fields = pcall(cjson.decode, item)
-  if ok and type(fields) == 'table' and type(fields.queue) == 'string' then
-    return fields.queue, item
-  end
-end
-
 -- PHP's scheduler queues a job through Resque::enqueue, which adds these fields.
+-- A retry stays as it is, since its tries are kept by its bytes.
 local function as_php_writes(payload, number)
-  if require('job').identify(payload) ~= '' then return payload end
+  local has_id = job.identify(payload) ~= '' or string.find(payload, '^{"class":"[^"]*","id":')
+  if has_id or require('counts').tries(payload, '-inf', '+inf') then return payload end
   local id = string.sub(redis.sha1hex(string.format('%s%.6f:%d', P, time, number)), 1, 32)
   local fields = string.format(',"id":"%s","prefix":"","queue_time":%.6f}', id, time)
   return string.match(payload, '^(.*)}') .. fields
@@ -54,7 +46,7 @@ while items < ITEMS and bytes < BYTES do
     items = items + 1
     if not item then break end
     if type(item) ~= 'string' then return put_off(second, P .. list) end
-    local queue, payload = destination(item)
+    local queue, payload = require('delayed').destination(item)
     if item == ARGV[4] and ARGV[6] ~= '' then
       queue, payload = ARGV[5], ARGV[6]
     elseif not queue then
@@ -67,8 +59,12 @@ while items < ITEMS and bytes < BYTES do
       try('INCR', P .. 'stat:failed')
     elseif ARGV[3] == '1' and not php[queue] then
       return reply(1, nil, nil, queue)
-    elseif push(queue, php[queue] == '1' and as_php_writes(payload, items) or payload) then
-      return reply(1, nil, item)
+    else
+      local ref = job.take(payload)  -- nil if it was cancelled
+      if ref and push(queue, php[queue] == '1' and as_php_writes(payload, items) or payload) then
+        return reply(1, nil, item)
+      end
+      job.move(ref or '', 'queued', {})
     end
     call('LPOP', P .. list)
     if whose == '' then try('SREM', P .. 'timestamps:' .. item, list) end

@@ -1,6 +1,5 @@
 -- Takes one delayed item off its list. Returns 0 if it is no longer there.
--- ARGV: whose it is, its second, the item, whether to make it due now, and the keys where a
--- retry's count may be.
+-- ARGV: whose it is, its second, the item, and whether to make it due now.
 local whose, second, item, due = unpack(ARGV, 2, 5)
 local list, first = whose .. 'delayed:' .. second, P .. 'pool:delayed:0'
 require('basics').write_even_if_full()
@@ -13,9 +12,10 @@ if call('LREM', P .. list, 1, item) == 0 then return 0 end
 if due == '1' then call('RPUSH', first, item) end
 if whose == '' and not try('LPOS', P .. list, item) then try('SREM', P .. 'timestamps:' .. item, list) end
 if call('EXISTS', P .. list) == 0 then try('ZREM', P .. whose .. 'delayed_queue_schedule', second) end
-for i = 6, #ARGV do
-  local member = try('ZRANGEBYSCORE', ARGV[i], second, second, 'LIMIT', 0, 1)[1]
-  if member and due == '1' then try('ZADD', ARGV[i], 0, member) end
-  if member and due ~= '1' then try('ZREM', ARGV[i], member) end
-end
+
+local job, counts = require('job'), require('counts')
+local payload = select(2, require('delayed').destination(item)) or item
+local tries = counts.tries(payload, second, second, true)
+if due ~= '1' then job.discard(payload) return 1 end
+if tries then counts.keep_tries(payload, tries, 0) end
 return 1

@@ -1,4 +1,5 @@
--- Takes entries off the failed list, and queues their payloads in the same step.
+-- Takes entries off the failed list, and queues their payloads in the same step. It also takes
+-- waiting jobs off a queue.
 -- ARGV: the list's key; then for each entry its index, its bytes, a queue ('' to only remove it),
 -- and a payload. The entries are in order, and close together.
 -- Stops at the first entry that has moved, and returns how many it took.
@@ -14,7 +15,9 @@ for i = 3, #ARGV, 4 do
   if queue ~= '' then
     trouble = push(queue, payload)
     if trouble then break end
-    job.move(job.identify(payload), 'queued', '')
+    job.move(job.identify(payload), 'queued', {})
+  elseif string.sub(failed, 1, #P + #'queue:') == P .. 'queue:' then
+    job.discard(entry)
   end
   call('LSET', failed, index, GONE)
   taken = taken + 1

@@ -1,24 +1,25 @@
 -- One turn of a worker: it settles the slots whose jobs have ended, and then fills free ones.
--- KEYS are the worker's queues in order, or only the first of them if `more` is '1'. After the
--- arguments below, each slot has five: its id, its name as JSON, and an Outcome's plan, job id and
--- result (see outcome.py). The plan is '' if it had no job. The first `wanted` slots may be filled.
+-- KEYS are the worker's queues in order, or only some of them if `more` is '1'. After the arguments
+-- below, each slot has five: its id, its name as JSON, and an Outcome's plan, job's ref and result
+-- (see outcome.py). The plan is '' if it had no job. The first `wanted` slots may be filled.
 -- Last come the Outcome's other two fields, for each plan that is more than '{}'.
 -- Returns what the worker should do next, and then for each slot that it has filled the queue, the
--- payload, how often that has been requeued, and the job's id.
+-- payload, how often that has been requeued (in a pair with its tries, if any), and the job's ref.
 local WATCH, REST, UNREGISTERED, NEW_QUEUES, REPEATED, MORE, FULL = 0, 1, 2, 3, 4, 5, 6
 
 -- Lua hashes every byte of each string that it makes, so a large record is written in pieces.
 local LARGE = 4096
 
 -- `stamp` is the time as a record has it, or '' to take nothing. `pid` is of a reused PHP child.
+-- `share` is how many jobs each of KEYS may give, or '' for any number.
 local ARGV, KEYS = ARGV, KEYS
-local tag, wait_list, copied, waiting, known_queues, more, stamp, pid, wanted, count, number =
-  unpack(ARGV, 2, 12)
+local tag, wait_list, copied, waiting, known_queues, more, share, stamp, pid, wanted, count, number =
+  unpack(ARGV, 2, 13)
 local turn_key, copy_key = P .. 'pool:turn:' .. tag, copied == '1' and P .. 'pool:job:' .. tag
-local last, pause, any_requeued, any_holds, any_seen = unpack(call('MGET', turn_key,
-  P .. 'pause-all-workers', P .. 'pool:requeued', P .. 'pool:holds:changes', P .. 'pool:seen:any'))
+local last, pause, any_requeued, any_retries, any_holds, any_seen = unpack(call('MGET', turn_key, P .. 'pause-all-workers',
+  P .. 'pool:requeued', P .. 'pool:retrying', P .. 'pool:holds:changes', P .. 'pool:seen:any'))
 if not last then return {UNREGISTERED} end
-local FIRST, final, room = 13, 8 + 5 * count, wanted + 0  -- where the slots' arguments are
+local FIRST, final, room = 14, 9 + 5 * count, wanted + 0  -- where the slots' arguments are
 
 -- A repeat, after a lost reply, changes nothing and gets the jobs that the first one took.
 if number + 0 <= last + 0 then
@@ -26,7 +27,8 @@ if number + 0 <= last + 0 then
   for at = FIRST, FIRST + 5 * room - 1, 5 do
     local fields, payload = require('record').read(call('GET', copy_key or P .. 'worker:' .. ARGV[at]) or '')
     local requeues = fields.queue and (fields.interruptions or 0) or -1  -- for an empty slot
-    for _, each in ipairs({fields.queue or '', payload, requeues, require('job').identify(payload)}) do
+    for _, each in ipairs({fields.queue or '', payload, fields.tries and {requeues, cjson.encode(fields.tries)} or requeues,
+        require('job').identify(payload)}) do
       reply[#reply + 1] = each
     end
   end
@@ -39,14 +41,32 @@ for at = FIRST, final, 5 do
   if plan ~= '' and plan ~= '{}' then
     -- This is all that could fail in `settle`, and it must not fail between two of them.
     if final > FIRST then call('LLEN', P .. 'failed') end
-    local went = require('settle').settle(
+    local went = require('settle')(
       ARGV[at], tag, false, plan, ARGV[at + 3], ARGV[at + 4], ARGV[extra], ARGV[extra + 1])
-    any_requeued, extra = any_requeued or went == 'requeued', extra + 2
+    any_requeued, any_retries, extra = any_requeued or went == 'requeued', any_retries or went == 'requeued', extra + 2
   end
   if ended and plan ~= '' then ended[#ended + 1] = ARGV[at] end
 end
 
-local gate = ended and require('admit')(ended)
+-- Pops up to `most` jobs, and notes their refs. It drops cancelled ones, though only so many.
+local refs, dropped = {}, 0
+local function pop(key, most)
+  local payloads = try('LPOP', key, most)
+  for n = payloads and #payloads or 0, 1, -1 do
+    local payload = payloads[n]
+    if string.sub(payload, -2) ~= ']}' or string.find(payload, '^{"class":"ActiveJob::') then
+      refs[payload] = require('job').take(payload)
+      if not refs[payload] then
+        table.remove(payloads, n)
+        dropped = dropped + 1
+      end
+    end
+  end
+  if payloads and not payloads[1] and not payloads.err and dropped < 100 then return pop(key, most) end
+  return payloads
+end
+
+local gate = ended and require('admit')(ended, pop)
 local taking = stamp ~= '' and not (pause and string.match(string.lower(pause), '^%s*true%s*$'))
 local listed = known_queues ~= '' and tonumber(try('SCARD', P .. 'queues'))
 local outdated = listed and listed ~= tonumber(known_queues)
@@ -61,8 +81,8 @@ while filled < room and i <= queues do
       and call('EXISTS', unpack(KEYS, i, math.min(i + 31, queues))) == 0 then
     i = i + 32
   else
-    local key, most, payloads = KEYS[i], filled == 0 and wanted or room - filled, nil
-    if gate then payloads = gate.pop(key, most) else payloads = try('LPOP', key, most) end
+    local key = KEYS[i]
+    local payloads = (gate and gate.pop or pop)(key, share ~= '' and share or filled == 0 and wanted or room - filled)
     if payloads and payloads[1] then
       local queue = string.sub(key, #P + #'queue:' + 1)
       local name = cjson.encode(queue)
@@ -70,8 +90,11 @@ while filled < room and i <= queues do
       if any_seen then try('HINCRBY', P .. 'pool:taken', queue, payloads[2] and #payloads or '1') end
       for n = 1, #payloads do
         local payload, at, r = payloads[n], FIRST + 5 * filled, 4 * filled + 1
-        local before = any_requeued and require('settle').claim_interruptions(payload)
+        local counts = (any_requeued or any_retries) and require('counts')
+        local before = any_requeued and counts.claim_interruptions(counts.interruptions_key(payload))
+        local tries = any_retries and counts.tries(payload, '-inf', require('basics').now(), true)
         local middle = before and ',"interruptions":' .. before .. ',"payload":' or ',"payload":'
+        if tries then middle = string.gsub(middle, ',"payload"', ',"tries":' .. tries .. '%0') end
         local record_key, small = P .. 'worker:' .. ARGV[at], #payload < LARGE
         local record = '{"queue":' .. name .. stamp .. ARGV[at + 1] .. middle
           .. (small and payload or '') .. (small and '}' or '')
@@ -83,9 +106,8 @@ while filled < room and i <= queues do
           writes[written + 1], writes[written + 2], written = copy_key, record, written + 2
         end
         if gate then gate.take_place(ARGV[at], queue) end
-        -- An id would follow the arguments.
-        local id = string.sub(payload, -2) ~= ']}' and require('job').identify(payload) or ''
-        reply[r + 1], reply[r + 2], reply[r + 3], reply[r + 4] = queue, payload, before or 0, id
+        reply[r + 1], reply[r + 2], reply[r + 4] = queue, payload, refs[payload] or ''
+        reply[r + 3] = tries and {before or 0, tries} or before or 0
         filled = filled + 1
       end
     elseif payloads and payloads.err then
@@ -115,12 +137,16 @@ for at = FIRST, final, 5 do
     successes = successes + 1
     if at >= FIRST + 5 * filled then call('DEL', P .. 'worker:' .. ARGV[at]) end
     try('INCR', P .. 'stat:processed:' .. ARGV[at])
-    if ARGV[at + 3] ~= '' then require('job').move(ARGV[at + 3], 'done', ARGV[at + 4]) end
+    if ARGV[at + 3] ~= '' then require('job').move(ARGV[at + 3], 'done', {result = ARGV[at + 4]}) end
   end
 end
 if successes > 0 then try('INCRBY', P .. 'stat:processed', successes == 1 and '1' or successes) end
 for r = 5, 4 * filled + 1, 4 do
-  if reply[r] ~= '' then require('job').move(reply[r], 'running', pid) end
+  if reply[r] ~= '' then
+    local before = reply[r - 1]
+    local attempt = type(before) == 'table' and 1 + before[1] + string.match(before[2], '%d+') or 1 + before
+    require('job').move(reply[r], 'running', {pid = pid, worker = ARGV[FIRST + (r - 5) / 4 * 5], attempt = attempt})
+  end
 end
 
 -- Even with room for more, a worker goes to the back of the wait list, so that work is shared out.

@@ -14,8 +14,12 @@ if record.held(id, tag) ~= text then return 'changed' end
 basics.write_even_if_full()
 local went, command = 'idle', owner.line == ''
 if text ~= '' then
-  local job_id = require('job').identify(select(2, record.read(text)))
-  went = require('settle').settle(id, tag, command, ARGV[6], job_id, unpack(ARGV, 8))
+  local ref = require('job').identify(select(2, record.read(text)))
+  went = require('settle')(id, tag, owner, ARGV[6], ref, unpack(ARGV, 8))
+elseif not command then
+  -- Ruby has pruned the worker and failed any job of its, of which our copy still tells.
+  local job, copy = require('job'), call('MGET', P .. 'pool:job:' .. tag)[1] or ''
+  job.move(job.identify(select(2, record.read(copy))), 'failed', {error = 'its worker was pruned', only_on = id})
 end
 local place = try('HGET', P .. 'pool:places', id)
 if type(place) == 'string' then require('gate').free_place(id, place) end
@@ -25,7 +29,9 @@ try('HDEL', P .. 'workers:heartbeat', id)
 call('HDEL', P .. 'pool:workers', id)
 call('DEL', P .. 'worker:' .. id .. ':started', P .. 'stat:processed:' .. id,
   P .. 'stat:failed:' .. id, P .. 'pool:turn:' .. tag, P .. 'pool:wake:' .. tag,
-  P .. 'pool:job:' .. tag, P .. 'pool:hooks:' .. tag)
+  P .. 'pool:job:' .. tag, P .. 'pool:hooks:' .. tag, P .. 'pool:hooks:' .. id)
+try('HDEL', P .. 'pool:stop:' .. tag, id)
+try('SREM', P .. 'pool:paused:workers', tag)
 if command then
   local name = string.match(id, '^[^:]*:[^:]*') or id  -- what node-resque keys these by
   call('DEL', P .. 'worker:ping:' .. name, P .. 'stat:processed:' .. name,

@@ -118,4 +118,4 @@ class _Question:
 
     def on_news(self, news: object, trouble: str = "") -> None:
         if isinstance(news, Forked):
-            self.child.tell(self.child.hand(self._job, None))
+            self.child.tell(self.child.hand(self._job, None, 0))

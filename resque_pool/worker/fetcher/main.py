@@ -21,7 +21,7 @@ from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import SIGNALS, Message, WorkerConfig
 from resque_pool.recovery.recover import Dead, recover
 from resque_pool.store import registry
-from resque_pool.store.outcome import Failure, Result, timed_out
+from resque_pool.store.outcome import Failure, Result
 from resque_pool.store.record import Job
 from resque_pool.store.store import Store
 from resque_pool.system import log as logs
@@ -166,7 +166,6 @@ class Fetcher:
                 queues=queues,
                 own_session=config.own_session,
                 measure=bool(config.max_memory),
-                timed_out=config.job_timeout and timed_out(config.job_timeout).error,
             )
             if worker.facts.get("graceful_term"):
                 orders.graceful_signals.add(signal.SIGTERM)
@@ -174,7 +173,9 @@ class Fetcher:
             driver = Driver(loop, self._redis, self._killer, worker, orders, config, rules, log)
             worker.on_free, worker.on_gone = driver.wake, driver.lose_worker
             if not worker.gone:
-                await driver.run(has_jobs=True, timed=bool(config.job_timeout))
+                await driver.run(
+                    has_jobs=True, timed=bool(config.job_timeout or rules.class_timeouts)
+                )
             if not await worker.exit():
                 log.event(
                     "warning", f"ending it, since it has taken {worker.exit_limit} s to exit"
@@ -228,4 +229,6 @@ def _rules(config: WorkerConfig, facts: Message) -> slot.Rules:
         unknown_grace=config.unknown_job_grace,
         hooks=True,
         exit_succeeds=config.jobs_per_fork == 1,
+        jobs=config.jobs,
+        class_timeouts=any(rule.timeout for rule in config.jobs.values()),
     )

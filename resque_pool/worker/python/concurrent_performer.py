@@ -7,19 +7,22 @@ import contextlib
 import contextvars
 import math
 import queue
+import re
+import signal
+import socket
 import threading
 import time
+from collections import defaultdict
 from types import FrameType
 
 from resque_pool.api import hooks
-from resque_pool.api.hooks import RunningJob
-from resque_pool.api.jobs import JobTimeout
+from resque_pool.api.running import JobTimeout
 from resque_pool.protocol.channel import encode
 from resque_pool.system import processes
-from resque_pool.worker.python import app, buffers
+from resque_pool.worker.python import app, buffers, statements
 from resque_pool.worker.python.concurrent_run import CURRENT, SharedLoop, SlotRun, follow_jobs
 from resque_pool.worker.python.loop import await_job
-from resque_pool.worker.python.perform import own_scope
+from resque_pool.worker.python.perform import Run, own_scope
 from resque_pool.worker.python.performer import BasePerformer
 
 _THREAD_RETRY = 1  # seconds between tries, at the limit on processes
@@ -27,16 +30,17 @@ _THREAD_RETRY = 1  # seconds between tries, at the limit on processes
 
 class ConcurrentPerformer(BasePerformer):
     def _work(self) -> None:
+        self._runner: SharedLoop = SharedLoop()
         self._runs: dict[int, SlotRun] = {}  # by slot
+        self._answers: dict[int | None, queue.SimpleQueue[bool]] = defaultdict(queue.SimpleQueue)
         self._sending = threading.RLock()
         self._waiting: queue.SimpleQueue[SlotRun] = queue.SimpleQueue()  # for a thread
         self._idle_threads: list[None] = []  # a counter that needs no lock
-        self._runner = SharedLoop()
         self._loop: asyncio.AbstractEventLoop = self._runner.open()
         self._stopped = False
         hooks.concurrent = True
         try:
-            self._set_up(self._runner)
+            self._set_up()
         except BaseException as error:
             return self._send(encode(error=app.summarize(error)))
         # Only now: a file that a job opens may be in its use, and would hold up every report.
@@ -49,10 +53,14 @@ class ConcurrentPerformer(BasePerformer):
             # asyncio lets these out of any task, and one job must not end the others.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
-        return self._tear_down(self._runner)
+        return self._tear_down()
 
     def _current(self) -> SlotRun | None:
         return CURRENT.get(None)
+
+    def _hear_if_final(self, run: Run) -> bool:
+        """On a thread. The worker ends this process if it can't answer."""
+        return self._answers[run.slot].get()
 
     def _send(self, message: bytes) -> None:
         with self._sending:
@@ -63,21 +71,21 @@ class ConcurrentPerformer(BasePerformer):
         run.started = True
         # First, so that it has passed by the time that the worker says so.
         run.deadline = time.monotonic() + (run.limit or math.inf)
-        if run.function.timeout:
+        if run.limit != self._config.job_timeout:
             self._send(encode(started=True, slot=run.slot, timeout=run.limit))
         else:
-            self._send(b'{"started":true,"slot":%d}\n' % run.slot)
+            self._send(b'{"started":true,"slot":%d}\n' % (run.slot or 0))
 
     def _end(self, run: SlotRun, error: BaseException | None) -> None:
         self._leave_if_forked(error)
-        del self._runs[run.slot]
+        del self._runs[run.slot or 0]
         if run.timed_out and (run.threads or processes.has_children()):
             return  # it has not ended while those run. The worker records it once they are killed.
         if self._buffering:
             buffers.flush()
         # On a thread, a timeout's exception may have broken something that jobs share.
         last = bool(run.timed_out and run.thread)
-        self._report(self._verdict(run, error), run.slot, last=last)
+        self._report(run, error, last=last)
 
     # On the loop.
 
@@ -87,13 +95,14 @@ class ConcurrentPerformer(BasePerformer):
         while channel.messages:
             order = channel.messages.popleft()
             self._stopped |= "exit" in order
-            if not (job := self._job(order)):
+            if "hooks" in order:
+                self._answers[order["slot"]].put(order["hooks"])
+            if cancelled := self._runs.get(order.get("cancel", -1)):
+                cancelled.cancelled = True
+                self._on_interrupt(signal.SIGURG, None)
+            if not (job := self._job(order)) or not (run := self._find(job, SlotRun, order)):
                 continue
-            run, slot = self._find(job, SlotRun), order["slot"]
-            if not isinstance(run, SlotRun):
-                self._report(run, slot)
-                continue
-            run.slot, self._runs[slot] = slot, run
+            self._runs[order["slot"]] = run
             if run.function.is_async:
                 tasks.append(run)
             else:
@@ -117,17 +126,19 @@ class ConcurrentPerformer(BasePerformer):
             try:
                 run.interruptible = True
                 try:
-                    args, kwargs = run.arguments()
+                    job, function = run.begin(), run.function.function
                     if hooks.AROUND_JOB or hooks.ASYNC_AROUND_JOB:
-                        job = RunningJob(run.name, run.job.queue, args, kwargs)
-                        await await_job(run.function.function, job)
+                        run.value = await await_job(function, job)
                     else:
-                        await run.function.function(*args, **kwargs)
+                        run.value = await function(*job.args, **job.kwargs)
                 finally:
                     run.interruptible = False
             except BaseException as error:
                 await run.cancel_its_tasks()
-                self._end(run, JobTimeout(run.timed_out.error) if run.timed_out else error)
+                if hooks.ON_FAILURE and not run.timed_out:  # which may block
+                    await asyncio.to_thread(self._end, run, error)
+                else:
+                    self._end(run, JobTimeout(run.timed_out.error) if run.timed_out else error)
             else:
                 self._end(run, None)
 
@@ -135,12 +146,16 @@ class ConcurrentPerformer(BasePerformer):
         """The signal is repeated, so one that comes in the middle of a message can be ignored."""
         if not hasattr(self, "_context") or self._sending._is_owned():  # type: ignore[attr-defined]
             return
+        self._peek_at_cancels()
         here, now = None, time.monotonic()
-        overdue = [run for run in list(self._runs.values()) if run.deadline <= now]
+        overdue = [
+            run for run in list(self._runs.values()) if run.deadline <= now or run.cancelled
+        ]
         if not any(run.is_running_here() for run in overdue):
             self._send(encode(alive=True))  # whatever may be blocking the loop has time left
-        for run in overdue:
-            if run.interruptible and not run.timed_out:
+        due = [r for r in overdue if (r.interruptible or not r.started) and not r.timed_out]
+        with statements.cancelling([thread for run in due for thread in run.own_threads()]):
+            for run in (each for each in due if not each.timed_out):  # the signal may nest
                 failure = run.time_out(run.stack(frame))
                 self._send(encode(stuck=failure.backtrace, slot=run.slot))
                 if run.is_running_here():
@@ -149,6 +164,14 @@ class ConcurrentPerformer(BasePerformer):
                     run.interrupt(self._loop)
         if here:
             raise JobTimeout(here.error)
+
+    def _peek_at_cancels(self) -> None:
+        """The job that is meant may be what keeps the loop from reading the message."""
+        with contextlib.suppress(BlockingIOError):
+            unread = self._channel.socket.recv(1 << 20, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+            for slot in re.findall(rb'\{"cancel": (\d+), "pid": %d\}\n' % self._pid, unread):
+                if run := self._runs.get(int(slot)):
+                    run.cancelled = True
 
     def _hand_to_a_thread(self, run: SlotRun) -> None:
         self._waiting.put(run)

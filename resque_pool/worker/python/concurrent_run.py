@@ -18,8 +18,9 @@ from typing import Any
 
 from resque_pool.api import hooks
 from resque_pool.api.hooks import RunningJob
-from resque_pool.api.jobs import JobTimeout
+from resque_pool.api.running import JobTimeout
 from resque_pool.config.values import MAX_SLOTS
+from resque_pool.worker.python import statements
 from resque_pool.worker.python.loop import CANCEL_WAIT, Loop, awaiting, within_hooks
 from resque_pool.worker.python.perform import Run
 
@@ -30,12 +31,11 @@ _PLUMBING = re.compile(r"/asyncio/|/threading\.py")
 
 
 class SlotRun(Run):
-    slot = 0
     deadline = math.inf
     task: asyncio.Task[Any] | None = None
     thread = 0
     started = interruptible = False
-    threads = 0  # of the loop's executors, that are working for it
+    threads: frozenset[int] = frozenset()  # of the loop's executors, that are working for it
     _tasks: set[asyncio.Task[Any]] | None = None  # those that the job has started
 
     def adopt(self, task: asyncio.Task[Any], maker: FrameType | None) -> None:
@@ -46,17 +46,19 @@ class SlotRun(Run):
             task.add_done_callback(self._tasks.discard)
 
     def count_thread(self, function: Callable[..., Any], *args: Any) -> Any:
-        self.threads += 1
+        with _INTERRUPTING:
+            self.threads |= {threading.get_ident()}
         try:
             return function(*args)
         finally:
-            self.threads -= 1
+            with _INTERRUPTING:
+                self.threads -= {threading.get_ident()}
 
     def call_on_this_thread(self, loop: SharedLoop) -> None:
         self.thread = threading.get_ident()
         try:
             self.interruptible = True
-            loop.run_job(self.function.function, self.name, self.job.queue, *self.arguments())
+            self.value = loop.run_job(self.function.function, self.begin())
         finally:
             with _INTERRUPTING:
                 self.interruptible = False
@@ -67,6 +69,10 @@ class SlotRun(Run):
         """For a signal handler: is this async job what is keeping the loop from the others?"""
         coroutine = self.task and not self.thread and self.task.get_coro()
         return bool(getattr(coroutine, "cr_running", False))
+
+    def own_threads(self) -> set[int]:
+        own = threading.get_ident() if self.is_running_here() else self.thread
+        return {own, *self.threads} - {0}
 
     def stack(self, here: FrameType | None) -> list[str]:
         if self.is_running_here():
@@ -80,7 +86,7 @@ class SlotRun(Run):
         if self.thread:
             with _INTERRUPTING:
                 if self.interruptible:
-                    _raise_in(self.thread, JobTimeout)
+                    _raise_in(self.thread, statements.held_back(JobTimeout))
         loop.call_soon_threadsafe(self._cancel)
 
     async def cancel_its_tasks(self) -> None:
@@ -130,7 +136,7 @@ def follow_jobs(loop: Any) -> None:
 class SharedLoop(Loop):
     """For a job on a thread that has something to await, or async hooks around it."""
 
-    def _drive(self, job: RunningJob, call: Callable[[], Any]) -> None:
+    def _drive(self, job: RunningJob, call: Callable[[], Any]) -> Any:
         run = CURRENT.get()
         entered: concurrent.futures.Future[contextvars.Context] = concurrent.futures.Future()
         called: concurrent.futures.Future[Any] = concurrent.futures.Future()
@@ -144,14 +150,13 @@ class SharedLoop(Loop):
                 raise error
             return value
 
-        async def on_loop() -> BaseException | None:
+        async def on_loop() -> tuple[Any, BaseException | None]:
             run.task = asyncio.current_task()
             try:
-                await within_hooks(job, result)
+                return await within_hooks(job, result), None
             except BaseException as error:
                 await run.cancel_its_tasks()
-                return error
-            return None
+                return None, error
 
         done = asyncio.run_coroutine_threadsafe(on_loop(), self.open())
         try:
@@ -161,8 +166,10 @@ class SharedLoop(Loop):
                 called.set_result((entered.result().run(call), None))
         except BaseException as error:
             called.set_result((None, error))
-        if failure := done.result():
+        value, failure = done.result()
+        if failure:
             raise failure
+        return value
 
 
 def _package(module: str) -> str:

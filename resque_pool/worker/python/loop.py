@@ -22,7 +22,7 @@ def awaiting(task: Any) -> list[str]:
     return traceback.StackSummary.extract(iter(frames)).format()
 
 
-async def within_hooks(job: RunningJob, call: Callable[[], Awaitable[Any]]) -> None:
+async def within_hooks(job: RunningJob, call: Callable[[], Awaitable[Any]]) -> Any:
     """Enter the async hooks, and stay in them for the job's call and for what that returns."""
     async with contextlib.AsyncExitStack() as stack:
         for hook in hooks.ASYNC_AROUND_JOB:
@@ -30,10 +30,11 @@ async def within_hooks(job: RunningJob, call: Callable[[], Awaitable[Any]]) -> N
         if isinstance(result := await call(), Awaitable):
             for hook in hooks.AROUND_ASYNC_JOB:
                 await stack.enter_async_context(hook(job))
-            await result
+            return await result
+        return result
 
 
-async def await_job(function: Callable[..., Any], job: RunningJob) -> None:
+async def await_job(function: Callable[..., Any], job: RunningJob) -> Any:
     """An async job within every hook, on a loop that is running."""
 
     async def call() -> Any:
@@ -42,7 +43,7 @@ async def await_job(function: Callable[..., Any], job: RunningJob) -> None:
     with contextlib.ExitStack() as stack:
         for hook in hooks.AROUND_JOB:
             stack.enter_context(hook(job))
-        await within_hooks(job, call)
+        return await within_hooks(job, call)
 
 
 class Loop:
@@ -55,24 +56,21 @@ class Loop:
     def run_hooks(self, functions: Iterable[Callable[[], object]]) -> None:
         for function in functions:
             if isinstance(result := function(), Awaitable):
-                self.open().run_until_complete(result)
+                self._wait(result)
 
-    def run_job(
-        self, function: Callable[..., Any], name: str, queue: str, args: Any, kwargs: Any
-    ) -> None:
+    def run_job(self, function: Callable[..., Any], job: RunningJob) -> Any:
         if not hooks.AROUND_JOB and not hooks.ASYNC_AROUND_JOB:
-            result = function(*args, **kwargs)
+            result = function(*job.args, **job.kwargs)
             if result is not None and isinstance(result, Awaitable):
-                self._drive(RunningJob(name, queue, args, kwargs), lambda: result)
-            return
-        job = RunningJob(name, queue, args, kwargs)
+                return self._drive(job, lambda: result)
+            return result
         with contextlib.ExitStack() as stack:
             for hook in hooks.AROUND_JOB:
                 stack.enter_context(hook(job))
             if hooks.ASYNC_AROUND_JOB:
-                self._drive(job, lambda: function(*args, **kwargs))
-            elif isinstance(result := function(*args, **kwargs), Awaitable):
-                self._drive(job, lambda: result)
+                return self._drive(job, lambda: function(*job.args, **job.kwargs))
+            result = function(*job.args, **job.kwargs)
+            return self._drive(job, lambda: result) if isinstance(result, Awaitable) else result
 
     def close(self) -> None:
         if self._loop:
@@ -84,7 +82,16 @@ class Loop:
         self._loop = self._loop or asyncio.new_event_loop()
         return self._loop
 
-    def _drive(self, job: RunningJob, call: Callable[[], Any]) -> None:
+    def _wait(self, awaitable: Any) -> None:
+        """The loop may be running on another thread."""
+        import asyncio
+
+        if (loop := self.open()).is_running():
+            asyncio.run_coroutine_threadsafe(asyncio.wait_for(awaitable, None), loop).result()
+        else:
+            loop.run_until_complete(awaitable)
+
+    def _drive(self, job: RunningJob, call: Callable[[], Any]) -> Any:
         """The hooks and an async job share one task. A plain job runs while the loop doesn't."""
         import asyncio
 
@@ -106,7 +113,7 @@ class Loop:
                     called.set_result(call())
                 except BaseException as error:
                     called.set_exception(error)
-            loop.run_until_complete(task)
+            return loop.run_until_complete(task)
         except BaseException:
             if left := asyncio.all_tasks(loop) - before:
                 for each in left:

@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Any
 
-from resque_pool.api import activejob, arguments
-from resque_pool.api.jobs import JobFunction
-from resque_pool.errors import PayloadError
+from resque_pool.api import activejob, arguments, batches
+from resque_pool.api.hooks import RunningJob
+from resque_pool.api.jobs import REGISTRY, JobFunction, qualified
+from resque_pool.api.running import JobTimeout, Retry
+from resque_pool.api.unique import to_json
+from resque_pool.errors import JobFailed, PayloadError
+from resque_pool.protocol.channel import encode
 from resque_pool.store import payload
-from resque_pool.store.outcome import Failure, Retry, tally, timed_out
+from resque_pool.store.outcome import CANCELLED, JOB_TIMEOUT, Failure, timed_out
 from resque_pool.store.record import Job
 from resque_pool.worker.python import app
+from resque_pool.worker.retries import Failing
+
+MAX_RESULT = 1024 * 1024  # bytes of JSON
 
 Call = tuple[str, list[Any], dict[str, Any]]  # a class, its arguments and its keywords
 
@@ -25,32 +34,66 @@ _NO_SCOPE = contextlib.nullcontext()
 class Run:
     """One attempt at a job that is registered."""
 
-    timed_out: Failure | None = None
+    slot: int | None = None  # in a child that has several
+    limit: float | None = None
+    timed_out: Failure | None = None  # or was cancelled
+    cancelled = False
+    value: Any = None
+    send: Callable[[bytes], None]
 
     def __init__(
-        self, job: Job, function: JobFunction[..., Any], call: Call, limit: float | None
+        self, job: Job, function: JobFunction[..., Any], fields: dict[str, Any], call: Call
     ) -> None:
         self.job = job
         self.function = function
-        self.name, self.args, self.kwargs = call
-        self.limit = limit
+        self.attempt = job.attempt
+        self.fields = fields
+        self._call = call
 
-    def arguments(self) -> tuple[Any, Any]:
-        return self.function.parameters.read(self.args, self.kwargs)
+    @property
+    def batch(self) -> str:
+        return str(self.fields.get("batch", ""))
+
+    def describe(self) -> RunningJob:
+        name, args, kwargs = self._call
+        args, kwargs = self.function.parameters.read(args, kwargs)
+        id = self.fields.get("id") or payload.id_of(self.fields) or None
+        return RunningJob(name, self.job.queue, args, kwargs, id, self.attempt)
+
+    def begin(self) -> RunningJob:
+        if self.timed_out:  # while it waited for a thread
+            raise JobTimeout(self.timed_out.error)
+        return self.describe()
+
+    def note_progress(self, done: float, total: float | None) -> None:
+        if "track" in self.fields or "batch" in self.fields:
+            self.send(encode(progress=[done, total], slot=self.slot or 0))
 
     def time_out(self, stack: list[str]) -> Failure:
         own = "".join(line for line in stack if _OURS not in line.partition("\n")[0])
-        failure = timed_out(self.limit or 0)
+        failure = CANCELLED if self.cancelled else timed_out(self.limit or 0)
         self.timed_out = failure._replace(backtrace=tuple(own.splitlines())).trimmed()
         return self.timed_out
 
-    def retry(self, error: BaseException | None) -> Retry | None:
-        function = self.function
-        if not function.retries:
+    def failing(self, error: BaseException | None) -> Failing | None:
+        if self.timed_out:
+            return Failing(self.timed_out, [JOB_TIMEOUT])
+        if error is None:
             return None
-        limit = function.retries if isinstance(error, function.retry_on) else 0
-        jitter = 1 + os.urandom(1)[0] / 1024  # up to a quarter more, and never less
-        return Retry(tally(self.job), limit, function.retry_delay * jitter, growth=2)
+        after = error.after if isinstance(error, Retry) else None
+        return Failing(failure_of(error), list(map(qualified, type(error).__mro__)), after=after)
+
+    def result(self) -> str:
+        """For its record. A job that has done its work must not fail for what it returns."""
+        if self.fields.get("track") is not True:
+            return ""
+        try:
+            text = json.dumps(self.value, allow_nan=False, default=to_json)
+        except Exception as error:
+            return f"!the job is done, but its result is not JSON: {error}"[:1000]
+        if len(text) > MAX_RESULT:
+            return f"!the job is done, but its result has {len(text):,} bytes; the limit is 1 MB"
+        return text
 
 
 def own_scope() -> contextlib.AbstractContextManager[object]:
@@ -59,8 +102,7 @@ def own_scope() -> contextlib.AbstractContextManager[object]:
     return isolate() if isolate else _NO_SCOPE
 
 
-def read(raw: bytes) -> Call:
-    fields = payload.decode(raw)
+def read(fields: dict[str, Any]) -> Call:
     name, args = fields.get("class"), fields.get("args")
     if type(args) is not list:
         if args is not None:
@@ -68,11 +110,27 @@ def read(raw: bytes) -> Call:
         args = []
     if name == payload.ACTIVE_JOB:
         name, args, kwargs = activejob.unwrap(args)
+    elif not args or type(args[-1]) is not dict:
+        kwargs = {}
+    elif batches.SUMMARY in args[-1]:
+        args, kwargs = [batches.BatchSummary(**args[-1][batches.SUMMARY])], {}
     else:
-        args, kwargs = arguments.split(args) if args else (args, {})
+        args, kwargs = arguments.split(args)
     if type(name) is not str:
         raise PayloadError("the payload has no class")
     return name, args, kwargs
+
+
+def read_notice(entry: dict[str, Any]) -> tuple[RunningJob, BaseException]:
+    """From the failed list's entry for a job that could not tell of its own failure."""
+    call: Call = ("", [], {})
+    with contextlib.suppress(Exception):  # the payload may be what was wrong
+        call = read(entry["payload"])
+        call = (call[0], *REGISTRY[call[0]].parameters.read(*call[1:]))
+    job = RunningJob(call[0], entry["queue"], *call[1:], entry.get("id"), entry["attempt"])
+    if entry["exception"] == JOB_TIMEOUT:
+        return job, JobTimeout(entry["error"])
+    return job, JobFailed(f"{entry['exception']}: {entry['error']}")
 
 
 def failure_of(error: BaseException) -> Failure:

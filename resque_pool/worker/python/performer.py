@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import fcntl
+import functools
 import gc
 import os
 import resource
@@ -12,24 +12,28 @@ import signal
 import sys
 import time
 import traceback
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
-from resque_pool.api import hooks, jobs
-from resque_pool.api.jobs import REGISTRY, JobTimeout
+from resque_pool.api import hooks, running
+from resque_pool.api.hooks import RunningJob
+from resque_pool.api.jobs import JobFunction
+from resque_pool.api.running import JobTimeout
 from resque_pool.errors import PayloadError
 from resque_pool.protocol.channel import Channel, encode
 from resque_pool.protocol.messages import Message, WorkerConfig
-from resque_pool.store import delayed
-from resque_pool.store.outcome import SUCCESS, Failure, Result, unknown
-from resque_pool.store.record import Job
-from resque_pool.store.store import Store
+from resque_pool.store import payload
+from resque_pool.store.outcome import NOTICE, Failure
+from resque_pool.store.record import NO_TRIES, Job, Tries
 from resque_pool.system import processes, titles
 from resque_pool.system.log import Log
-from resque_pool.worker.python import app, buffers, output
+from resque_pool.worker import job_log
+from resque_pool.worker.python import app, buffers, lookup, output, statements
 from resque_pool.worker.python.loop import Loop, awaiting
-from resque_pool.worker.python.perform import Run, failure_of, own_scope, read
+from resque_pool.worker.python.perform import Run, own_scope, read, read_notice
 from resque_pool.worker.reports import CLOSED_STATUS
+from resque_pool.worker.retries import Failing
 
 R = TypeVar("R", bound=Run)
 
@@ -45,8 +49,12 @@ class BasePerformer:
         self._verbose = any(map(os.environ.get, ("LOGGING", "VERBOSE", "VVERBOSE")))
         self._worker_pid = self._pid = os.getpid()
         self._showing: object = None
-        jobs.count_attempts = self._count_attempts
-        signal.signal(signal.SIGURG, self._on_interrupt)
+        self._runner = Loop()
+        self._notice = JobFunction(lambda entry: self._tell(*read_notice(entry)), name=NOTICE)
+        self.rules = lookup.rules(config.jobs)
+        running.current = self._current
+        for signum in (signal.SIGURG, signal.SIGIO):
+            signal.signal(signum, self._on_interrupt)
 
     def main(self, descriptor: int) -> NoReturn:
         status = 1
@@ -81,66 +89,80 @@ class BasePerformer:
             if (showing := (order["queue"], int(time.time()))) != self._showing:
                 self._showing = showing
                 titles.show(f"Processing {showing[0]} since {showing[1]}")
-            return Job(showing[0], order["payload"], order.get("interruptions", 0))
+            tries = Tries(*order["tries"]) if "tries" in order else NO_TRIES
+            return Job(showing[0], order["payload"], order.get("interruptions", 0), b"", tries)
         if "title" in order:
             output.flush()
             self._showing = None
             titles.show(order["title"])
         return None
 
-    def _find(self, job: Job, kind: type[R]) -> R | Result:
-        """A Result is that of a job which can't be run."""
+    def _find(self, job: Job, kind: type[R], order: Message) -> R | None:
+        """A job that can't be run is reported here."""
+        slot = order.get("slot")
         try:
-            name = (call := read(job.payload))[0]
+            name = (call := read(fields := payload.decode(job.payload)))[0]
         except Exception as error:
             why = error if type(error) is PayloadError else f"the payload can't be read: {error!r}"
-            return Result(Failure("PayloadError", str(why)).trimmed())
-        function = REGISTRY.get(name.lstrip("\\"))
-        if function is None:
-            return unknown(job, name, self._config.unknown_job_grace)
+            self._refuse(Failing(Failure("PayloadError", str(why))), slot)
+            return None
+        function = self._notice if name == NOTICE else lookup.find(name, fields.get("module"))
+        if isinstance(function, str):
+            self._refuse(Failing(Failure("UnknownJob", function), unknown=True), slot)
+            return None
         if self._verbose:
-            self._log.event("info", f"{name} from {job.queue} started")
-        return kind(job, function, call, function.timeout or self._config.job_timeout)
+            self._log.event("info", job_log.line(job, "started"))
+        run = kind(job, function, fields, call)
+        rule = self.rules.get(name) or self.rules.get(function.name) or function.rule
+        run.slot, run.send = slot, self._send_for_job
+        run.limit = rule.timeout or self._config.job_timeout
+        return run
 
-    def _verdict(self, run: Run, error: BaseException | None) -> Result:
-        if error is not None and (sentry := sys.modules.get("sentry_sdk")):
+    def _refuse(self, failing: Failing, slot: int | None) -> None:
+        self._send(_encode(failing, slot) + encode(done=True, slot=slot or 0))
+
+    def _fail(self, run: Run, failing: Failing, error: BaseException | None) -> None:
+        """After a timeout the job's process may be killed, so its hooks are left to a notice."""
+        if error is not None and failing.after is None and not run.cancelled:
             try:
-                sentry.capture_exception(error)
+                getattr(sys.modules.get("sentry_sdk"), "capture_exception", id)(error)
             except Exception as refusal:
                 self._log.event("warning", f"Sentry could not be told of an error: {refusal!r}")
-        if run.timed_out:
-            return Result(run.timed_out)
-        if error is not None:
-            return Result(failure_of(error), run.retry(error))
-        if self._verbose:
-            self._log.event("info", f"{run.name} from {run.job.queue} done")
-        return Result(None, run.retry(None)) if run.function.retries else SUCCESS
+        raised = None if run.timed_out or not hooks.ON_FAILURE else error
+        self._send(_encode(failing, run.slot, asks=raised is not None))
+        if raised is not None and self._hear_if_final(run):
+            self._tell(run.describe(), raised)
 
-    def _set_up(self, loop: Loop) -> None:
+    def _hear_if_final(self, run: Run) -> bool:
+        raise NotImplementedError
+
+    def _tell(self, job: RunningJob, error: BaseException) -> None:
+        self._run_logging(
+            "an on_failure", [functools.partial(each, job, error) for each in hooks.ON_FAILURE]
+        )
+
+    def _run_logging(self, kind: str, functions: Iterable[Callable[[], object]]) -> None:
+        for function in functions:
+            try:
+                self._runner.run_hooks([function])
+            except Exception as error:
+                self._log.event(
+                    "warning", "\n".join([f"{kind} hook failed:", *app.describe(error)])
+                )
+
+    def _set_up(self) -> None:
         """Before a child's first job."""
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()  # as Python does for its own generator
         buffers.renew_sentry()
-        loop.run_hooks(hooks.AFTER_FORK)
+        self._runner.run_hooks(hooks.AFTER_FORK)
 
-    def _tear_down(self, loop: Loop) -> None:
+    def _tear_down(self) -> None:
         """At the child's exit."""
-        for hook in hooks.CHILD_EXIT:
-            try:
-                loop.run_hooks([hook])
-            except Exception as error:
-                lines = ["an exit hook failed:", *app.describe(error)]
-                self._log.event("warning", "\n".join(lines))
+        self._run_logging("an exit", hooks.CHILD_EXIT)
         if buffers.find():
             buffers.flush()
         buffers.send()
-
-    def _count_attempts(self) -> int:
-        if not (run := self._current()):
-            return 1
-        store = Store(self._config.target)
-        with contextlib.closing(store.redis):
-            return 1 + run.job.interruptions + delayed.retries_so_far(store, run.job)
 
     def _leave_if_forked(self, error: BaseException | None) -> None:
         """A fork of the job's own may come back here. It ends as a script would."""
@@ -152,16 +174,27 @@ class BasePerformer:
             traceback.print_exception(error)
         output.leave(bool(error))
 
-    def _report(self, result: Result, slot: int | None = None, *, last: bool = False) -> None:
+    def _report(self, run: Run, error: BaseException | None, *, last: bool = False) -> None:
         """`last` means that the job has left this process unfit for another."""
-        if result is SUCCESS and not last and not self._config.max_memory:
+        slot, result = run.slot, ""
+        if failing := run.failing(error):
+            self._fail(run, failing, error)
+        else:
+            result = run.result()
+            if self._verbose:
+                self._log.event("info", job_log.line(run.job, "done"))
+        if not (result or last or self._config.max_memory):
             plain = b'{"done":true}\n' if slot is None else b'{"done":true,"slot":%d}\n' % slot
             return self._send(plain)
-        fields: dict[str, Any] = {"slot": slot, "last": last, "retry": result.retry}
-        fields["failure"] = result.failure and result.failure[:3]
+        fields: dict[str, Any] = {"slot": slot, "last": last, "result": result}
         if self._config.max_memory:
             fields["peak"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
         return self._send(encode(done=True, **{name: it for name, it in fields.items() if it}))
+
+    def _send_for_job(self, message: bytes) -> None:
+        """A fork of the job's own has no channel."""
+        if os.getpid() == self._pid:
+            self._send(message)
 
     def _send(self, message: bytes) -> None:
         """If a job has closed the channel, its number may be one of the job's own files by now."""
@@ -179,13 +212,13 @@ class Performer(BasePerformer):
 
     def __init__(self, config: WorkerConfig, log: Log) -> None:
         super().__init__(config, log)
-        self._loop = Loop()
         self._directory = os.open(".", os.O_RDONLY)  # which outlasts its release's deletion
         self._prepared = False
         self._buffering = buffers.find()
         self._running: Run | None = None  # while the app's code runs
 
     def _work(self) -> None:
+        statements.Psycopg2Watch(lambda: (run := self._running) and not run.timed_out)
         channel, order = self._channel, Message()
         (poll := select.poll()).register(channel.fd, select.POLLIN)
         while not (order.get("last") or "exit" in order):
@@ -194,53 +227,61 @@ class Performer(BasePerformer):
                     poll.poll()  # a blocking read would also be woken as the worker reads
                 if not channel.receive():
                     return
-            if job := self._job(order := channel.messages.popleft()):
-                self._report(self._perform(job))
-        self._tear_down(self._loop)
+            job = self._job(order := channel.messages.popleft())
+            if job and (run := self._find(job, Run, order)):
+                self._perform(run)
+        self._tear_down()
 
     def _current(self) -> Run | None:
         return self._running
 
+    def _hear_if_final(self, run: Run) -> bool:
+        while not self._channel.messages and self._channel.receive():
+            pass
+        return bool(self._channel.messages and self._channel.messages.popleft().get("hooks"))
+
     def _on_interrupt(self, signum: int, frame: FrameType | None) -> None:
         """Where the job was is said first, since it may yet be killed."""
-        if (run := self._running) and run.limit and not run.timed_out:
-            failure = run.time_out(awaiting(self._loop.task) or traceback.format_stack(frame))
-            self._send(encode(stuck=failure.backtrace))
+        if (run := self._running) and (run.limit or signum == signal.SIGIO) and not run.timed_out:
+            run.cancelled = signum == signal.SIGIO
+            failure = run.time_out(awaiting(self._runner.task) or traceback.format_stack(frame))
+            with statements.cancelling():
+                self._send(encode(stuck=failure.backtrace))
             raise JobTimeout(failure.error)
 
-    def _perform(self, job: Job) -> Result:
-        run = self._find(job, Run)
-        if not isinstance(run, Run):
-            return run
-        if run.function.timeout:
+    def _perform(self, run: Run) -> None:
+        if run.limit != self._config.job_timeout:
             self._send(encode(started=True, timeout=run.limit))
         if self._prepared:
             os.fchdir(self._directory)
         else:
             try:
                 self._running = run
-                self._set_up(self._loop)
+                self._set_up()
             except BaseException as error:
                 self._running = None
-                return self._verdict(run, error)
+                return self._report(run, error)
         with own_scope():
-            return self._call(run)
+            return self._report(run, self._call(run))
 
-    def _call(self, run: Run) -> Result:
+    def _call(self, run: Run) -> BaseException | None:
+        error = None
         try:
             try:
                 self._running = run
-                self._loop.run_job(
-                    run.function.function, run.name, run.job.queue, *run.arguments()
-                )
+                run.value = self._runner.run_job(run.function.function, run.describe())
             finally:
                 if not self._prepared and self._config.jobs_per_fork != 1:
                     self._buffering = buffers.find()
                 if self._buffering:
                     buffers.flush()
                 self._running, self._prepared = None, True
-        except BaseException as error:
-            self._leave_if_forked(error)
-            return self._verdict(run, error)
-        self._leave_if_forked(None)
-        return self._verdict(run, None)
+        except BaseException as raised:
+            error = raised
+        self._leave_if_forked(error)
+        return error
+
+
+def _encode(failing: Failing, slot: int | None, asks: bool = False) -> bytes:
+    fields = failing._replace(asks=asks)._asdict()
+    return encode(failing=fields.pop("failure").trimmed()[:3], slot=slot or 0, **fields)

@@ -83,7 +83,7 @@ class Psycopg2Watch:
     def _watch(self, reader: int) -> None:
         while signals := os.read(reader, 100):
             with _lock:
-                if signal.SIGURG in signals and self._interruptible():
+                if {signal.SIGURG, signal.SIGIO} & set(signals) and self._interruptible():
                     with cancelling():
                         pass
 

@@ -28,7 +28,7 @@ def main() -> None:
     loop.run_hooks([*hooks.WORKER_START, *hooks.AFTER_FORK])
     try:
         call = function.parameters.read(*arguments.split(args))
-        loop.run_job(function.function, name, function.queue, *call)
+        loop.run_job(function.function, hooks.RunningJob(name, function.queue, *call))
     except (Exception, SystemExit) as error:  # in a worker, a job that exits has failed too
         sys.exit("\n".join(app.describe(error)))
     finally:

@@ -10,6 +10,7 @@ import signal
 import traceback
 from typing import NoReturn
 
+from resque_pool.api import hooks
 from resque_pool.api.jobs import REGISTRY
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import WorkerConfig
@@ -51,13 +52,15 @@ class Worker:
             self._performer = concurrent_performer.ConcurrentPerformer(config, log)
         timeout, shared = config.job_timeout or math.inf, config.concurrency > 1
         rules = Rules(config.requeue, timeout, interrupts=True, shared=shared, starts_child=shared)
+        rules = rules._replace(unknown_grace=config.unknown_job_grace, jobs=self._performer.rules)
         redis = Pipeline(loop, config.target.endpoint)
-        self._driver = Driver(loop, redis, Killer(loop), self, orders, config, rules, log)
+        parts = (loop, redis, Killer(loop), self, orders)
+        self._driver = Driver(*parts, config, rules, log, notices=bool(hooks.ON_FAILURE))
         gc.freeze()
 
     def run(self) -> int:
         """Return the exit status."""
-        timed = self._config.job_timeout or any(each.timeout for each in REGISTRY.values())
+        timed = self._config.job_timeout or any(r.timeout for r in self._performer.rules.values())
         self._loop.run(self._driver.run(has_jobs=bool(REGISTRY), timed=bool(timed)))
         return self._driver.failed
 

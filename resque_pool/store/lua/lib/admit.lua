@@ -1,8 +1,8 @@
--- Gives `admit(ids)`: one turn's use of the gate, where `ids` are the slots whose jobs have ended.
+-- Gives `admit(ids, pop)`: one turn's use of the gate, where `ids` are the slots whose jobs have ended.
 -- A slot that takes another job from the same queue keeps its place, so nothing is written.
 local gate = require('gate')
 
-return function(ids)
+return function(ids, pop)
   local places = ids[1] and try('HMGET', P .. 'pool:places', unpack(ids)) or {}
   local turn, leaving, holds, old = {held = {}, delay = -1}, {}, {}, {}
   for i, queue in ipairs(places) do
@@ -12,20 +12,16 @@ return function(ids)
   -- Pops what the queue's hold allows, and notes the queue if that kept jobs back.
   function turn.pop(key, wanted)
     local queue = string.sub(key, #P + #'queue:' + 1)
-    local hold = gate.hold_on(queue)
-    if not hold then return try('LPOP', key, wanted) end
+    local hold = call('EXISTS', key) == 1 and gate.hold_on(queue)
+    if not hold then return pop(key, wanted) end
     local room, why, delay = gate.room_for(queue, hold, tonumber(wanted), leaving[queue] or 0)
-    local payloads = room > 0 and try('LPOP', key, room)
+    local payloads = room > 0 and pop(key, room)
     local count = payloads and #payloads or 0
     if why and count == room then
       turn.held[#turn.held + 1] = key
       if delay and (turn.delay < 0 or delay < turn.delay) then turn.delay = delay end
     end
-    if hold.rates and count > 0 then
-      local starts, time = P .. 'pool:starts:' .. queue, string.format('%.6f', hold.time)
-      for _ = 1, count do try('LPUSH', starts, time) end
-      try('LTRIM', starts, 0, hold.most - 1)
-    end
+    if hold.rates and count > 0 then gate.note_starts(queue, hold, count) end
     holds[queue] = hold
     return payloads
   end
@@ -34,11 +30,9 @@ return function(ids)
   function turn.take_place(id, queue)
     local before = old[id]
     old[id] = nil
+    if before then leaving[before] = leaving[before] - 1 end
     if before == queue then return end
-    if before then
-      gate.free_place(id, before)
-      leaving[before] = leaving[before] - 1
-    end
+    if before then gate.free_place(id, before) end
     if holds[queue] and holds[queue].running then gate.take_place(id, queue) end
   end
 

@@ -3,61 +3,46 @@
 -- queues, the strictest of them make the holds that turns go by.
 local basics, gate, record = require('basics'), require('gate'), require('record')
 
+-- By name, and for globs by their Lua patterns.
 local function merge_holds()
-  local holds = {}
+  local holds, globs = {}, {}
   for _, json in ipairs(try('HKEYS', P .. 'pool:limits')) do
     local ok, limits = pcall(cjson.decode, json)
     for queue, limit in pairs(ok and type(limits) == 'table' and limits or {}) do
-      local hold = holds[queue] or {}
-      if limit.running then hold.running = math.min(limit.running, hold.running or math.huge) end
-      if limit.rate then
-        hold.rates, hold.most = hold.rates or {}, math.max(limit.rate[1], hold.most or 0)
-        table.insert(hold.rates, limit.rate)
-      end
-      holds[queue] = hold
+      local into, name = limit.pattern and globs or holds, limit.pattern or queue
+      into[name] = gate.tighten(into[name] or {exact = not limit.pattern}, limit)
     end
   end
   for _, queue in ipairs(try('SMEMBERS', P .. 'pool:paused')) do
     holds[queue] = holds[queue] or {}
     holds[queue].paused = true
   end
-  return holds
+  return holds, globs
 end
 
 -- Jobs that were taken before their queue had a limit count against it too.
-local function place_running_jobs(queues)
+local function place_running_jobs()
   for _, id in ipairs(try('HKEYS', P .. 'pool:workers')) do
     local head = try('GETRANGE', P .. 'worker:' .. id, 0, 4095)
     local queue = type(head) == 'string' and record.read(head).queue
-    if queues[queue or false] and (basics.owner_of(id) or {line = ''}).line ~= '' then
+    if queue and (gate.hold_on(queue) or {}).running and (basics.owner_of(id) or {line = ''}).line ~= '' then
       gate.take_place(id, queue)
     end
   end
 end
 
 local function refresh_holds()
-  local holds, before, newly_capped = merge_holds(), {}, {}
-  for _, queue in ipairs(try('HKEYS', P .. 'pool:holds')) do before[queue] = gate.hold_on(queue) end
-  for queue, old in pairs(before) do
-    local hold = holds[queue] or {}
-    if old.running and not hold.running then
-      for _, id in ipairs(try('SMEMBERS', P .. 'pool:running:' .. queue)) do
-        gate.free_place(id, queue)
-      end
-    end
-    -- Its starts are kept for the longest period, so that a restart grants no new allowance.
-    if old.rates and not hold.rates and call('EXISTS', P .. 'pool:starts:' .. queue) == 1 then
-      try('ZADD', P .. 'pool:expiring', math.ceil(basics.now()) + 3601, P .. 'pool:starts:' .. queue)
-    end
+  local holds, globs = merge_holds()
+  call('DEL', P .. 'pool:holds', P .. 'pool:holds:globs', P .. 'pool:holds:changes')
+  for queue, hold in pairs(holds) do call('HSET', P .. 'pool:holds', queue, cjson.encode(hold)) end
+  if next(globs) then call('SET', P .. 'pool:holds:globs', cjson.encode(globs)) end
+  if next(holds) or next(globs) then
+    call('SET', P .. 'pool:holds:changes', string.format('%.0f', basics.now() * 1e6))
   end
-  call('DEL', P .. 'pool:holds', P .. 'pool:holds:changes')
-  for queue, hold in pairs(holds) do
-    call('HSET', P .. 'pool:holds', queue, cjson.encode(hold))
-    if hold.rates then try('ZREM', P .. 'pool:expiring', P .. 'pool:starts:' .. queue) end
-    newly_capped[queue] = hold.running and not (before[queue] or {}).running or nil
+  for _, id in ipairs(try('HKEYS', P .. 'pool:places')) do
+    local queue = call('HGET', P .. 'pool:places', id)
+    if not (gate.hold_on(queue) or {}).running then gate.free_place(id, queue) end
   end
-  if next(newly_capped) then place_running_jobs(newly_capped) end
-  if next(holds) then call('SET', P .. 'pool:holds:changes', string.format('%.0f', basics.now() * 1e6)) end
 end
 
 -- `limits` is JSON, or '' to withdraw. Safe to repeat.
@@ -75,6 +60,7 @@ local function declare(holder, limits)
     changed = call('HDEL', P .. 'pool:limits', old)
   end
   if changed then refresh_holds() end
+  if changed and call('EXISTS', P .. 'pool:limits') == 1 then place_running_jobs() end
 end
 
 return {declare = declare, refresh_holds = refresh_holds}

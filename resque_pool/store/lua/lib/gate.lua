@@ -5,10 +5,26 @@ local gate = {}
 -- A job starts a little after it is taken, so each period is counted a little longer.
 local RATE_MARGIN = 0.025
 
--- The queue's hold, as declare.lua wrote it, or nil.
+function gate.tighten(hold, limit)
+  if limit.running then hold.running = math.min(limit.running, hold.running or math.huge) end
+  for _, rate in ipairs(limit.rates or {limit.rate}) do
+    hold.rates, hold.most = hold.rates or {}, math.max(rate[1], hold.most or 0)
+    table.insert(hold.rates, rate)
+  end
+  return hold
+end
+
+-- The queue's hold, from what declare.lua wrote, or nil. An exact name wins over the globs.
+local globs
 function gate.hold_on(queue)
   local json = try('HGET', P .. 'pool:holds', queue)
-  return type(json) == 'string' and cjson.decode(json) or nil
+  local hold = type(json) == 'string' and cjson.decode(json) or nil
+  if hold and hold.exact then return hold end
+  globs = globs or cjson.decode(call('MGET', P .. 'pool:holds:globs')[1] or '{}')
+  for pattern, limit in pairs(globs) do
+    if string.find(queue, pattern) then hold = gate.tighten(hold or {}, limit) end
+  end
+  return hold
 end
 
 -- How many of `wanted` jobs may start, given that `leaving` of the queue's places are being freed.
@@ -23,8 +39,8 @@ function gate.room_for(queue, hold, wanted, leaving)
     end
   end
   if not hold.rates or wanted == 0 then return wanted, why end
-  local time, starts = call('TIME'), P .. 'pool:starts:' .. queue
-  hold.time = time[1] + time[2] / 1e6
+  local starts = P .. 'pool:starts:' .. queue
+  hold.time = require('basics').now()
   -- After Redis's clock is put back, starts that lie ahead would hold the queue for hours.
   if (tonumber(try('LINDEX', starts, 0)) or 0) > hold.time + 60 then try('DEL', starts) end
   for _, rate in ipairs(hold.rates) do
@@ -39,6 +55,15 @@ function gate.room_for(queue, hold, wanted, leaving)
     if room < wanted then wanted, why, delay = room, 'rate', oldest + period - hold.time end
   end
   return wanted, why, delay
+end
+
+-- They are kept for the longest period, so that a restart grants no new allowance.
+function gate.note_starts(queue, hold, count)
+  local starts, time, longest = P .. 'pool:starts:' .. queue, string.format('%.6f', hold.time), 0
+  for _ = 1, count do try('LPUSH', starts, time) end
+  try('LTRIM', starts, 0, hold.most - 1)
+  for _, rate in ipairs(hold.rates) do longest = math.max(longest, rate[2]) end
+  try('ZADD', P .. 'pool:kept', 'GT', math.ceil(hold.time + longest + RATE_MARGIN), starts)
 end
 
 function gate.take_place(id, queue)

@@ -1,51 +1,60 @@
--- Gives `identify(payload)`, which reads a job's id, and `move(id, state, detail, late)`, which
--- every change of a job's state goes through. Nothing here may fail.
+-- Gives `identify(payload)`, `take(payload)`, `discard(payload)` and `move(ref, state, about)`,
+-- which every change of a job's state goes through. Nothing here may fail.
+--
+-- A job's ref is '' if its moves change nothing in Redis. Otherwise it is '+', or '-' if the job is
+-- known to have no record, and then its id. For PHP's, a zero byte and php-resque's prefix follow.
 local job = {}
 
--- The id is '' if the job has none. php-resque's prefix for the job follows it, after a zero byte.
-function job.identify(payload)
-  -- php-resque's own spelling is read from the end, which spares decoding the arguments.
+local function read_id(payload)
+  -- An id that comes before the arguments says that there is no record. See payload.py.
+  if string.sub(payload, -2) == ']}' then
+    return string.match(payload, '^{"class":"ActiveJob::[%w:]*","args":%[{"job_class":"[^"]*","job_id":"([%w_-]+)"')
+  end
+  -- Our spelling and php-resque's are read from the end, which spares decoding the arguments.
   local start = string.find(payload, '],"id"', -160, true) or #payload
   local id, rest = string.match(payload, '^%],"id":"(%w+)"(.*)}$', start)
+  if id and string.find(rest, '^,"track":%l+$') then return id end
   rest = id and string.gsub(rest, ',"queue_time":[%d.]+$', '')
   local prefix = id and (rest == '' and '' or string.match(rest, '^,"prefix":"([%w_]*)"$'))
-  if not prefix then
-    local ok, fields = pcall(cjson.decode, string.find(payload, '"id"', 1, true) and payload or '0')
-    if not ok or type(fields) ~= 'table' or type(fields.id) ~= 'string' then return '' end
-    id, prefix = fields.id, fields.prefix
-    if type(prefix) ~= 'string' and type(prefix) ~= 'number' then prefix = '' end
-  end
-  return (prefix == '' or id == '') and id or id .. '\0' .. prefix
+  if prefix then return id .. '\0' .. prefix end
+  local ok, fields = pcall(cjson.decode, string.find(payload, '"id"', 1, true) and payload or '0')
+  if not ok or type(fields) ~= 'table' or type(fields.id) ~= 'string' or fields.id == '' then return end
+  prefix = (type(fields.prefix) == 'string' or type(fields.prefix) == 'number') and fields.prefix
+  return fields.id .. '\0' .. (prefix or '')
 end
 
--- `detail` is the pid of a running job or the result of one that is done, as JSON, or else ''.
--- php-resque creates a status after it has queued the job, so a `late` move repeats an earlier
--- one, in case the status was missing then.
-function job.move(id, state, detail, late)
-  if id == '' then return end
-  local name, split = id, string.find(id, '\0', 1, true)
-  if split then
-    id = string.sub(name, 1, split - 1)
-    name = string.sub(name, split + 1) .. '_' .. id
-  end
-  if state ~= 'running' and not late then
-    call('DEL', P .. 'job:' .. id .. ':pid')
-  elseif detail ~= '' and not late then
-    call('SET', P .. 'job:' .. id .. ':pid', detail)
-  end
+local function split(ref)
+  local zero = string.find(ref, '\0', 1, true)
+  return string.sub(ref, 2, (zero or 0) - 1), zero and string.sub(ref, zero + 1)
+end
 
-  local key = P .. 'job:' .. name .. ':status'
-  local old = try('GET', key)
-  if type(old) ~= 'string' or (late and not string.find(old, '^{"status":1')) then return end
-  local result = state == 'done' and detail ~= '' and detail
-  if state == 'done' and not result and string.find(old, '^{"status":[34]') then
-    return  -- the job has said for itself how it ended
-  end
-  local code, updated = ({queued = 1, running = 2, failed = 3, done = 4})[state], call('TIME')[1]
-  local started = string.match(old, '"started":%s*(%d+)') or updated
-  call('SET', key, '{"status":' .. code .. ',"updated":' .. updated
-    .. ',"started":' .. started .. ',"result":' .. (result or 'null') .. '}')
-  if code > 2 then call('EXPIRE', key, 86400) end
+function job.identify(payload)
+  local id = read_id(payload)
+  return id and '+' .. id or ''
+end
+
+-- The ref of a job that has left its queue, or nil if it was cancelled and must be dropped.
+function job.take(payload)
+  local ref = job.identify(payload)
+  if ref == '' then return ref end
+  local id, prefix = split(ref)
+  local state = try('HGET', P .. 'pool:id:' .. id, 'state')
+  if state == 'cancelled' then return require('tracked').retire(id) end
+  return type(state) == 'string' and ref or prefix and '-' .. string.sub(ref, 2) or ''
+end
+
+-- `about` has fields for the job's record (see tracked.lua), and the `pid` of a running PHP job.
+function job.move(ref, state, about)
+  if ref == '' then return end
+  local id, prefix = split(ref)
+  if prefix then require('php_status')(id, prefix, state, about) end
+  if string.byte(ref) == 43 and not about.late then require('tracked').move(id, state, about) end
+end
+
+-- For a waiting job that an operator has removed.
+function job.discard(payload)
+  require('counts').tries(payload, '-inf', require('basics').now(), true)
+  job.move(job.take(payload) or '', 'cancelled', {})
 end
 
 return job

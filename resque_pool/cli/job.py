@@ -1,0 +1,67 @@
+"""`resque-pool job` and `resque-pool cancel`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from typing import Any
+
+from resque_pool.cli import remote, terminal
+from resque_pool.errors import PoolError
+from resque_pool.store import masking, payload, record, tracked
+from resque_pool.store.store import Store
+from resque_pool.store.tracked import BatchStatus, JobStatus
+
+
+def cancel_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID")
+    parser.add_argument("--queue", help="the job's queue, if its app has a Redis of its own")
+
+
+def job_arguments(parser: argparse.ArgumentParser) -> None:
+    cancel_arguments(parser)
+    parser.add_argument("--json", action="store_true")
+
+
+def job(args: argparse.Namespace) -> None:
+    destination = remote.locate(args, args.queue)
+    status = _find(Store(destination.target), args.id)
+    facts: dict[str, Any] = status._asdict()
+    if isinstance(status, JobStatus):
+        name, arguments = payload.call(payload.read(facts.pop("payload")))
+        facts |= {"class": name, "args": arguments if name else None}
+    facts = masking.mask(
+        {**facts, "progress": status.progress}, getattr(destination, "hidden", ())
+    )
+    if args.json:
+        terminal.say(json.dumps(facts, indent=2))
+        return
+    rows = (
+        (k.replace("_", " "), _text(k, v)) for k, v in facts.items() if v not in (None, "", (), [])
+    )
+    terminal.say(terminal.table([row for row in rows if row[0] != "backtrace"]))
+
+
+def cancel(args: argparse.Namespace) -> None:
+    store = Store(remote.locate(args, args.queue).target)
+    status = _find(store, args.id)
+    if isinstance(status, JobStatus) and not status.payload:
+        raise PoolError(f"{args.id} has only php-resque's status, and can't be cancelled")
+    if not tracked.cancel(store, status.id):
+        raise PoolError(f"{args.id} has already ended: it is {_find(store, args.id).state}")
+    running = isinstance(status, JobStatus) and status.state == "running"
+    terminal.say(f"{args.id} is {'being stopped' if running else 'cancelled'}")
+
+
+def _find(store: Store, id: str) -> JobStatus | BatchStatus:
+    if not (status := tracked.find(store, id)):
+        raise PoolError(f"no job has the id {id!r}: it is not tracked, or its record has expired")
+    return status
+
+
+def _text(name: str, value: Any) -> str:
+    if name == "progress":
+        return " of ".join(f"{each:,}" for each in value if each is not None)
+    if name == "due" or name.endswith("_at"):
+        return record.iso_time(value)
+    return json.dumps(value, ensure_ascii=False) if name in ("args", "result") else str(value)

@@ -1,0 +1,18 @@
+-- ARGV: a queue; `how` for lib/add.lua as JSON, where `delay` may stand for `due`; and then each
+-- job's payload, id and unique text. Returns the ids.
+local add, queue, how, ids = require('add'), ARGV[2], cjson.decode(ARGV[3]), {}
+how.due = how.delay and require('basics').now() + how.delay or how.due
+if how.batch then
+  local batch = require('tracked').read(how.batch, 'cancelling')
+  if not batch or batch.state ~= 'running' or batch.cancelling then
+    return redis.error_reply('ENDED the batch ' .. how.batch .. ' has ended, or was cancelled')
+  end
+end
+for at = 4, #ARGV, 3 do
+  how.unique = ARGV[at + 2] ~= '' and ARGV[at + 2]
+  local id = add(queue, ARGV[at], ARGV[at + 1], how)
+  if id.err then return id end
+  ids[#ids + 1] = id
+end
+if how.batch then require('basics').keep_until(P .. 'pool:id:' .. how.batch, require('basics').now() + 86400) end
+return ids

@@ -1,0 +1,48 @@
+-- Gives `add(queue, payload, id, how)`, which enqueues a new job. It returns the job's id, or its
+-- twin's, or else an error as a table. `how` may have `due`, and for a job with a record `track`,
+-- `batch`, `unique` (the text that twins share), `until` and `alias`.
+local basics = require('basics')
+
+-- The id of the job that makes this one needless.
+local function find_twin(key, how)
+  local tracked, id = require('tracked'), try('GET', key)
+  if type(id) ~= 'string' or tracked.end_if_gone(id) then return end
+  local twin = tracked.read(id, 'batch', 'enqueued_at')
+  -- A twin can't count for two batches. Nor may one that can't be found block a job for ever.
+  if how.batch and (twin.batch or how.batch) ~= how.batch then return end
+  if basics.now() - twin.enqueued_at < 86400 or tracked.is_there(id) then return id end
+end
+
+return function(queue, payload, id, how)
+  local key, unique = P .. 'pool:id:' .. id, how.unique and P .. 'pool:unique:' .. redis.sha1hex(how.unique)
+  local twin = unique and find_twin(unique, how)
+  if twin and how.alias then  -- the caller already has a handle with this id
+    call('HSET', key, 'twin', twin)
+    call('EXPIRE', key, 30 * 86400)
+  end
+  if twin then
+    if how.batch then require('batch').join(how.batch, twin) end
+    return twin
+  end
+
+  local due
+  if how.due then
+    due = require('delayed').postpone(require('delayed').item(queue, payload), how.due)
+    if not due then return {err = 'ERR could not write to ' .. P .. 'pool:delayed_queue_schedule'} end
+  else
+    local trouble = require('push')(queue, payload)
+    if trouble then return trouble end
+  end
+  if not how.track then return id end
+
+  call('HSET', key, 'state', due and 'scheduled' or 'queued', 'queue', queue, 'payload', payload,
+    'track', how.track, 'due', due or '', 'enqueued_at', string.format('%.3f', basics.now()))
+  try('ZADD', P .. 'pool:kept', math.ceil(due or basics.now()) + 3600, key)
+  if unique then
+    call('SET', unique, id)
+    call('HSET', key, 'unique', unique)
+    if how['until'] then call('HSET', key, 'until', how['until']) end
+  end
+  if how.batch then require('batch').join(how.batch, id) end
+  return id
+end

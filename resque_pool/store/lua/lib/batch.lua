@@ -1,0 +1,44 @@
+-- Gives `join(batch, id)`, `leave(batch, id, state)` and `abandon(batch, why)`. Nothing here may fail.
+--
+-- A batch has a record beside the jobs', with state, total, failed, cancelled and its `then`. Its
+-- members that have yet to end are in a set, and so is '' until its block has ended.
+local basics, batch = require('basics'), {}
+
+local function keys_of(id) return P .. 'pool:id:' .. id, P .. 'pool:members:' .. id end
+
+function batch.join(id, member)
+  local key, members = keys_of(id)
+  if try('SADD', members, member) ~= 1 then return end
+  call('HSET', P .. 'pool:id:' .. member, 'batch', id)
+  try('HINCRBY', key, 'total', 1)
+end
+
+-- `then` is stored as the parts of its payload around the counts. See batches.py.
+local function enqueue_then(id, record)
+  local plan, counts = cjson.decode(record['then']), ',"total":%d,"failed":%d,"cancelled":%d'
+  local payload = plan.head .. string.format(counts, record.total, record.failed, record.cancelled) .. plan.tail
+  plan.due = plan.delay and basics.now() + plan.delay
+  return require('add')(plan.queue, payload, plan.id, plan).err
+end
+
+function batch.leave(id, member, state)
+  local key, members = keys_of(id)
+  if try('SREM', members, member) ~= 1 then return end
+  if state ~= 'done' then try('HINCRBY', key, state, 1) end
+  if call('EXISTS', members) == 1 then return end
+  local tracked = require('tracked')
+  local record = tracked.read(id, 'then', 'total', 'failed', 'cancelled', 'error', 'cancelling')
+  if not record then return end
+  local trouble = record.error or (record['then'] and enqueue_then(id, record))
+  tracked.move(id, trouble and 'failed' or record.cancelling and 'cancelled' or 'done', {error = trouble or nil})
+end
+
+-- Its members go on, but its `then` never comes.
+function batch.abandon(id, why)
+  local key, members = keys_of(id)
+  if try('SISMEMBER', members, '') ~= 1 then return end
+  call('HSET', key, 'error', why)
+  batch.leave(id, '', 'done')
+end
+
+return batch

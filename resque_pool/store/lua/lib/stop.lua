@@ -1,0 +1,23 @@
+-- Gives `ask(worker, digest)`, which has a slot's job stopped, and `is_asked(worker, tag)`.
+-- A request names the slot's record by its digest, so that it can't stop the slot's next job.
+local stop = {}
+
+local function digest_of(worker, tag)
+  local text = require('record').held(worker, tag)
+  return text ~= '' and redis.sha1hex(text)
+end
+
+-- With a digest, only if the slot still has that record. Returns whether it asked.
+function stop.ask(worker, digest)
+  local owner = require('basics').owner_of(worker)
+  local present = owner and owner.line ~= '' and digest_of(worker, owner.tag)
+  if not present or present ~= (digest or present) then return false end
+  return type(try('HSET', P .. 'pool:stop:' .. owner.tag, worker, present)) == 'number'
+end
+
+function stop.is_asked(worker, tag)
+  local asked = try('HGET', P .. 'pool:stop:' .. tag, worker)
+  return type(asked) == 'string' and asked == digest_of(worker, tag)
+end
+
+return stop

@@ -1,0 +1,103 @@
+-- Gives what keeps a job's record. Tracked jobs, unique jobs and a batch's members have one.
+-- Nothing here may fail.
+--
+-- The record is a hash. From the start it has state, queue, payload, track and enqueued_at, and any
+-- of batch, unique (a key) and until. Moves add attempt, worker, due, result, error, trace and times.
+local basics, tracked = require('basics'), {}
+local HOUR, DAY = 3600, 86400
+local SEARCHED = 2000  -- jobs of one queue, so that Redis is never held up
+tracked.ENDED = {done = true, failed = true, cancelled = true}
+
+local function key_of(id) return P .. 'pool:id:' .. id end
+
+function tracked.read(id, ...)
+  local values, record = try('HMGET', key_of(id), 'state', ...), {}
+  for i, name in ipairs({'state', ...}) do record[name] = values[i] end
+  return record.state and record or nil
+end
+
+-- The job is in no list any more. Only a tracked one's record outlasts it.
+function tracked.retire(id, track)
+  local key = key_of(id)
+  try('ZREM', P .. 'pool:kept', key)
+  if (track or call('HGET', key, 'track')) == '1' then call('EXPIRE', key, DAY) else call('DEL', key) end
+end
+
+-- `about.listed` means that a cancelled job is still in its list, so its record has to stay.
+function tracked.move(id, state, about)
+  local record, key, now = tracked.read(id, 'track', 'batch', 'unique', 'until', 'worker'), key_of(id), basics.now()
+  if not record then return end
+  -- `only_on` names a slot. An ActiveJob's own retry may be running on another already.
+  if about.only_on and (record.state ~= 'running' or record.worker ~= about.only_on) then return end
+  local ended, time = tracked.ENDED[state], string.format('%.3f', now)
+  if state == 'running' then
+    call('HSET', key, 'state', state, 'worker', about.worker, 'attempt', about.attempt, 'started_at', time, 'progress', '')
+  else
+    call('HSET', key, 'state', state, 'due', about.due or '', 'ended_at', ended and time or '', 'result', about.result or '')
+    if about.error or ended then call('HSET', key, 'error', about.error or '', 'trace', about.trace or '') end
+  end
+
+  if record.unique and (ended or (state == 'running' and not record['until'])) then
+    if try('GET', record.unique) == id then call('DEL', record.unique) end
+  elseif record.unique then
+    try('SET', record.unique, id, 'NX')
+  end
+
+  if ended and not about.listed then
+    tracked.retire(id, record.track)
+  elseif state ~= 'running' or tracked.ENDED[record.state] then
+    basics.keep_until(key, (about.due or now) + (about.only_on and 30 * DAY or HOUR))
+  end
+  if ended and record.batch then require('batch').leave(record.batch, id, state) end
+end
+
+-- Whether the job is still where its record says. It is nil if its queue is too long to tell.
+function tracked.is_there(id)
+  local record = tracked.read(id, 'queue', 'payload', 'worker', 'due')
+  if not record or not record.payload then return false end
+  if record.state == 'running' then
+    local text = require('record').held(record.worker, (basics.owner_of(record.worker) or {tag = ''}).tag)
+    return string.find(text, id, 1, true) ~= nil
+  end
+  if record.due and call('EXISTS', P .. 'pool:delayed:' .. record.due) == 1 then return true end
+  local queue = P .. 'queue:' .. record.queue
+  if (tonumber(try('LLEN', queue)) or 0) > SEARCHED then return nil end
+  -- A queue's name that promote.lua can't cut off stays in the payload.
+  return type(try('LPOS', queue, record.payload, 'RANK', -1)
+    or try('LPOS', queue, require('delayed').item(record.queue, record.payload))) == 'number'
+end
+
+-- Ends the record of a job that another program has taken away. Returns whether it did.
+function tracked.end_if_gone(id)
+  if tracked.is_there(id) ~= false then return false end
+  if tracked.ENDED[(tracked.read(id) or {}).state] then
+    tracked.retire(id)
+  else
+    tracked.move(id, 'failed', {error = 'JobLost: another program has taken the job away'})
+  end
+  return true
+end
+
+-- Returns whether the job had yet to end. One that waits ends now, and is dropped at the latest
+-- when a turn pops it. One that runs ends once its worker has stopped it.
+function tracked.cancel(id)
+  local record = tracked.read(id, 'queue', 'payload', 'worker', 'due')
+  if not record or tracked.ENDED[record.state] then return false end
+  if record.state == 'running' then
+    return not tracked.end_if_gone(id) and require('stop').ask(record.worker)
+  end
+  local list, item, removed = P .. 'queue:' .. record.queue, record.payload, false
+  if record.state == 'scheduled' then
+    list, item = P .. 'pool:delayed:' .. (record.due or ''), require('delayed').item(record.queue, item)
+  end
+  for _, from in ipairs({1, -1}) do
+    if not removed and type(try('LPOS', list, item, 'RANK', from, 'MAXLEN', SEARCHED)) == 'number' then
+      removed = call('LREM', list, from, item)
+      require('counts').tries(record.payload, '-inf', '+inf', true)
+    end
+  end
+  tracked.move(id, 'cancelled', {listed = not removed, due = not removed and tonumber(record.due) or nil})
+  return true
+end
+
+return tracked

@@ -1,0 +1,127 @@
+"""The records of jobs and batches, as lua/lib/tracked.lua and lua/lib/batch.lua keep them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from resque_pool.store import keys
+from resque_pool.store.connection import TRACK_NEXT, Command
+from resque_pool.store.store import Store
+
+ENDED = ("done", "failed", "cancelled")
+_PHP_STATES = {1: "queued", 2: "running", 3: "failed", 4: "done"}
+_AT_ONCE = 50  # jobs that one script cancels, each of which it may look for in a queue
+
+
+class JobStatus(NamedTuple):
+    """Times are in seconds since 1970, by Redis's clock."""
+
+    id: str
+    state: str  # scheduled, queued, running, done, failed or cancelled
+    attempt: int = 0  # the latest that has started, from 1
+    progress: tuple[float, float | None] | None = None  # done, and of how many
+    error: str | None = None  # of the last failed attempt, or why the result was not kept
+    result: Any = None
+    queue: str = ""
+    payload: bytes = b""
+    batch: str | None = None
+    worker: str | None = None
+    exception: str | None = None  # the error's class, with its module
+    backtrace: Sequence[str] = ()
+    enqueued_at: float | None = None
+    due: float | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+
+
+class BatchStatus(NamedTuple):
+    id: str
+    state: str  # running, done, cancelled, or failed if its `then` will never come
+    total: int
+    failed: int
+    cancelled: int
+    pending: int  # of its jobs, that have yet to end
+    error: str | None = None
+    enqueued_at: float | None = None
+    ended_at: float | None = None
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        return self.total - self.pending, self.total
+
+
+def find(store: Store, id: str) -> JobStatus | BatchStatus | None:
+    """On a connection with tracking, Redis then says when the record changes."""
+    members, watch = store.keys.members(id), [TRACK_NEXT] * store.redis.tracking
+    reads: list[Command] = [("SCARD", members), ("SISMEMBER", members, "")]
+    reads += [
+        *watch,
+        ("HGETALL", store.keys.tracked(id)),
+        *watch,
+        ("GET", store.keys.php_status(id)),
+    ]
+    pending, is_open, found, php = (it for it in store.redis.pipeline(reads) if it != b"OK")
+    pairs = found.items() if type(found) is dict else zip(found[::2], found[1::2], strict=True)
+    record = {name.decode(): keys.decode(value) for name, value in pairs if value}
+    if "twin" in record:
+        return find(store, record["twin"])
+    if "state" not in record:
+        return _php_status(id, php)
+    times: Any = {k: float(v) for k, v in record.items() if k == "due" or k.endswith("_at")}
+    if "total" not in record:
+        return _job_status(id, record)._replace(**times)
+    state, total, failed = record["state"], int(record["total"]), int(record["failed"])
+    left = max(pending - is_open, 0) if state == "running" else 0
+    return BatchStatus(
+        id, state, total, failed, int(record["cancelled"]), left, record.get("error"), **times
+    )
+
+
+def _job_status(id: str, record: dict[str, str]) -> JobStatus:
+    result, error = record.get("result", "null"), record.get("error")
+    if result.startswith("!"):
+        result, error = "null", result[1:]
+    return JobStatus(
+        id,
+        record["state"],
+        int(record.get("attempt", 0)),
+        tuple(json.loads(record["progress"])) if "progress" in record else None,
+        error,
+        json.loads(result),
+        record["queue"],
+        keys.encode(record["payload"]),
+        record.get("batch"),
+        record.get("worker"),
+        *json.loads(record.get("trace", "[]")),
+    )
+
+
+def _php_status(id: str, raw: bytes | None) -> JobStatus | None:
+    try:
+        fields = json.loads(raw or b"")
+        state = _PHP_STATES[fields["status"]]
+    except (ValueError, TypeError, KeyError):
+        return None
+    ended_at = fields.get("updated") if state in ENDED else None
+    times = {"enqueued_at": fields.get("started"), "ended_at": ended_at}
+    return JobStatus(id, state, int(state != "queued"), result=fields.get("result"), **times)
+
+
+def cancel(store: Store, id: str) -> bool:
+    """Return whether the job or the batch had yet to end."""
+    if not (status := find(store, id)) or not store.run("cancel", keys.encode(status.id)):
+        return False
+    cursor = b""
+    while isinstance(status, BatchStatus) and cursor != b"0":
+        members = store.keys.members(id)
+        cursor, ids = store.redis.call("SSCAN", members, cursor or 0, "COUNT", _AT_ONCE)
+        for start in range(0, len(ids), _AT_ONCE):
+            store.run("cancel", *ids[start : start + _AT_ONCE])
+    return True
+
+
+def stop(store: Store, worker_id: str, record_sha1: str) -> bool:
+    """Cancel any job that a pool's worker runs, if its record still has this digest."""
+    return bool(store.run("stop", keys.encode(worker_id), record_sha1))

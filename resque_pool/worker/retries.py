@@ -1,0 +1,59 @@
+"""Whether a job that has failed is tried again, and when. It has no side effects."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from resque_pool.config.jobs import JobRules, rule_for
+from resque_pool.store import payload
+from resque_pool.store.outcome import JOB_TIMEOUT, Failure, Retry
+from resque_pool.store.record import Job
+
+_DELAY = 10  # seconds before the first retry, unless the job's rule says
+_DAY = 86400
+_UNKNOWN_JOB_POLL = 5  # seconds between looks for a worker that knows the job
+
+
+class Failing(NamedTuple):
+    """The job has raised."""
+
+    failure: Failure
+    kinds: Sequence[str] = ()  # the error's class and all that it inherits from
+    unknown: bool = False  # there is no such job
+    after: float | None = None  # it has asked for another attempt, in this many seconds
+    own_retries: bool = False  # a plugin retries it
+    asks: bool = True  # its child waits to hear whether to run the app's hooks
+
+
+def next_attempt(
+    job: Job, failing: Failing, rules: JobRules, unknown_grace: float | None, now: float
+) -> Retry | None:
+    tries, fields = job.tries._replace(attempts=job.attempt), payload.read(job.payload)
+    if not (names := payload.classes(fields)):
+        return None
+    if failing.after is not None:
+        return Retry(failing.after, tries)
+    if failing.unknown and unknown_grace:
+        looks = math.ceil(unknown_grace / _UNKNOWN_JOB_POLL)
+        again = tries._replace(attempts=job.attempt - 1, looks=tries.looks + 1)
+        return Retry(unknown_grace / looks, again) if tries.looks < looks else None
+    rule = rule_for(rules, names[0])
+    # ActiveJob counts an execution in the payload each time that it retries the job itself.
+    retried = failing.own_retries or (len(names) > 1 and fields["args"][0].get("executions"))
+    if retried or tries.failures >= (rule.retries or 0) or not _covers(rule.retry_on, failing):
+        return None
+    first = _DELAY if rule.retry_delay is None else rule.retry_delay
+    jitter = 1 + now * 1000 % 1 / 4  # up to a quarter more, so that jobs that fail together part
+    delay = min(first * jitter * 2 ** min(tries.failures, 40), max(first, _DAY))
+    return Retry(delay, tries._replace(failures=tries.failures + 1))
+
+
+def _covers(retry_on: Sequence[str] | None, failing: Failing) -> bool:
+    """A name may leave out its module or namespace. A timeout has to be named."""
+    if retry_on is None:
+        return bool(failing.kinds) and JOB_TIMEOUT not in failing.kinds
+    short = (re.split(r"[.:\\]", kind)[-1] for kind in failing.kinds)
+    return not {*failing.kinds, *short}.isdisjoint(retry_on)
