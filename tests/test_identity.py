@@ -162,7 +162,7 @@ class WaitingTests(TrackingCase):
         self.redis.ltrim("resque:queue:q", 2001, 2001)
         self.start_pool(), self.run_one()
         self.assertEqual((self.labels("start"), deep.status().state), ([], "cancelled"))
-        self.assertEqual((self.counter(), self.left_behind()), (1, []))
+        self.assertEqual((wait_for(self.counter), self.left_behind()), (1, []))
 
     def test_using(self):
         export, soon = self.jobs.export, datetime.now(timezone.utc) + timedelta(hours=1)

@@ -55,6 +55,42 @@ class SecondReleaseTests(ReleaseCase):
         self.assertEqual(failed, ["new", "old"])
         self.run_one()
 
+    @slow
+    def test_a_retry_goes_on_from_its_count(self):
+        if self.language is PHP:
+            raise SkipTest("only Python jobs had retries")
+        self.extend(
+            "from resque_pool import attempt\n"
+            "@job(retries=3, retry_delay=1)\ndef bad(): note('start', attempt()); 1 / 0"
+        )
+        old = self.run_pool()
+        self.client.enqueue("q", "bad")
+        self.wait_started(2)
+        old.signal("QUIT"), old.wait_exit()
+        self.upgrade()
+        self.start()
+        self.assertEqual(wait_for(self.failures, 40)[0]["attempt"], 4)
+        self.assertEqual(self.labels("start"), [1, 2, 3, 4])
+        self.assertEqual(self.redis.keys("resque:pool:tries*"), [])
+
+    @slow
+    def test_its_workers_run_the_new_payloads(self):
+        if self.language is PHP:
+            raise SkipTest("the payloads are a Python app's")
+        self.run_pool()
+        program = """if True:
+            import resque_pool as pool, jobs
+            jobs.just_note.enqueue("plain")
+            for label, options in [("tracked", {"track": True}), ("unique", {"unique": True})]:
+                new = pool.JobFunction(jobs.just_note.function, queue="q", name="Note", **options)
+                new.enqueue(label)
+            with pool.batch():
+                jobs.just_note.using(delay=0).enqueue("member")
+        """
+        python = os.path.basename(sys.executable)
+        self.assertSucceeded(self.cli("-c", program, program=python, env={"PYTHONPATH": ""}))
+        wait_for(lambda: self.labels() == ["plain", "tracked", "unique", "member"])
+
     def test_this_manager_reloads_back_to_it(self):
         (self.site / "resque_pool").rename(self.site / "earlier")
         shutil.copytree(ROOT / "resque_pool", self.site / "resque_pool")

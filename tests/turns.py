@@ -16,10 +16,12 @@ def finish(coroutine):
 class Turns:
     tracking = False
 
-    def __init__(self, target, queues, owner, slots=1, limits=""):
+    def __init__(self, target, queues, owner, slots=1, limits="", fair=False):
         self.redis = Connection(target.endpoint)
         self.redis.load(SCRIPTS)
-        self.session = Session(self, target.namespace, Selection(queues), owner, slots, limits)
+        self.session = Session(
+            self, target.namespace, Selection(queues), owner, slots, limits, fair
+        )
         self.ids, self.jobs = self.session.ids, {}
         finish(self.session.register({}, len))
 
@@ -29,6 +31,8 @@ class Turns:
     def take(self, outcomes=None):
         """Settle some slots, and fill all that are free. Return the jobs that were taken."""
         outcomes = outcomes or {}
+        if self.session.needs_queues():
+            finish(self.session.read_queues())
         free = [slot for slot in range(len(self.ids)) if slot not in self.jobs]
         slots = [*outcomes, *free]
         turn = (slots, len(slots), outcomes)

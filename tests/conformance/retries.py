@@ -46,7 +46,7 @@ class Retries:
         self.assertEqual([each["attempt"] for each in entries], [1, 2])
         self.assertEqual({e["error"] for e in entries}, {"the job ran past its timeout of 0.3 s"})
         self.assertHooksRan(["once", "twice"])
-        self.assertEqual(self.labels(), ["slow"])
+        self.assertEqual(wait_for(self.labels), ["slow"])
 
     def test_any_running_job_can_be_stopped(self):
         pool = self.run_pool(on_interrupt="requeue", jobs={"*": {"retries": 3, "retry_delay": 0}})

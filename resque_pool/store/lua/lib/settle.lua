@@ -58,6 +58,7 @@ return function(id, tag, dead, json, ref, result, entry, payload)
   -- A request to stop also holds for a job that fails, or loses its worker, before it is heard.
   if plan.cancelled or (plan.queue and require('stop').is_asked(id, tag)) then
     went, about = 'cancelled', {}
+    try('HDEL', P .. 'pool:stop:' .. tag, id)
   elseif plan.requeue and requeue(plan.requeue, plan.queue, payload, dead and dead.line == '') then
     went = 'requeued'
   else

@@ -1,0 +1,124 @@
+"""Batches: their `then` comes once, after every member has finally ended."""
+
+import asyncio
+import json
+import os
+import signal
+
+from resque_pool import JobCancelled, JobFailed, PoolError, batch, current_batch, find_job
+from resque_pool.store.payload import ACTIVE_JOB
+from tests.languages import PHP, RUBY
+from tests.support import need, slow, wait_for
+from tests.tracking import TrackingCase
+
+
+class BatchTests(TrackingCase):
+    def test_then_comes_once_however_the_members_end(self):
+        self.start_pool("q: 2")
+        jobs = self.jobs
+        with batch(then=jobs.report) as made:
+            jobs.row.enqueue("a", 2)
+            wait_for(lambda: self.counter() == 3)  # and yet the batch is open
+            jobs.fail.enqueue("retried"), jobs.throttled.enqueue(1)
+            jobs.export.using(delay="1h").enqueue("cancelled").cancel()
+            last = jobs.export.enqueue("killed")
+        jobs.report.using(queue="r").enqueue("outside")
+        wait_for(lambda: made.status().progress == (6, 7))
+        self.assertEqual((last.status().batch, self.labels("report")), (made.id, []))
+        self.assertRegex(self.cli("job", made.id).stdout, r"progress +6 of 7")
+        os.kill(self.wait_started("killed")["worker"], signal.SIGKILL)
+        self.assertEqual(find_job(made.id).result(20)[1:6], ("done", 7, 2, 1, 0))
+        wait_for(lambda: self.labels("report")), self.run_one()
+        self.assertEqual((self.labels("report"), self.left_behind()), ([[made.id, 7, 2, 1]], []))
+
+        self.assertSucceeded(self.cli("failed", "retry", "--class", "fail"))
+        wait_for(lambda: self.labels("start").count("retried") == 4 and not self.left_behind())
+        self.assertEqual((made.status().failed, len(self.labels("report"))), (2, 1))
+        with self.assertRaises(PoolError), made:
+            jobs.row.enqueue("too late")
+
+    def test_an_empty_batch_fires(self):
+        async def make():
+            async with batch(then=self.jobs.report.using(queue="r")) as made:
+                return made
+
+        made = asyncio.run(make())
+        [payload] = map(json.loads, self.redis.lrange("resque:queue:r", 0, -1))
+        counts = {"id": made.id, "total": 0, "failed": 0, "cancelled": 0}
+        self.assertEqual(payload["args"], [{"resque_pool.batch": counts}])
+
+    def test_a_half_made_batch_never_fires(self):
+        with self.assertRaises(KeyError), batch(then=self.jobs.report) as raised:
+            self.jobs.row.enqueue("a")
+            raise KeyError
+        killed = batch(then=self.jobs.report)
+        killed._open()  # as by a client that is then killed
+        self.an_hour_passes(), self.start_pool()
+        for made, why in [(raised, "raised KeyError"), (killed, "never ended")]:
+            self.assertIn(why, str(self.assertRaises(JobFailed, made.result, 20)))
+        self.run_one()
+        self.assertEqual((self.labels("report"), self.left_behind()), ([], []))
+
+    def test_cancel(self):
+        self.start_pool()
+        with batch(then=self.jobs.report) as made:
+            self.jobs.export.enqueue_many([n] for n in range(300))
+        self.wait_started(0)
+        self.assertSucceeded(self.cli("cancel", made.id))
+        self.assertRaises(JobCancelled, made.result, 20)
+        self.assertEqual(wait_for(lambda: self.labels("report")), [[made.id, 300, 0, 300]])
+        self.assertEqual((self.labels("start"), self.left_behind()), ([0], []))
+
+    def test_a_waiting_twin_joins_the_batch(self):
+        twin = self.jobs.sync.enqueue(1)
+        with batch() as first:
+            self.assertEqual(self.jobs.sync.enqueue_many([[1], [1]]), [twin, twin])
+        with batch() as second:
+            self.assertNotEqual(self.jobs.sync.enqueue(1), twin)
+        self.assertEqual([first.status().progress, second.status().progress], [(0, 1)] * 2)
+
+    def test_refusals(self):
+        self.assertRaises(TypeError, batch, then=print)
+        self.assertRaises(PoolError, current_batch)
+
+    def test_a_php_member(self):
+        self.members_in(PHP, lambda label, fails: ("Work", label, 0, fails))
+
+    @slow
+    def test_an_active_job_ends_after_its_own_retry(self):
+        code = """
+            require "active_job"
+            ActiveJob::Base.logger = Logger.new(nil)
+            ActiveJob::Base.queue_adapter = :resque
+            class Member < ActiveJob::Base
+              retry_on(ArgumentError, attempts: 2)
+              def retry_job(options = {}) = super(options.except(:wait))
+              def perform(label, fails)
+                note("start", label)
+                raise ArgumentError if fails
+              end
+            end
+        """
+        self.members_in(
+            RUBY,
+            lambda *args: (
+                ACTIVE_JOB,
+                {"queue_name": "other", "job_class": "Member", "arguments": args, "executions": 0},
+            ),
+            code,
+            jobs={"*": {"retries": 5, "retry_delay": 0}},
+        )
+        self.assertEqual(sorted(self.labels("start")), ["a", "b", "b"])
+
+    def members_in(self, language, call, code="", **settings):
+        need(language.name)
+        language.install(self.dir)
+        with open(self.dir / language.app(), "a") as app:
+            app.write(code)
+        other = json.dumps({"other": {"app": language.app(), **settings}})
+        self.start_pool(f"q: 1\nworkers: {other}")
+        with batch(then=self.jobs.report) as made:
+            self.client.enqueue("other", *call("a", False))
+            self.client.enqueue("other", *call("b", True))
+        self.assertEqual(wait_for(lambda: self.labels("report")), [[made.id, 2, 1, 0]])
+        self.assertEqual((len(self.failures()), self.left_behind()), (1, []))

@@ -1,0 +1,99 @@
+"""Unique jobs: what counts as a twin, and that nothing leaves a key behind."""
+
+import concurrent.futures
+import os
+import signal
+
+from resque_pool import JobFailed, client, find_job, job
+from resque_pool.store import queues, scheduled
+from resque_pool.store.store import Store, content_id
+from tests.support import wait_for
+from tests.tracking import TrackingCase
+
+
+class UniqueTests(TrackingCase):
+    def depth(self):
+        return self.redis.llen("resque:queue:q")
+
+    def test_every_spelling_of_a_call_is_one_job(self):
+        sync = self.jobs.sync
+        twins = [
+            sync.enqueue(7),
+            sync.enqueue(user=7),
+            sync.enqueue(7, False),
+            sync.enqueue(full=False, user=7),
+        ]
+        twins += sync.enqueue_many([[7], [7]])
+        others = [sync.enqueue(7, True), sync.enqueue("7"), sync.using(queue="r").enqueue(7)]
+        self.assertEqual((len(set(twins)), len({*twins, *others}), self.depth()), (1, 4, 3))
+        self.assertEqual(sync.enqueue({"a": 1, "b": 2}), sync.enqueue({"b": 2, "a": 1}))
+        self.assertEqual(self.jobs.charge.enqueue(1, "a"), self.jobs.charge.enqueue(1, "b"))
+        self.assertRaises(TypeError, job(unique=["usr"]), lambda user: None)
+        self.assertRaises(ValueError, job(unique_until="end"), lambda: None)
+
+    def test_many_clients_at_once(self):
+        with concurrent.futures.ThreadPoolExecutor(8) as threads:
+            handles = list(threads.map(lambda n: self.jobs.sync.enqueue(n % 5), range(400)))
+        self.assertEqual((len(set(handles)), self.depth()), (5, 5))
+
+    def test_the_key_is_freed_at_the_start_unless_it_is_kept_to_the_end(self):
+        self.start_pool("q: 2")
+        first, kept = self.jobs.sync.enqueue("a"), self.jobs.charge.enqueue("b")
+        self.wait_started("a"), self.wait_started("b")
+        self.assertNotEqual(self.jobs.sync.enqueue("a"), first)
+        self.assertEqual((self.jobs.charge.enqueue("b"), self.depth()), (kept, 1))
+        self.release("a"), self.release("b")
+        wait_for(lambda: self.counter() == 3)
+        self.assertEqual(self.left_behind(), [])
+        self.assertNotEqual(self.jobs.charge.enqueue("b"), kept)
+
+    def test_with_a_delay_it_is_a_debounce(self):
+        self.release("a")
+        self.assertEqual(len({self.jobs.sync.enqueue_in(1, "a") for _ in range(50)}), 1)
+        self.start_pool()
+        wait_for(self.counter)
+        self.assertEqual((self.labels(), self.left_behind()), (["a"], []))
+
+    def test_no_end_leaves_a_key(self):
+        store = Store(client.backend().target("q"))
+        self.addCleanup(store.redis.close)
+        self.jobs.sync.enqueue("cancelled").cancel()
+        self.jobs.sync.enqueue("removed")
+        self.assertTrue(
+            queues.remove(store, "q", content_id(self.redis.lindex("resque:queue:q", 0)), 0)
+        )
+        due = int(self.jobs.sync.enqueue_in("1h", "unscheduled").status().due)
+        item = self.redis.lindex(f"resque:pool:delayed:{due}", 0)
+        self.assertTrue(scheduled.take(store, "pool:", due, item, run=False))
+        self.assertEqual(self.left_behind(), [])
+
+        self.start_pool()
+        for victim in ("pid", "worker"):
+            handle = self.jobs.charge.enqueue(victim)
+            os.kill(self.wait_started(victim)[victim], signal.SIGKILL)
+            self.assertRaises(JobFailed, handle.result, 20)
+            self.assertEqual(self.left_behind(), [])
+
+    def test_a_deleted_queue_blocks_nothing(self):
+        first = self.jobs.sync.enqueue(1)
+        self.redis.delete("resque:queue:q")
+        self.client.enqueue("q", "Note", "another")
+        second = self.jobs.sync.enqueue(1)
+        self.assertEqual((second != first, self.depth()), (True, 2))
+
+        # A long queue isn't searched, so there the twin is believed in for a day.
+        self.redis.delete("resque:queue:q")
+        self.client.enqueue_many("q", "Note", [[1]] * 2001)
+        self.assertEqual(self.jobs.sync.enqueue(1), second)
+        self.redis.hincrbyfloat(f"resque:pool:id:{second.id}", "enqueued_at", -86400)
+        self.assertNotEqual(self.jobs.sync.enqueue(1), second)
+
+    def test_in_a_transaction(self):
+        waiting = []
+        twin = self.jobs.charge.enqueue(1)
+        self.patch(client, "after_commit", waiting.append)
+        handle, _ = self.jobs.charge.enqueue(1), self.jobs.charge.enqueue("rolled back")
+        stored = handle.id
+        waiting[0]()
+        self.assertEqual((handle, find_job(stored), self.depth()), (twin, twin, 1))
+        self.assertEqual(len(self.redis.keys("resque:pool:unique:*")), 1)
