@@ -13,6 +13,7 @@ from tests.test_job_children import AppCase
 STATEMENT = "insert into rows select '{}' from pg_advisory_xact_lock_shared(1)"
 APP = """
 from asgiref.sync import sync_to_async
+from resque_pool.api.jobs import REGISTRY
 
 def in_psycopg(query):
     import psycopg
@@ -61,7 +62,7 @@ async def later():
 for name, function in list(globals().items()):
     if name.startswith(("in_", "async_")):
         job(name=name, timeout=2)(function)
-        job(name=f"patient {name}")(function)
+        job(name=f"patient {name}", queue="q", track=True)(function)
 """
 PLAIN = ["in_psycopg", "in_psycopg2", "in_alchemy", "in_alchemy2"]
 AWAITED = ["async_psycopg", "async_alchemy", "async_thread"]
@@ -154,6 +155,19 @@ class TimeoutTests(StatementCase, AppCase):
     def test_among_neighbours(self):
         self.start_django(concurrency=20)
         self.assertNeighboursCommit(PLAIN + AWAITED + DJANGO)
+
+    @slow
+    def test_a_cancelled_job(self):
+        for concurrency in (1, 2):
+            self.start_app(concurrency=concurrency)
+            for name in ("in_psycopg", "in_psycopg2", "async_psycopg"):
+                code = f"shop.REGISTRY['patient {name}'].enqueue({STATEMENT.format(name)!r}).id"
+                said = self.cli("-c", f"import shop; print({code})", program="python")
+                wait_for(self.waiting)
+                self.assertSucceeded(self.cli("cancel", said.stdout.strip()))
+                wait_for(lambda: not self.waiting())
+            self.assertSucceeded(self.cli("stop"))
+        self.assertEqual(self.failures(), [])
 
     @slow
     def test_alone(self):

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 import django
 from asgiref.local import Local
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
+from django.conf import settings
 from django.core.cache import caches, close_caches
 from django.db import close_old_connections, connections, reset_queries
 from django.utils.module_loading import autodiscover_modules
@@ -24,6 +25,8 @@ def set_up() -> None:
     hooks.on_child_exit(_disconnect)
     django.setup()
     autodiscover_modules("jobs")
+    if "resque_pool.tasks." in str(getattr(settings, "TASKS", "")):
+        autodiscover_modules("tasks")
     for database in connections.settings.values():
         if database["OPTIONS"].get("pool"):  # whose idle connections only the pool can test
             database["CONN_HEALTH_CHECKS"] = True
