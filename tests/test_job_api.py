@@ -333,6 +333,13 @@ class CheckTests(PoolCase):
         self.redis.sadd("resque:workers", "elsewhere:1:f*")
         self.assertSucceeded(check(queue="far", **{"class": "Nope"}))
 
+    def test_options_for_a_class_that_no_app_has(self):
+        self.configure("'*': 1", jobs={name: {"retries": 1} for name in ("Note", "Nope", "*")})
+        self.assertSucceeded(said := self.cli("check", "--connect"))
+        self.assertEqual(
+            said.stderr, "resque-pool: warning: jobs: no app has a job named 'Nope'\n"
+        )
+
 
 class PythonCheckTests(PoolCase):
     def setUp(self):

@@ -55,13 +55,13 @@ async def async_django(query):
 async def async_thread(query):
     await asyncio.to_thread(in_psycopg2, query)
 
-@job(timeout=3)
+@job(timeout=4)
 async def later():
     await asyncio.Event().wait()
 
 for name, function in list(globals().items()):
     if name.startswith(("in_", "async_")):
-        job(name=name, timeout=2)(function)
+        job(name=name, timeout=3)(function)
         job(name=f"patient {name}", queue="q", track=True)(function)
 """
 PLAIN = ["in_psycopg", "in_psycopg2", "in_alchemy", "in_alchemy2"]

@@ -8,7 +8,7 @@ import itertools
 import json
 import shlex
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from signal import Signals
 from typing import Any
 
@@ -17,8 +17,8 @@ from resque_pool.cli.app import load_app
 from resque_pool.config import places, poolfile
 from resque_pool.config.endpoint import Endpoint, RedisTarget
 from resque_pool.config.group import NO_JOBS, GroupConfig
+from resque_pool.config.jobs import OTHERS
 from resque_pool.config.poolfile import PoolConfig
-from resque_pool.config.schedule import Periodic
 from resque_pool.config.selection import Selection
 from resque_pool.config.settings import SETTINGS
 from resque_pool.config.source import Source
@@ -27,6 +27,8 @@ from resque_pool.store import registry
 from resque_pool.store.store import Store
 from resque_pool.store.waiting import describe
 from resque_pool.system import words
+
+_Trial = Generator[str, None, list[str]]  # lines to show, and then the classes that an app lacks
 
 _NOT_FOR_COMMANDS = (
     "app",
@@ -148,42 +150,47 @@ def _connect(config: PoolConfig, source: Source) -> Iterator[str]:
     for group in config.groups:
         if group.language:
             apps.setdefault(group.app_key, []).append(group)
-    for group, *others in apps.values():
-        due = [
-            each for each in config.schedule if any(g.serves(each.queue) for g in (group, *others))
-        ]
-        if not group.has_runner:
-            calls = [call for each in (group, *others) for call in config.scheduled_calls(each)]
-            jobs = load_app(group, source, classes=calls)["jobs"]
-            _check_classes(due, [each.job for each in due if each.job.lstrip("\\") not in jobs])
-            if group.settings.app and not jobs:
-                terminal.warn(f"{group.name}: {NO_JOBS}")
-            for queue in dict.fromkeys(jobs.values()):
-                if not _is_served(config, queue):
-                    names = ", ".join(name for name in jobs if jobs[name] == queue)
-                    terminal.warn(
-                        f"no worker serves the queue {queue!r}, which is that of {names}"
-                    )
-            count = words.plural(len(jobs), "job")
-            yield f"the app registers {count}: {', '.join(jobs) or 'none'}"
-            continue
-        backlog = [each.queues for each in (group, *others)]
-        said = load_app(group, source, backlog=backlog, classes=[each.job for each in due])
-        _check_classes(due, said["lacks"])
-        if said["conflict"]:
-            raise PoolError(said["conflict"])
-        target = RedisTarget.from_json(said["target"])
-        yield from _try_redis(config, [target])
-        if said["unknown"]:
-            raise PoolError(f"the app can't load these waiting jobs: {describe(said['unknown'])}")
-        yield f"the app loads, and uses the namespace {target.namespace!r}"
-        yield f"it knows every class that is waiting: {describe(said['known']) or 'none is'}"
+    unseen = {name for group in config.groups for name in group.settings.jobs or ()} - {OTHERS}
+    for groups in apps.values():
+        due = [each for each in config.schedule if any(g.serves(each.queue) for g in groups)]
+        try_app = _try_runner if groups[0].has_runner else _try_python
+        lacks = yield from try_app(config, source, groups, [*unseen, *(each.job for each in due)])
+        unseen &= set(lacks)
+        for each in due:
+            if each.job in lacks:
+                raise PoolError(f"schedule {each.name}: the app has no job named {each.job!r}")
+    for name in sorted(unseen):
+        terminal.warn(f"jobs: no app has a job named {name!r}")
 
 
-def _check_classes(schedule: Iterable[Periodic], unknown: list[str]) -> None:
-    for each in schedule:
-        if each.job in unknown:
-            raise PoolError(f"schedule {each.name}: the app has no job named {each.job!r}")
+def _try_python(
+    config: PoolConfig, source: Source, groups: list[GroupConfig], classes: list[str]
+) -> _Trial:
+    calls = [call for group in groups for call in config.scheduled_calls(group)]
+    jobs = load_app(groups[0], source, classes=calls)["jobs"]
+    if groups[0].settings.app and not jobs:
+        terminal.warn(f"{groups[0].name}: {NO_JOBS}")
+    for queue in dict.fromkeys(jobs.values()):
+        if not _is_served(config, queue):
+            names = ", ".join(name for name in jobs if jobs[name] == queue)
+            terminal.warn(f"no worker serves the queue {queue!r}, which is that of {names}")
+    yield f"the app registers {words.plural(len(jobs), 'job')}: {', '.join(jobs) or 'none'}"
+    return [name for name in classes if name.lstrip("\\") not in jobs]
+
+
+def _try_runner(
+    config: PoolConfig, source: Source, groups: list[GroupConfig], classes: list[str]
+) -> _Trial:
+    said = load_app(groups[0], source, backlog=[each.queues for each in groups], classes=classes)
+    if said["conflict"]:
+        raise PoolError(said["conflict"])
+    target = RedisTarget.from_json(said["target"])
+    yield from _try_redis(config, [target])
+    if said["unknown"]:
+        raise PoolError(f"the app can't load these waiting jobs: {describe(said['unknown'])}")
+    yield f"the app loads, and uses the namespace {target.namespace!r}"
+    yield f"it knows every class that is waiting: {describe(said['known']) or 'none is'}"
+    return list(said["lacks"])
 
 
 def _is_served(config: PoolConfig, queue: str) -> bool:
