@@ -81,6 +81,7 @@ def pages(system, failures, jobs, queues):
         "confirming all": "retry-failed",
         "queues": "queues",
         "the middle of a queue": waiting,
+        "finding one waiting job": f"search?search={jobs // 4 + 1}",
         "workers": "workers",
         "scheduled": "scheduled",
     }

@@ -4,6 +4,7 @@ import shutil
 
 from selenium import webdriver
 from selenium.webdriver import Keys
+from selenium.webdriver.common.by import By
 
 from tests.support import need, slow, wait_for
 from tests.test_web import PAGES
@@ -82,6 +83,52 @@ class BrowserTests(WebCase):
         self.wait_text("out of date")
         self.assertEqual(self.web.wait_exit(), 0)
 
+    def click(self, label):
+        self.browser.find_element(By.XPATH, f"//main//*[text()='{label}']").click()
+
+    def test_back_after_a_removal(self):
+        self.redis.rpush("resque:failed", *(entry(args=[n]) for n in range(24)))
+        self.open("failed")
+        self.click("Remove")
+        self.wait_text("Remove 24 jobs?")
+        self.redis.rpush("resque:failed", *(entry(args=[n, n]) for n in range(5)))
+        self.click("Remove 24 jobs")
+        self.wait_text("Removed 24 jobs.")
+        self.browser.back()
+        self.wait_text("already done")
+        self.assertEqual(self.redis.llen("resque:failed"), 5)
+
+    def test_a_double_click_runs_one_job(self):
+        for n in range(9):
+            self.client.enqueue_in(3600 + n, "q", "Note", n)
+        self.browser.set_window_size(1200, 1200)
+        self.open("scheduled")
+        self.click("Run now")  # so that a notice is there already, and no row is moved by it
+        self.wait_text("Queued 1 job. Note [0]")
+        settled = "return !document.getAnimations().length"
+        wait_for(lambda: self.browser.execute_script(settled))
+        button = self.browser.find_element(By.XPATH, "//button[text()='Run now']")
+        webdriver.ActionChains(self.browser, 0).click(button).pause(0.35).click().perform()
+        self.wait_text("Queued 1 job. Note [1]")
+        wait_for(lambda: self.browser.execute_script(settled))
+        webdriver.ActionChains(self.browser, 0).move_by_offset(1, 0).perform()
+        self.wait_text("Updates are paused while you point")
+        self.assertEqual(self.redis.llen("resque:queue:q"), 2)
+
+    def test_a_page_that_holds_still_says_so_and_reports_an_outage(self):
+        self.restart(env={"RESQUE_POOL_WEB_PASSWORD": "secret"})
+        self.client.enqueue("q", "First")
+        self.browser.get(f"http://me:secret@127.0.0.1:{self.port}/queue?name=q")
+        self.client.enqueue("q", "Second")
+        self.wait_text("Second")
+        self.browser.execute_script(
+            "getSelection().selectAllChildren(document.querySelector('h2'))"
+        )
+        self.wait_text("Updates are paused while text is selected")
+        self.server.kill()
+        self.wait_text("Redis is away, so this page is out of date")
+        self.wait_text("Second")
+
     def test_every_page_on_a_phone_in_both_schemes(self):
         long = MARKUP + "x" * 300
         self.redis.rpush("resque:failed", entry(long, long, [long], queue=long, exception=long))
@@ -89,6 +136,7 @@ class BrowserTests(WebCase):
         self.client.enqueue_in("1h", long, long, long)
         self.redis.sadd("resque:workers", f"{long}:1:{long}")
         paths = [*PAGES, "retry-failed", *self.page("failed").links(r"failure\?")]
+        paths += self.page("search?queue=q").links(r"waiting\?")
         size = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
         self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
         backgrounds = set()

@@ -9,7 +9,7 @@ from resque_pool.store.masking import HIDDEN, mask
 
 class MaskingTests(SynchronousTestCase):
     def test_the_usual_names_in_any_spelling_and_at_any_depth(self):
-        for key in ("password", "newPassword", "API-Key", "apikey", "client_secret", "TOKEN"):
+        for key in ("password", "newPassWord", "API-Key", "apikey", "client_secret", "TOKEN"):
             for secret in ("x", 7, ["x"], {"a": "x"}):
                 value = [1, {"**": {"user": "ann", key: secret}}]
                 self.assertEqual(mask(value), [1, {"**": {"user": "ann", key: HIDDEN}}])
@@ -19,6 +19,11 @@ class MaskingTests(SynchronousTestCase):
         value = {"pin": 1, "cardPin": 2, "shipping": 3, "tax_id": 4, "id": 5}
         expected = value | dict.fromkeys(["pin", "cardPin", "tax_id"], HIDDEN)
         self.assertEqual(mask(value, ["PIN", "taxId"]), expected)
+
+    def test_a_name_that_a_job_has_for_itself(self):
+        entry = {"queue": "q", "payload": {"id": "7", "args": [{"payload": "x", "id": 1}]}}
+        masked = mask(entry, ["payload", "queue", "id"], job=True)["payload"]
+        self.assertEqual(masked, {"id": "7", "args": [{"payload": HIDDEN, "id": HIDDEN}]})
 
     def test_pairs_inside_a_text(self):
         for text in ('{"a":1,"token":"x\\"yz"}', '{:password=>"xyz"}', "f(a='b', secret='xyz')"):

@@ -8,16 +8,17 @@ import time
 from twisted.trial.unittest import SynchronousTestCase
 
 from resque_pool.config import endpoint
-from resque_pool.store import causes, history, times
+from resque_pool.store import causes, history, payload, times
 from resque_pool.store.history import Sample
 from resque_pool.store.record import iso_time
 from resque_pool.store.store import Store
+from resque_pool.store.survey import JobSummary
 from resque_pool.web import index
 from tests.support import PoolCase, slow, wait_for
 from tests.test_failed import NODE, PAYLOAD, RETRIED, RUBY
 from tests.web import WebCase, entry
 
-PAGES = ("", "failed", "queues", "queue?name=q", "workers", "scheduled")
+PAGES = ("", "failed", "queues", "queue?name=q", "workers", "scheduled", "search?queue=q")
 
 
 class AccessTests(WebCase):
@@ -58,6 +59,7 @@ class AccessTests(WebCase):
 
     def test_under_a_prefix(self):
         self.redis.rpush("resque:failed", entry())
+        self.client.enqueue("q", "Note")
         self.serve()
         for path in PAGES:
             self.assertNotRegex(self.page(f"ops/jobs/{path}").html, r'(href|src|action)="[^.#]')
@@ -86,7 +88,7 @@ class AccessTests(WebCase):
         self.redis.mset({"resque:worker:odd": "{", "resque:pool:history": "x"})
         self.serve()
         paths = [*PAGES, "queue?name=q&start=-1", "failed?start=99999&groups=9&group=x&queue=y"]
-        for start in (r"failure\?", "remove-", r"queue\?name=%FF"):
+        for start in (r"(?:failure|waiting|delayed|running)\?", "remove-", r"queue\?name=%FF"):
             paths += [link for path in PAGES for link in self.page(path).links(start)]
         for path in paths:
             self.assertNotRegex(self.page(path).html, "<script>|<i>|<b><|\x1b")
@@ -111,11 +113,14 @@ class FailureTests(WebCase):
         )
         for query, count in {
             "search=ORDER+3": 1,
-            "search=user": 2,
+            "search=user": 0,
+            "search=example.com": 2,
+            "job_class=Mail": 2,
             "queue=q": 7,
             "since=1h": 2,
         }.items():
-            self.assertIn(f"Retry these {count} ", self.page(f"failed?{query}").text)
+            said = f"Retry these {count} " if count else "No failure matches"
+            self.assertIn(said, self.page(f"failed?{query}").text)
         self.assertIn("No failure matches", self.page("failed?queue=q&since=1h").text)
 
         groups = json.loads(self.cli("failed", "groups", "--json").stdout)
@@ -172,17 +177,22 @@ class FailureTests(WebCase):
         self.redis.rpush("resque:failed", RUBY, entry())
         self.serve()
         self.page("failed")
+        question = self.page("retry-failed?search=timeout")
         self.redis.lset("resque:failed", 0, RETRIED)
         wait_for(lambda: " retried " in self.page("failed").text)
-        said = self.submit(self.page("retry-failed?search=timeout")).text
-        self.assertIn("Retried 0 jobs. Skipped 1 already retried.", said)
+        self.assertIn("Retried 0 jobs. Skipped 1 already gone", self.submit(question).text)
+        question = self.page("retry-failed?search=timeout")
+        self.assertRegex(question.text, "Retry 0 jobs.* skips 1 job already retried")
+        self.assertEqual(question.links("action"), [])
 
     def test_what_a_retry_skips(self):
         self.redis.rpush("resque:failed", RETRIED, b"junk")
         self.redis.sadd("resque:failed_queues", "q_failed")
         self.redis.rpush("resque:q_failed", RUBY)
         self.serve()
-        said = self.submit(self.page("retry-failed")).text
+        question = self.page("retry-failed")
+        self.assertRegex(question.text, r"Retry 1 job\?.*skips 1 job already.*skips 1 job without")
+        said = self.submit(question).text
         self.assertIn("Retried 1 job. Skipped 1 already retried. Skipped 1 without a queue", said)
 
     @slow
@@ -230,8 +240,45 @@ class IndexTests(PoolCase):
             query = causes.Query(
                 (), None, rng.choice([None, "q"]), None, since, rng.choice([None, "1]"])
             )
-            expected = causes.group(filter(query.matches, self.failures()))
+            expected = causes.group(map(causes.facts, filter(query.matches, self.failures())))
             self.assertEqual(sorted(found.groups(found.select(query))), sorted(expected))
+
+
+class FullIndexTests(PoolCase):
+    def setUp(self):
+        super().setUp()
+        self.store = Store(endpoint.RedisTarget(endpoint.parse(self.server.url), "resque"))
+        self.addCleanup(self.store.redis.close)
+        self.index = index.FailureIndex()
+
+    def messages(self):
+        self.index.update(self.store)
+        return {
+            each.cause.message for each in self.index.groups(self.index.select(causes.Query()))
+        }
+
+    def test_causes_that_have_left_make_room(self):
+        self.patch(index, "MAX_CAUSES", 4), self.patch(index, "_CHUNK", 4)
+        self.redis.rpush("resque:failed", *(entry(error=letter) for letter in "uvwxyz"))
+        self.assertEqual(self.messages(), {*"uvwx", "(other messages)"})
+        self.redis.ltrim("resque:failed", 4, -1)
+        self.messages()
+        self.index.verify_next(self.store)
+        self.assertEqual(self.messages(), {*"yz"})
+        self.redis.delete("resque:failed")
+        self.messages()
+        self.redis.rpush("resque:failed", *(entry(error=letter) for letter in "mnop"))
+        self.assertEqual(self.messages(), {*"mnop"})
+
+    def test_catching_up_ends_though_failures_never_do(self):
+        call = self.store.redis.pipeline
+
+        def fail_again(*args, **kwargs):
+            self.assertLess(self.redis.rpush("resque:failed", entry()), 50)
+            return call(*args, **kwargs)
+
+        self.patch(self.store.redis, "pipeline", fail_again)
+        self.assertEqual((self.messages(), self.index.counting), ({"declined"}, False))
 
 
 class OtherPageTests(WebCase):
@@ -265,7 +312,7 @@ class OtherPageTests(WebCase):
         self.client.enqueue_many("q", "Note", [[2**70 + n] for n in range(700)])
         self.serve()
         second = self.page(self.page("queue?name=q").links(r"queue\?.*start=50")[0])
-        self.assertIn(f"51 Note [{2**70 + 50}]", second.text)
+        self.assertIn(f"Note [{2**70 + 50}] q 51 ", second.text)
         question = self.page(self.page("queue?name=q&start=650").links("remove-waiting")[0])
         self.redis.lpop("resque:queue:q", 600)
         self.assertIn("Removed 1 job.", self.submit(question).text)
@@ -302,8 +349,8 @@ class OtherPageTests(WebCase):
         self.redis.set("resque:worker:far:7:sms", json.dumps(record))
         self.serve()
         text = self.page("workers").text
-        self.assertRegex(text, r"hooks q \d+ 2 of 3 slots( Hold from q \w+){2}")
-        self.assertIn("sms 7 not in a pool Sms from sms 2h00m", text)
+        self.assertRegex(text, r'hooks q \d+ 2 of 3 slots( Hold \["[ab]"\] from q \w+ Stop){2}')
+        self.assertIn("sms 7 not in a pool Sms [] from sms 2h00m", text)
 
     def test_delayed_jobs(self):
         self.client.enqueue_in("1h", "q", "Note", 2**70)
@@ -329,7 +376,7 @@ class OtherPageTests(WebCase):
         self.serve()
         self.client.enqueue("q", "Slow")
         self.submit(
-            wait_for(lambda: "retry 1" in (got := self.page("scheduled")).text and got),
+            wait_for(lambda: "attempt 2" in (got := self.page("scheduled")).text and got),
             "run-scheduled",
         )
         self.assertEqual(self.failures(1)[0]["exception"], "TypeError")
@@ -358,6 +405,38 @@ class ReadingTests(SynchronousTestCase):
             "KeyError: 'user_name'": "KeyError: 'user_name'",
         }.items():
             self.assertEqual(causes.facts({"error": message}).cause.message, expected)
+
+    def test_a_search_matches_whole_words(self):
+        for search, hits, misses in [
+            (
+                "ann@a.com",
+                ["ANN@a.com", "<ann@a.com>."],
+                ["joann@a.com", "jo.ann@a.com", "ann@a.com.au"],
+            ),
+            ("@a.com", ["ann@a.com"], ["ann@ba.com"]),
+            ("SendMail", ["App\\SendMail", "a\nSendMail"], ["SendMailDigest", "SendMail_2"]),
+            ("42", [42, "order-42"], [420, 42.5, 1.42]),
+            ('say "hi"', ['I say "hi"'], ["say hi"]),
+            ('"id":5', [{"id": 5}], [{"id": 55}, {"uid": 5}]),
+            ("José", ["josé!"], ["Joséphine"]),
+            ("支付", ["订单123支付失败"], ["支"]),
+            ("needle", ["x " * 5000 + "needle"], [{"token": "needle"}]),
+            ("?", ["why?"], ["why"]),
+            ("\\", [], ["a"]),
+        ]:
+            query = causes.Query(search=search)
+            jobs = [{"payload": {"class": "A", "args": [each]}} for each in hits + misses]
+            self.assertEqual(list(filter(query.matches, jobs)), jobs[: len(hits)])
+
+    def test_the_name_of_a_running_job(self):
+        args = [{"job_class": "Inner", "class": "Other"}]
+        for job, name in [
+            ({"class": "Own", "args": args}, "Own"),
+            ({"args": args, "class": "Own"}, "Own"),
+            ({"class": payload.ACTIVE_JOB, "args": args}, "Inner"),
+        ]:
+            record = json.dumps({"queue": "q", "payload": job}).encode()
+            self.assertEqual(JobSummary(record).name, name)
 
     def test_each_clients_times(self):
         for text in [

@@ -14,7 +14,7 @@ from tests.support import PoolCase, wait_for
 
 def entry(name="Pay", error="declined", args=(), *, queue="q", ago=0, exception="CardError"):
     fields = {"failed_at": iso_time(time.time() - ago), "payload": {"class": name, "args": args}}
-    more = {"exception": exception, "error": error, "backtrace": ["pay.py:1"], "queue": queue}
+    more = {"exception": exception, "error": error, "backtrace": [error], "queue": queue}
     return json.dumps(fields | more).encode()
 
 
@@ -41,6 +41,11 @@ class WebCase(PoolCase):
         self.port = int(re.search(r":(\d+)/", self.url)[1])
         self.login = {"authorization": f"token {self.url.partition('token=')[2]}"}
 
+    def restart(self, **kwargs):
+        self.web.signal("TERM")
+        self.web.wait_exit()
+        self.serve("--listen", str(self.port), **kwargs)
+
     def fetch(self, path, body=None, headers=None):
         headers = self.login if headers is None else headers
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=20)) as web:
@@ -52,13 +57,16 @@ class WebCase(PoolCase):
     def page(self, path):
         """Once the failures have been counted."""
         answer = wait_for(lambda: "Counting:" not in (got := self.fetch(path)).html and got)
+        if answer.status == 303:
+            return self.page(answer.headers["location"][2:])
         self.assertEqual(answer.status, 200, answer.text)
         return answer
 
     def submit(self, page, start="action", which=0):
         """Return the page that it ends on."""
-        token = re.search(r'name="csrf" value="(\w+)"', page.html)[1]
-        answer = self.fetch(page.links(start + r"\?")[which], f"csrf={token}")
+        form = rf'action="\./({start}\?[^"]*)".*?"csrf" value="(\w+)".*?"once" value="([^"]+)"'
+        to, token, once = re.findall(form, page.html)[which]
+        answer = self.fetch(html.unescape(to), f"csrf={token}&once={once}")
         if answer.status != 303:
             return answer
         to = answer.headers["location"][2:]

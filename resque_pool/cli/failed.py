@@ -10,6 +10,8 @@ import re
 import sys
 import time
 from collections import Counter, deque
+from collections.abc import Sequence
+from typing import Any
 
 from resque_pool.cli import remote, terminal
 from resque_pool.config import values
@@ -17,6 +19,7 @@ from resque_pool.errors import PoolError
 from resque_pool.store import causes, payload
 from resque_pool.store import failed as entries
 from resque_pool.store.failed import Entry
+from resque_pool.store.masking import mask
 from resque_pool.store.record import iso_time
 from resque_pool.store.store import Store
 from resque_pool.store.times import parse_time
@@ -36,7 +39,7 @@ def failed_arguments(parser: argparse.ArgumentParser) -> None:
     add("--queue", metavar="NAME", help="only jobs from this queue")
     add("--exception", metavar="NAME", help="only this exception")
     add("--since", metavar="TIME", help="only those of the last 2h, say, or since 2027-01-31")
-    add("--search", metavar="TEXT", help="only those with this in their error or arguments")
+    add("--search", metavar="TEXT", help="only those with these whole words, or this job id")
     add("--group", metavar="ID", help="only those of this group, as `groups` shows it")
     add(
         "--all",
@@ -60,17 +63,21 @@ def failed(args: argparse.Namespace) -> None:
     chosen = args.all or any(query)
     if args.action not in ("list", "groups") and not chosen:
         raise PoolError(f"say which entries to {args.action}: ids, a filter, or --all")
-    store = Store(remote.locate(args, args.queue).target)
+    target, _, _, hidden = remote.locate(args, args.queue)
+    store = Store(target)
     if args.action in ("retry", "remove"):
-        _take(store, entries.select_all(store, query), args)
+        _take(store, entries.select_all(store, query, hidden), args)
         return
-    found = entries.select(store, query)
+    found = entries.select(store, query, hidden)
     if args.action == "groups":
-        _show_groups(causes.group(entry.fields() for entry in found), args)
+        _show_groups(causes.group(causes.facts(each.fields(), hidden) for each in found), args)
     elif args.json:
         sys.stdout.write("[")
         for number, entry in enumerate(found):
-            sys.stdout.write(", " * bool(number) + json.dumps({**entry.fields(), "id": entry.id}))
+            fields = (
+                entry.fields() if args.action == "show" else mask(entry.fields(), hidden, job=True)
+            )
+            sys.stdout.write(", " * bool(number) + json.dumps(_with_ids(entry, fields)))
         print("]")
     elif not (first := next(found, None)):
         print("no failed job matches" if chosen and not args.all else "no failed jobs")
@@ -79,12 +86,12 @@ def failed(args: argparse.Namespace) -> None:
         for entry in found:
             print(f"\n{_in_full(entry)}")
     elif args.all:
-        rows = itertools.chain([_HEADER, _row(first)], map(_row, found))
+        rows = itertools.chain([_HEADER, _row(first, hidden)], (_row(e, hidden) for e in found))
         while page := list(itertools.islice(rows, _TABLE_ROWS)):
             print(terminal.table(page))
     else:
         last = deque(enumerate(itertools.chain([first], found), 1), _LISTED)
-        print(terminal.table([_HEADER, *(_row(entry) for _, entry in last)]))
+        print(terminal.table([_HEADER, *(_row(entry, hidden) for _, entry in last)]))
         if (total := last[-1][0]) > len(last):
             print(f"These are the last {len(last)} of {total:,}. See --all, or `failed groups`.")
 
@@ -127,8 +134,13 @@ def _show_groups(groups: list[causes.Group], args: argparse.Namespace) -> None:
             print(f"These are the largest {len(shown)} of {len(rows):,}. Use --all for the rest.")
 
 
-def _row(entry: Entry) -> tuple[str, ...]:
-    fields = entry.fields()
+def _with_ids(entry: Entry, fields: dict[str, Any]) -> dict[str, Any]:
+    """Here `id` names the entry, so the job's own id goes by another name."""
+    return {"id": entry.id} | {"job_id" if k == "id" else k: v for k, v in fields.items()}
+
+
+def _row(entry: Entry, hidden: Sequence[str]) -> tuple[str, ...]:
+    fields = mask(entry.fields(), hidden, job=True)
     error = f"{fields.get('exception')}: {fields.get('error')}"
     error = f"(retried) {error}" if fields.get("retried_at") else error
     cells = (
@@ -140,7 +152,7 @@ def _row(entry: Entry) -> tuple[str, ...]:
 
 
 def _in_full(entry: Entry) -> str:
-    fields = {"id": entry.id, **entry.fields()}
+    fields = _with_ids(entry, entry.fields())
     backtrace = fields.pop("backtrace", None) or []
     fields["payload"] = json.dumps(fields.get("payload"), ensure_ascii=False)
     lines = backtrace if isinstance(backtrace, list) else [backtrace]

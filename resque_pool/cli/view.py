@@ -12,7 +12,7 @@ from resque_pool.system.log import printable
 
 _COLUMNS = ("PID", "STATE", "MEMORY", "UP", "JOB")
 _QUEUE_COLUMNS = ("QUEUE", "QUEUED", "FIRST HAS WAITED", "HOLD")
-_STYLES = {"working": "green", "paused": "yellow", "stopping": "red", "starting": "cyan"}
+_STYLES = {"working": "green", "paused": "yellow", "(stopping|problem)": "red", "starting": "cyan"}
 _QUEUES_SHOWN = 8  # in a group's line
 _QUEUE_ROWS = 20
 
@@ -23,42 +23,29 @@ def as_text(report: Snapshot) -> str:
         parts += ["", *map(printable, _group_lines(group))]
         if rows := [row for worker in group["workers"] for row in _rows(worker)]:
             parts.append(terminal.table([_COLUMNS, *rows], "  "))
-    if queues := _queue_rows(report):
-        parts += ["", terminal.table([_QUEUE_COLUMNS, *queues])]
-    return "\n".join(parts)
+    return "\n".join(parts + _queue_table(report))
 
 
 def live(fetch: Callable[[], Snapshot]) -> None:
-    from rich.console import Console, Group
+    from rich.console import Console
     from rich.live import Live
-    from rich.table import Table
     from rich.text import Text
 
-    def draw(report: Snapshot, rate: float) -> Group:
-        first, *problems = _headlines(report)
-        table = Table("GROUP", *_COLUMNS, box=None, header_style="reverse", expand=True)
-        table.columns[-1].ratio = 1
-        summaries = []
-        for group in report["groups"]:
-            summaries += [Text(printable(line)) for line in _group_lines(group)]
-            for worker in group["workers"]:
-                for row in _rows(worker):
-                    cells = (Text(printable(c), no_wrap=True) for c in (group["name"], *row))
-                    table.add_row(*cells, style=_STYLES.get(worker["state"]))
-        if queues := _queue_rows(report):
-            summaries += [Text(), Text(terminal.table([_QUEUE_COLUMNS, *queues]))]
-        return Group(
-            Text(printable(f"{first}, {rate:,.0f} jobs/s"), style="bold"),
-            *(Text(printable(line), style="red") for line in problems),
-            "",
-            *summaries,
-            "",
-            table,
-        )
+    def draw(report: Snapshot, rate: float) -> Text:
+        """With the workers last, since the screen may not have room for them all."""
+        (first, *problems), groups = _headlines(report), report["groups"]
+        summaries = [line for group in groups for line in _group_lines(group)]
+        lines = map(printable, [f"{first}, {rate:,.0f} jobs/s", *problems, "", *summaries])
+        rows = [(g["name"], *row) for g in groups for each in g["workers"] for row in _rows(each)]
+        workers = terminal.table([("GROUP", *_COLUMNS), *rows])
+        text = Text("\n".join([*lines, *_queue_table(report), "", workers]), no_wrap=True)
+        for pattern, style in _STYLES.items():
+            text.highlight_regex(rf"(?m)(^|  ){pattern}.*", style)
+        return text
 
     console, report, then = Console(), fetch(), time.monotonic()
     if not console.is_terminal:
-        console.print(draw(report, 0))
+        console.print(draw(report, 0), soft_wrap=True)
         return
     with Live(draw(report, 0), console=console, screen=True, auto_refresh=False) as screen:
         while True:
@@ -96,7 +83,7 @@ def _group_lines(group: GroupStatus) -> Iterator[str]:
         yield f"  last exit: {gist(group['last_exit'])}"
 
 
-def _queue_rows(report: Snapshot) -> list[tuple[str, ...]]:
+def _queue_table(report: Snapshot) -> list[str]:
     """Those that are held come first, and then those that have waited longest."""
     shown = [
         q for q in report["queues"] if q["depth"] or q["held"] or q["max_running"] or q["rates"]
@@ -113,13 +100,14 @@ def _queue_rows(report: Snapshot) -> list[tuple[str, ...]]:
     ]
     if len(shown) > len(rows):
         rows.append((f"and {len(shown) - len(rows):,} more", "", "", ""))
-    return rows
+    return ["", terminal.table([_QUEUE_COLUMNS, *rows])] if rows else []
 
 
 def _rows(worker: WorkerStatus) -> Iterator[tuple[str, ...]]:
     """One for each of its jobs."""
     first, *others = [
         f"{job['class']} from {job['queue']}, {words.duration(job['age'])}"
+        + (f", id {job['id']}, attempt {job['attempt']}" if job.get("id") else "")
         for job in worker["jobs"]
     ] or [""]
     memory = f"{worker['memory'] / 2**20:.0f} MB"

@@ -51,7 +51,8 @@ def web(args: argparse.Namespace) -> None:
     # Taken out, so that an app which is loaded to find its Redis doesn't get it.
     access = Access(os.environb.pop(PASSWORD.encode(), b""))
     host, port = _address(args.listen, bool(access.password))
-    dashboard = Dashboard(remote.locate(args, None).target, _schedule(args))
+    target, _, _, hidden = remote.locate(args, None)
+    dashboard = Dashboard(target, hidden, _schedule(args))
     setproctitle("resque-pool-web")
     factory = Capped(DashboardSite(dashboard, access, Threads(reactor, 4)))
     factory.most = 200

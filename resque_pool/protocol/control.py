@@ -12,7 +12,9 @@ from resque_pool.errors import PoolError
 
 _TIMEOUT = 10
 
-JobStatus = TypedDict("JobStatus", {"class": str, "queue": str, "age": float})
+JobStatus = TypedDict(
+    "JobStatus", {"class": str, "queue": str, "age": float, "id": str, "attempt": int}
+)
 
 
 class WorkerStatus(TypedDict):

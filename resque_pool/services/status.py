@@ -117,4 +117,10 @@ def _worker(
 
 def _job(job: JobSummary) -> JobStatus:
     age = round(max(0, time.time() - started), 1) if (started := job.started) else 0
-    return {"class": job.name, "queue": job.queue, "age": age}
+    return {
+        "class": job.name,
+        "queue": job.queue,
+        "age": age,
+        "id": job.id,
+        "attempt": job.attempt,
+    }

@@ -9,13 +9,14 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from resque_pool.store import payload
+from resque_pool.store.masking import mask
 from resque_pool.store.store import content_id
 from resque_pool.store.times import parse_time
 
 K = TypeVar("K", bound=Hashable)
 
-SEARCHED = 500  # characters of the error, and as many of the arguments
-_NAME, _PATTERN = 200, 300
+SEARCHED = 20_000  # characters of the error, and as many of the arguments
+_NAME, _MESSAGE, _PATTERN = 200, 500, 300
 
 _VARYING = re.compile(
     r"(?<![A-Za-z0-9])(?:"
@@ -29,6 +30,10 @@ _VARYING = re.compile(
     r")|(?P<object>#<[\w:]+) [^>]*",  # all that Ruby shows of a record
     re.ASCII,
 )
+# A word, a decimal number or a sign. Scripts that have no spaces go by single characters.
+_TOKEN = re.compile(r"[^\W\u0e00-\u0eff\u2e80-\U0010ffff]+(?:(?<=\d)\.\d+)*|[^\s\\]")
+_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)*")
+_ESCAPE = re.compile(r"\\[\\nrt]")
 _FUTURE = 600  # seconds ahead, past which a time must have been misread
 _write = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
@@ -66,7 +71,7 @@ class Query(NamedTuple):
     search: str | None = None
     group: str | None = None
 
-    def matches(self, fields: dict[str, Any]) -> bool:
+    def matches(self, fields: dict[str, Any], hidden: Sequence[str] = ()) -> bool:
         exception, classes = str(fields.get("exception")), payload.classes(fields.get("payload"))
         if (
             (self.job_class is not None and self.job_class.lstrip("\\") not in classes)
@@ -76,30 +81,35 @@ class Query(NamedTuple):
             return False
         if not (self.since or self.search or self.group):
             return True
-        found = facts(fields)
+        found = facts(fields, hidden)
         return (
             found.time >= (self.since or 0)
-            and fold(self.search or "") in found.text
+            and (not self.search or fold(self.search) in found.text)
             and self.group in (None, found.cause.id)
         )
 
 
-def facts(fields: dict[str, Any]) -> Facts:
-    name, args = payload.call(fields.get("payload"))
+def facts(fields: dict[str, Any], hidden: Sequence[str] = ()) -> Facts:
+    """Of a failure, or of any job's `payload` and `queue`. No secret is among them."""
+    name, args = payload.call(job := fields.get("payload"))
     name, exception = name[:_NAME], str(fields.get("exception") or "")[:_NAME]
-    error, queue = str(fields.get("error") or "")[:SEARCHED], str(fields.get("queue") or "")
-    message = _VARYING.sub(_without_id, error.lstrip().partition("\n")[0])[:_PATTERN]
-    try:
-        arguments = _write(args)[:SEARCHED]
-    except RecursionError:
-        arguments = ""
-    when = parse_time(str(fields.get("failed_at"))[:100]) or 0
+    shown = mask({"args": args, "error": fields.get("error") or ""}, hidden, job=True)
+    error, queue = str(shown["error"])[:SEARCHED], str(fields.get("queue") or "")
+    message = _VARYING.sub(_without_id, error[:_MESSAGE].lstrip().partition("\n")[0])[:_PATTERN]
+    arguments = _ESCAPE.sub(" ", _write(shown["args"])[:SEARCHED])
     return Facts(
         Cause(name, exception, message),
         queue,
-        when if when < time.time() + _FUTURE else 0,
-        fold(f"{name} {queue[:_NAME]} {exception}: {error} {arguments}"),
+        failed_at(fields),
+        fold(
+            f"{name} {queue[:_NAME]} {exception}: {error} {arguments} {payload.id_of(job)[:_NAME]}"
+        ),
     )
+
+
+def failed_at(fields: dict[str, Any]) -> float:
+    when = parse_time(str(fields.get("failed_at"))[:100]) or 0
+    return when if when < time.time() + _FUTURE else 0
 
 
 def _without_id(match: re.Match[str]) -> str:
@@ -107,8 +117,10 @@ def _without_id(match: re.Match[str]) -> str:
 
 
 def fold(text: str) -> str:
-    """A search ignores case and line breaks."""
-    return text.lower().replace("\n", " ")
+    """Its words between spaces, so that one folded text is in another only by whole words."""
+    if "@" in text:  # mark the ends of an address, or ann@a.com would be in jo.ann@a.com.au
+        text = _ADDRESS.sub(lambda address: f"\0{address[0]}\0", text)
+    return f" {' '.join(_TOKEN.findall(text.lower()))} "
 
 
 def add_up(parts: Iterable[tuple[K, int, float, float]]) -> dict[K, list[Any]]:
@@ -130,6 +142,6 @@ def ranked(groups: Iterable[Group]) -> list[Group]:
     return sorted(groups, key=lambda group: (-group.total, -group.last))
 
 
-def group(entries: Iterable[dict[str, Any]]) -> list[Group]:
-    totals = add_up((each.cause, 1, each.time, each.time) for each in map(facts, entries))
+def group(found: Iterable[Facts]) -> list[Group]:
+    totals = add_up((each.cause, 1, each.time, each.time) for each in found)
     return ranked(Group(cause, *total) for cause, total in totals.items())

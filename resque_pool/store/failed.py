@@ -24,6 +24,7 @@ from resque_pool.store.store import ListShifted, Store, content_id
 _BATCH_SPAN, _BATCH_BYTES, _BATCH_WALK = 250, 256 * 1024, 1_400_000_000
 _DROP_COST = 6  # in walks
 _PAYLOAD = re.compile(r'[{,]\s*"payload"\s*:\s*')
+_NO_JOB = "without a queue or payload"
 
 
 class Entry(NamedTuple):
@@ -42,17 +43,14 @@ class Entry(NamedTuple):
         return {"exception": "(unreadable entry)", "error": keys.decode(self.raw)}
 
     def why_not_retry(self, *, named: bool) -> str:
-        if not named and b"retried_at" in self.raw and self.fields().get("retried_at"):
-            return "already retried"
-        return "" if self.job() else "without a queue or payload"
+        return why_not_retry(self.fields(), named=named) or ("" if self.job() else _NO_JOB)
 
     def job(self) -> tuple[bytes, bytes] | None:
         """The queue and the payload's exact bytes, if the entry has both."""
         fields, text = self.fields(), keys.decode(self.raw)
-        queue, payload = fields.get("queue"), fields.get("payload")
-        start = _PAYLOAD.search(text)
-        if not (isinstance(queue, str) and queue and payload is not None and start):
+        if why_not_retry(fields, named=True) or not (start := _PAYLOAD.search(text)):
             return None
+        queue, payload = fields["queue"], fields["payload"]
         try:
             if "payload_base64" in fields:
                 return keys.encode(queue), binascii.a2b_base64(fields["payload_base64"])
@@ -64,7 +62,18 @@ class Entry(NamedTuple):
             return None
 
 
-def select(store: Store, query: Query, *, exact: bool = False) -> Iterator[Entry]:
+def why_not_retry(fields: dict[str, Any], *, named: bool) -> str:
+    if not named and fields.get("retried_at"):
+        return "already retried"
+    queue = fields.get("queue")
+    return (
+        "" if queue and isinstance(queue, str) and fields.get("payload") is not None else _NO_JOB
+    )
+
+
+def select(
+    store: Store, query: Query, hidden: Sequence[str], exact: bool = False
+) -> Iterator[Entry]:
     """Oldest first, without holding them all."""
     found: Iterator[Entry] = heapq.merge(
         *(_read(store, key, exact) for key in lists(store)),
@@ -75,14 +84,14 @@ def select(store: Store, query: Query, *, exact: bool = False) -> Iterator[Entry
         if missing := wanted - {entry.id for entry in named}:
             raise PoolError(f"the failed list has no entry {', '.join(sorted(missing))}")
         found = iter(named)
-    return (entry for entry in found if query.matches(entry.fields())) if any(query[1:]) else found
+    return (e for e in found if query.matches(e.fields(), hidden)) if any(query[1:]) else found
 
 
-def select_all(store: Store, query: Query) -> list[Entry]:
+def select_all(store: Store, query: Query, hidden: Sequence[str]) -> list[Entry]:
     """Missing none, even while another operator takes entries."""
     while True:
         with contextlib.suppress(ListShifted):
-            return list(select(store, query, exact=True))
+            return list(select(store, query, hidden, exact=True))
 
 
 def lists(store: Store) -> list[bytes]:

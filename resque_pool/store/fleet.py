@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from resque_pool.config.selection import Selection
 from resque_pool.store import keys, registry, survey
 from resque_pool.store.store import Store
 from resque_pool.store.survey import JobSummary
@@ -22,7 +24,14 @@ class Worker(NamedTuple):
     kind: str  # "pool", "command", or "other" if no pool of ours started it
     slots: int
     silent_for: float  # 0 unless its heartbeat is overdue
-    jobs: list[JobSummary]
+    paused: bool
+    jobs: dict[str, JobSummary]  # by the id of its slot
+
+    @property
+    def state(self) -> str:
+        if self.silent_for or self.paused:
+            return "silent" if self.silent_for else "paused"
+        return "busy" if len(self.jobs) == self.slots else "idle"
 
 
 def workers(store: Store, now: float) -> list[Worker]:
@@ -30,6 +39,8 @@ def workers(store: Store, now: float) -> list[Worker]:
     owners = {each.id: each.owner for each in registry.listings(store)[0]}
     heartbeats = store.read_hash(store.keys.heartbeats)
     jobs = survey.take(store, ids, {}).jobs
+    everyone = all_are_paused(store)
+    [tags] = store.read_each([("SMEMBERS", store.keys.paused_workers)], [])
     slots: dict[tuple[str, ...], list[str]] = {}
     for id in ids:
         host, pid, queues = [*id.split(":", 2), "", ""][:3]
@@ -41,6 +52,22 @@ def workers(store: Store, now: float) -> list[Worker]:
         group = owner.wait_list.split(":", 2)[-1] if owner and kind == "pool" else queues
         age = now - (parse_time(keys.decode(heartbeats.get(own[0], b""))) or now)
         silent_for = age if age > _SILENT[bool(owner)] else 0
-        running = [jobs[id] for id in own if id in jobs]
-        found.append(Worker(host, group, pid, queues, kind, len(own), silent_for, running))
+        paused = everyone or bool(owner and b"%d" % owner.tag in tags)
+        running = {id: jobs[id] for id in own if id in jobs}
+        found.append(Worker(host, group, pid, queues, kind, len(own), silent_for, paused, running))
     return sorted(found, key=lambda each: (each.host, each.group, len(each.pid), each.pid))
+
+
+def all_are_paused(store: Store) -> bool:
+    return (store.redis.call("MGET", store.keys.pause)[0] or b"").strip().lower() == b"true"
+
+
+def serving(everyone: Sequence[Worker], names: Iterable[str]) -> dict[str, str]:
+    """For each queue, the best state among its workers, or "none"."""
+    found = dict.fromkeys(names, "none")
+    for state in ("silent", "paused", "busy", "idle"):
+        for queues in {each.queues for each in everyone if each.state == state}:
+            selection = Selection(queues.split(","))
+            served = selection.expand(found if selection.follows_redis else ())
+            found |= {name: state for name in served if name in found}
+    return found

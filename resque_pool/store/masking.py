@@ -10,7 +10,7 @@ from typing import Any
 HIDDEN = "[hidden]"
 
 _USUAL = re.compile(
-    "passw|passphrase|secret|token|credential|authorization|(api|access|private)_?key"
+    "pass_?(word|wd|phrase)|secret|token|credential|authorization|(api|access|private)_?key"
     "|payload_base64"  # a failure's second copy of a payload that isn't text
 )
 # A name with a quoted value inside a text, such as JSON in a string or a hash in Ruby's error.
@@ -19,15 +19,20 @@ _SHORTEST = 6  # characters of a secret that is looked for in errors; less would
 _DEEPEST = 100  # levels, as in Ruby's JSON
 
 
-def mask(value: Any, extra_names: Iterable[str] | None = None) -> Any:
-    """A copy of any JSON value. A failure's error and backtrace lose those secrets too."""
+def mask(value: Any, extra_names: Iterable[str] | None = None, *, job: bool = False) -> Any:
+    """
+    A copy of any JSON value. A failure's error and backtrace lose those secrets too.
+
+    A `job` is a dict with a "payload". The keys of those two are ours, and name no argument.
+    """
     names, secrets = tuple(extra_names or ()), list[str]()
 
     def walk(item: Any, secret: bool = False, depth: int = 0) -> Any:
         if depth > _DEEPEST:
             return "(nested too deeply to show)"
         if isinstance(item, dict):
-            item = {k: walk(v, secret or _is_secret(k, names), depth + 1) for k, v in item.items()}
+            more = () if job and (item is value or item is value.get("payload")) else names
+            item = {k: walk(v, secret or _is_secret(k, more), depth + 1) for k, v in item.items()}
         elif isinstance(item, list | tuple):
             item = [walk(each, secret, depth + 1) for each in item]
         elif secret and len(str(item)) >= _SHORTEST:
@@ -38,7 +43,7 @@ def mask(value: Any, extra_names: Iterable[str] | None = None) -> Any:
         return _PAIR.sub(in_text, item) if quoted else item
 
     def in_text(pair: re.Match[str]) -> str:
-        return pair[0].removesuffix(pair[2]) + HIDDEN if _is_secret(pair[1], names) else pair[0]
+        return f"{pair[0].removesuffix(pair[2])}{walk(pair[2], _is_secret(pair[1], names))}"
 
     def scrub(text: Any) -> Any:
         for secret in secrets if isinstance(text, str) else ():

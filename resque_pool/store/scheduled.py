@@ -6,12 +6,11 @@ import contextlib
 import dataclasses
 import itertools
 import json
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from resque_pool.config.schedule import Periodic
-from resque_pool.errors import PayloadError
-from resque_pool.store import delayed, keys, payload
+from resque_pool.store import delayed
 from resque_pool.store.delayed import OURS, THEIRS
 from resque_pool.store.store import Store
 
@@ -26,36 +25,29 @@ class Second(NamedTuple):
     jobs: int
 
 
-class Item(NamedTuple):
-    due: int
-    whose: str
-    position: int
-    raw: bytes
-    attempts: int  # so far, if it is a retry
-
-
-def seconds(store: Store, start: int = 0) -> tuple[list[Second], bool]:
-    """The next of those that have jobs, and whether there are more."""
+def seconds(store: Store, start: int = 0) -> tuple[list[Second], int | None]:
+    """The next of those that have jobs, and where any more start."""
     found: list[tuple[int, str]] = []
     for whose in (OURS, THEIRS):
         command = ("ZRANGEBYSCORE", store.keys.delayed_seconds(whose), start, "+inf")
         [reply] = store.read_each([(*command, "LIMIT", 0, _COUNTED + 1)], [])
         found += [(int(second), whose) for second in reply if second.isdigit()]
-    first = sorted(found)[:_COUNTED]
+    more = sorted(found)[_COUNTED][0] if len(found) > _COUNTED else None
+    first = sorted(each for each in found if more is None or each[0] < more)
     lengths = store.read_each([("LLEN", store.keys.delayed(w, s)) for s, w in first], [])
     counted = zip(first, lengths, strict=True)
-    return [Second(*each, n) for each, n in counted if n], len(found) > _COUNTED
+    return [Second(*each, n) for each, n in counted if n], more
 
 
-def items(store: Store, times: Iterable[Second], skip: int, count: int) -> list[Item]:
-    found: list[Item] = []
+def items(
+    store: Store, times: Iterable[Second], skip: int
+) -> Iterator[tuple[str, int, int, bytes]]:
+    """Each with whose it is, its second and its position."""
     for due, whose, jobs in times:
-        if (wanted := min(jobs - skip, count - len(found))) > 0:
-            page = itertools.islice(store.read_list(store.keys.delayed(whose, due), skip), wanted)
-            for position, raw in enumerate(page, skip):
-                found.append(Item(due, whose, position, raw, delayed.attempts(store, raw, due)))
+        if skip < jobs:
+            page = enumerate(store.read_list(store.keys.delayed(whose, due), skip), skip)
+            yield from ((whose, due, *each) for each in itertools.islice(page, jobs - skip))
         skip = max(0, skip - jobs)
-    return found
 
 
 def take(store: Store, whose: str, due: int, raw: bytes, *, run: bool) -> bool:
@@ -86,11 +78,3 @@ def published(store: Store) -> list[tuple[Periodic, float]]:
             seen, fields = json.loads(raw)
             found.append((Periodic(**fields), float(seen)))
     return found
-
-
-def fields_of(raw: bytes) -> Any:
-    """A payload or an item for showing, whatever it is."""
-    try:
-        return payload.decode(raw)
-    except PayloadError:
-        return keys.decode(raw)

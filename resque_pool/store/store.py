@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import re
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,7 +13,7 @@ from resque_pool.store import keys
 from resque_pool.store.connection import TIMEOUT, Argument, Command, Connection, Refusal
 from resque_pool.store.scripts import SHAS, SOURCES
 
-_PAGE = 250
+_PAGE, _PAGE_BYTES = 250, 512 * 1024
 
 
 def content_id(item: bytes) -> str:
@@ -77,14 +75,20 @@ class Store:
             yield from page
             position, count, last = position + len(page), min(2 * len(page), _PAGE), page[-1]
 
+    def read_backwards(self, key: bytes, end: int) -> Iterator[tuple[int, list[bytes]]]:
+        """Pages and their starts. Items move to the head, so none is missed, but some repeat."""
+        count = 16
+        while end > 0:
+            page = self.redis.call("LRANGE", key, start := max(end - count, 0), end - 1)
+            yield start, page
+            room = _PAGE_BYTES * count // max(sum(map(len, page)), 1)
+            end, count = start, max(min(2 * count, room, _PAGE), 1)
+
     def find_in_list(self, key: bytes, id: str, was_at: int) -> tuple[int, bytes] | None:
         """An item by its content. It moves towards the head, so one behind it is another."""
-        for end in range(min(was_at + 1, self.redis.call("LLEN", key)), 0, -_PAGE):
-            start = max(end - _PAGE, 0)
-            items = enumerate(itertools.islice(self.read_list(key, start), end - start), start)
-            if found := deque((each for each in items if content_id(each[1]) == id), 1):
-                return found[0]
-        return None
+        pages = self.read_backwards(key, min(was_at + 1, self.redis.call("LLEN", key)))
+        items = (each for start, page in pages for each in [*enumerate(page, start)][::-1])
+        return next((each for each in items if content_id(each[1]) == id), None)
 
     def eviction_warning(self) -> str | None:
         """INFO says what CONFIG would, and managed servers allow it."""

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from resque_pool.config.selection import Selection
+from resque_pool.store import record
 from resque_pool.store.connection import Command
 from resque_pool.store.keys import decode
 from resque_pool.store.queues import Observer, QueueState
@@ -16,6 +17,8 @@ from resque_pool.store.times import parse_time
 
 # A record may be megabytes long. What we show of it is near one end or the other.
 _END = 1024
+# A payload's own id comes just before its arguments, or among the plain fields after them.
+_ID = re.compile(rb'"payload":\{"class":"[^"]*","id":"([\w-]+)"|\],"id":"([\w-]+)"[^\[\]{}]*\}\}$')
 
 
 class JobSummary(NamedTuple):
@@ -23,20 +26,32 @@ class JobSummary(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self._field(b"job_class") or self._field(b"class")
+        # A client that sorts its keys puts the arguments first, and one may be called "class".
+        own = self._field(rb'payload":\s*\{\s*"class') or self._field(b"class", -1)
+        return ("ActiveJob" in own and self._field(b"job_class")) or own
 
     @property
     def queue(self) -> str:
         return self._field(b"queue")
 
     @property
+    def id(self) -> str:
+        if found := _ID.search(self.ends):
+            return (found[1] or found[2]).decode()
+        return self._field(b"job_id") if "ActiveJob" in self._field(b"class") else ""
+
+    @property
+    def attempt(self) -> int:
+        return record.parse(self.ends).attempt
+
+    @property
     def started(self) -> float | None:
         return parse_time(self._field(b"run_at"))
 
-    def _field(self, name: bytes) -> str:
-        match = re.search(rb'"%b":\s*("(?:[^"\\]|\\.)*")' % name, self.ends)
+    def _field(self, name: bytes, which: int = 0) -> str:
+        found = re.findall(rb'"%b":\s*("(?:[^"\\]|\\.)*")' % name, self.ends)
         try:
-            return str(json.loads(match[1])) if match else ""
+            return str(json.loads(found[which])) if found else ""
         except ValueError:
             return ""
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import secrets
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
+
+from twisted.logger import Logger
 
 from resque_pool.errors import PoolError
 from resque_pool.store import failed
@@ -17,28 +19,34 @@ from resque_pool.system import words
 from resque_pool.web.index import Chunk, FailureIndex, Match, number, read
 
 _KEPT = 50
+_PAST = {"Retry": "Retried", "Stop": "Stopped", "Cancel": "Cancelled"}
 
 
+@dataclass(eq=False)
 class Action:
     """What it acts on is fixed when it is made, so it never touches a later arrival."""
 
-    def __init__(
-        self, verb: str, past: str, total: int, back: str, work: Callable[[Store, Action], None]
-    ) -> None:
-        self.id = secrets.token_urlsafe(12)
-        self.verb, self.past = verb, past
-        self.total = total
-        self.back = back
-        self.done = 0
-        self.skipped: Counter[str] = Counter()
-        self.error = ""
-        self.finished = threading.Event()
-        self._work = work
-        self._once = threading.Lock()
+    verb: str
+    work: Callable[[Store, Action], int]  # returns how many it has not yet added to `done`
+    about: dict[str, Any]  # what its confirmation shows
+    back: str  # the page to show afterwards
+    total: int = 1
+    noun: str = "job"
+    id: str = ""
+    cancel: str = ""  # the page to show if it is not confirmed
+    done: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    error: str = ""
+    finished: threading.Event = field(default_factory=threading.Event)
+    _once: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def started(self) -> bool:
         return self._once.locked()
+
+    @property
+    def past(self) -> str:
+        return _PAST.get(self.verb, f"{self.verb}d")
 
     @property
     def seen(self) -> int:
@@ -46,9 +54,11 @@ class Action:
 
     @property
     def outcome(self) -> str:
-        notes = [f" Skipped {count:,} {why}." for why, count in self.skipped.items() if count]
-        stopped = f" It then stopped: {self.error}" if self.error else ""
-        return f"{self.past} {words.plural(self.done, 'job')}.{''.join(notes)}{stopped}"
+        notes = "".join(f" Skipped {n:,} {why}." for why, n in self.skipped.items() if n)
+        if self.error:  # Redis may have carried out a step whose reply was lost
+            count = f"at least {self.done:,} of {words.plural(self.total, self.noun)}"
+            return f"This did not finish. It {self.past.lower()} {count}.{notes} {self.error}"
+        return f"{self.past} {words.plural(self.done, self.noun)}.{notes}"
 
     def start(self, store: Store) -> None:
         """A second request changes nothing."""
@@ -58,10 +68,14 @@ class Action:
     def _run(self, store: Store) -> None:
         try:
             with contextlib.closing(store.redis):
-                self._work(store, self)
-            self.skipped["already gone"] = self.total - self.seen
+                more = self.work(store, self)
+            self.done += more
+            self.skipped["already gone or changed"] = self.total - self.seen
         except PoolError as error:
             self.error = str(error)
+        except Exception:
+            Logger().failure("an action failed")
+            self.error = "The dashboard's log has the details."
         finally:
             self.finished.set()
 
@@ -70,11 +84,11 @@ class Actions(dict[str, Action]):
     """By id. Several threads add to it, so a loop goes over a copy."""
 
     def add(self, action: Action) -> Action:
+        """Return the first one with its id."""
         idle = [a for a in list(self.values()) if a.finished.is_set() or not a.started]
         for old in idle[:-_KEPT]:
             self.pop(old.id, None)
-        self[action.id] = action
-        return action
+        return self.setdefault(action.id, action)
 
     @property
     def running(self) -> list[Action]:
@@ -90,7 +104,7 @@ class FailureTaker:
     retry: bool
     named: bool
 
-    def __call__(self, store: Store, action: Action) -> None:
+    def __call__(self, store: Store, action: Action) -> int:
         missing: Counter[int] = Counter()
         for match in self.matches:
             wanted = Counter(match.chunk.ids[offset] for offset in match.offsets)
@@ -100,7 +114,7 @@ class FailureTaker:
         for chunk in reversed(self.index.chunks):
             if missing and any(map(missing.get, chunk.ids)):
                 self._take(store, action, chunk, missing)
-        self.index.update(store)
+        return 0
 
     def _take(self, store: Store, action: Action, chunk: Chunk, wanted: Counter[int]) -> None:
         """What it deals with is subtracted from `wanted`."""
@@ -122,10 +136,10 @@ class FailureTaker:
 
     def _read(self, store: Store, chunk: Chunk) -> list[Entry]:
         while True:  # until no other operator gets in between
-            self.index.update(store)
+            self.index.update(store, grow=False)
             start, count = self.index.locate(chunk)
             with contextlib.suppress(ListShifted):
                 raws = read(store, chunk.key, start, count)
-                self.index.update(store)
+                self.index.update(store, grow=False)
                 if self.index.locate(chunk)[0] == start:
                     return [Entry(chunk.key, *each) for each in enumerate(raws, start)]

@@ -30,14 +30,17 @@ class _OwnStore(Store, threading.local):
 class Dashboard:
     _log = Logger()
 
-    def __init__(self, target: RedisTarget, schedule: Sequence[Periodic] = ()) -> None:
+    def __init__(
+        self, target: RedisTarget, hidden: Sequence[str], schedule: Sequence[Periodic]
+    ) -> None:
         self.target = target
+        self.hidden = hidden  # names of arguments, besides the usual secrets
         self.schedule = schedule  # of the pool file here, which no pool may be running
-        self.failures = FailureIndex()
+        self.failures = FailureIndex(hidden)
         self.actions = Actions()
         self.store: Store = _OwnStore(target, _TIMEOUT)
         self.observer = Observer()
-        self._queues: dict[str, QueueState] = {}
+        self.known_queues: dict[str, QueueState] = {}
         self._looking = threading.Lock()
         self._look_took = 0.0
 
@@ -45,12 +48,12 @@ class Dashboard:
         """If there are very many, as they were a few seconds ago."""
         if self._look_took < _QUICK:
             self._look_at_queues()
-        return self._queues
+        return self.known_queues
 
     def queue(self, name: str) -> QueueState:
         state = Observer().look(self.store, [name])[name]
-        if name in self._queues:
-            self._queues[name] = state
+        if name in self.known_queues:
+            self.known_queues[name] = state
         return state
 
     def keep_up(self) -> None:
@@ -81,7 +84,7 @@ class Dashboard:
             return
         try:
             began = time.monotonic()
-            self._queues = self.observer.look(store, sorted(names))
+            self.known_queues = self.observer.look(store, sorted(names))
             self._look_took = time.monotonic() - began
         finally:
             self._looking.release()

@@ -20,7 +20,7 @@ import threading
 import time
 import weakref
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from resque_pool.store import causes, failed
@@ -29,8 +29,10 @@ from resque_pool.store.failed import Entry
 from resque_pool.store.store import ListShifted, Store, content_id
 
 _CHUNK, _CHUNK_BYTES = 1000, 4 * 1024 * 1024
-_REGION = 16 * 1024 * 1024  # of the file, for any one chunk's text; what isn't written is a hole
-MAX_CAUSES = MAX_QUEUES = 20_000
+_REGION = 64 * 1024 * 1024  # of the file, for any one chunk's text; what isn't written is a hole
+MAX_CAUSES = 20_000
+_OTHER = Cause("", "", "(other messages)")
+_id = functools.lru_cache(2 * MAX_CAUSES)(operator.attrgetter("id"))
 
 
 def number(raw: bytes) -> int:
@@ -39,16 +41,18 @@ def number(raw: bytes) -> int:
 
 class _Texts:
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - for the life of the process
+        self._file = functools.cache(tempfile.TemporaryFile)
         self._regions = itertools.count()
         self._free: list[int] = []
 
-    def keep(self, owner: object, text: bytes) -> tuple[int, int, int]:
-        """For as long as its owner lives. Return the arguments for `os.pread`."""
+    def keep(self, owner: object, text: bytes) -> Callable[[], bytes]:
+        """For as long as its owner lives. It stays in memory if the disk has no room for it."""
         region = self._free.pop() if self._free else next(self._regions)
         weakref.finalize(owner, self._free.append, region)
-        os.pwrite(self._file.fileno(), text, region * _REGION)
-        return self._file.fileno(), len(text), region * _REGION
+        with contextlib.suppress(OSError):
+            if os.pwrite(fd := self._file().fileno(), text, region * _REGION) == len(text):
+                return functools.partial(os.pread, fd, len(text), region * _REGION)
+        return lambda: text
 
 
 class Chunk:
@@ -56,10 +60,14 @@ class Chunk:
 
     def __init__(self, key: bytes, name: int, raws: Sequence[bytes], index: FailureIndex) -> None:
         self.key, self.name = key, name
-        facts = [causes.facts(Entry(key, 0, raw).fields()) for raw in raws]
+        entries = [Entry(key, 0, raw).fields() for raw in raws]
+        facts = [causes.facts(each, index.hidden) for each in entries]
+        reasons = (failed.why_not_retry(each, named=False) for each in entries)
+        self.skips = {offset: why for offset, why in enumerate(reasons) if why}  # by a retry
         self.ids = array("Q", map(number, raws))
         self.causes = array("I", (index.number_cause(each.cause) for each in facts))
-        self.queues = array("I", (index.number_queue(each.queue) for each in facts))
+        self.lumped = any(each.cause not in index.causes for each in facts)
+        self.queues = array("q", (hash(each.queue) for each in facts))
         self.times = array("d", (each.time for each in facts))
         self.earliest, self.latest = min(self.times), max(self.times)
         self.full = len(raws) >= _CHUNK or sum(map(len, raws)) >= _CHUNK_BYTES
@@ -67,24 +75,25 @@ class Chunk:
         self._text = index.texts.keep(self, text)
         totals = causes.add_up(zip(self.causes, itertools.repeat(1), self.times, self.times))
         sums = zip(*totals.values(), strict=True)
-        self._totals = [array("I", totals), *map(array, "Idd", sums)]
+        self.distinct_causes, self._sums = array("I", totals), list(map(array, "Idd", sums))
 
     def choose(
-        self, cause: int | None, queue: int | None, since: float, word: str
+        self, wanted: set[int] | None, queue: str | None, since: float, word: str
     ) -> bytes | None:
         """A byte for each entry, or none if no entry matches. None means that all do."""
-        if self.latest < since or (cause is not None and cause not in self._totals[0]):
+        if self.latest < since or (wanted is not None and wanted.isdisjoint(self.distinct_causes)):
             return b""
         tests: list[Iterable[bool]] = []
         if word:
-            if word not in (text := os.pread(*self._text).decode("latin-1")):
+            if word not in (text := self._text().decode("latin-1")):
                 return b""
             tests.append(map(operator.contains, text.split("\n"), itertools.repeat(word)))
         if self.earliest < since:
             tests.append(map(operator.ge, self.times, itertools.repeat(since)))
-        for wanted, column in ((cause, self.causes), (queue, self.queues)):
-            if wanted is not None:
-                tests.append(map(operator.eq, column, itertools.repeat(wanted)))
+        if wanted is not None:
+            tests.append(map(wanted.__contains__, self.causes))
+        if queue:
+            tests.append(map(operator.eq, self.queues, itertools.repeat(hash(queue))))
         if not tests:
             return None
         mask = bytes(functools.reduce(functools.partial(map, operator.and_), tests))
@@ -92,7 +101,7 @@ class Chunk:
 
     def totals(self, mask: bytes | None) -> Iterable[tuple[int, int, float, float]]:
         if not mask:
-            return zip(*self._totals, strict=True)
+            return zip(self.distinct_causes, *self._sums, strict=True)
         times = list(itertools.compress(self.times, mask))
         return zip(itertools.compress(self.causes, mask), itertools.repeat(1), times, times)
 
@@ -110,19 +119,22 @@ class Match(NamedTuple):
         every = range(len(self.chunk.ids))
         return list(itertools.compress(every, self.mask) if self.mask else every)
 
+    @property
+    def skips(self) -> list[str]:
+        return [why for n, why in self.chunk.skips.items() if not self.mask or self.mask[n]]
+
 
 class FailureIndex:
-    def __init__(self) -> None:
+    def __init__(self, hidden: Sequence[str] = ()) -> None:
+        self.hidden = hidden
         self.texts = _Texts()
         self.lists: dict[bytes, list[Chunk]] = {}  # replaced, and never changed in place
         self.expected = 0  # the lists' length in Redis
         self.counting = True
-        self._causes: dict[Cause, int] = {}
-        self._queues: dict[str, int] = {}
-        self._groups: dict[str, int] = {}
+        self.causes: dict[Cause, int] = {}
         self._changed: weakref.WeakSet[Chunk] = weakref.WeakSet()  # known to be out of date
         self._verified = 0
-        self._names = itertools.count()
+        self._names, self._numbers = itertools.count(), itertools.count(1)
         self._lock = threading.Lock()
 
     @property
@@ -134,31 +146,27 @@ class FailureIndex:
         return sum(len(chunk.ids) for chunk in self.chunks)
 
     @property
-    def queue_names(self) -> list[str]:
-        return sorted(filter(None, list(self._queues)))
+    def partial(self) -> bool:
+        return self.counting and self.total < self.expected
 
     def number_cause(self, cause: Cause) -> int:
-        if cause not in self._causes and len(self._causes) >= MAX_CAUSES:
-            roomy = len(self._causes) < 2 * MAX_CAUSES
-            cause = Cause(*(cause[:2] if roomy else ("", "")), "(other messages)")
-        if cause not in self._causes:
-            self._groups[cause.id] = self._causes[cause] = len(self._causes)
-        return self._causes[cause]
+        if cause not in self.causes and len(self.causes) >= MAX_CAUSES:
+            roomy = len(self.causes) < 2 * MAX_CAUSES
+            cause = cause._replace(message=_OTHER.message) if roomy else _OTHER
+        return self.causes.get(cause) or self.causes.setdefault(cause, next(self._numbers))
 
-    def number_queue(self, queue: str) -> int:
-        queue = queue if queue in self._queues or len(self._queues) < MAX_QUEUES else ""
-        return self._queues.setdefault(queue[:1000], len(self._queues))
-
-    def update(self, store: Store, seconds: float = math.inf) -> None:
-        """Catch up with Redis, as far as this long allows."""
+    def update(self, store: Store, seconds: float = math.inf, *, grow: bool = True) -> None:
+        """Catch up with Redis as it is now, as far as this long allows."""
+        ends: dict[bytes, int] = {}  # fixed at first sight, since failures may never stop coming
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0 and self._lock.acquire(
             timeout=min(left, 3600)
         ):
             try:
                 with contextlib.suppress(ListShifted):
-                    self.counting = self._step(store)
-                    if not self.counting:
+                    more = self._step(store, ends, grow)
+                    self.counting = more if grow else self.counting
+                    if not more:
                         return
             finally:
                 self._lock.release()
@@ -171,7 +179,8 @@ class FailureIndex:
             chunk = chunks[self._verified % len(chunks)]
             with contextlib.suppress(ListShifted):
                 raws = read(store, chunk.key, *self.locate(chunk))
-                if array("Q", map(number, raws)) != chunk.ids:
+                has_room = chunk.lumped and len(self.causes) < MAX_CAUSES
+                if has_room or array("Q", map(number, raws)) != chunk.ids:
                     self._changed.add(chunk)
 
     def find(self, id: str) -> list[Match]:
@@ -182,18 +191,23 @@ class FailureIndex:
         return []
 
     def select(self, query: Query) -> list[Match]:
-        """By its `queue`, `since`, `search` and `group`."""
-        cause = self._groups.get(query.group, -1) if query.group else None
-        queue = self._queues.get(query.queue, -1) if query.queue else None
+        """By its `job_class`, `queue`, `since`, `search` and `group`."""
+        wanted, name = None, (query.job_class or "").lstrip("\\")
+        if name or query.group:
+            known = (
+                each for each in self.causes.copy().items() if name in ("", each[0].job_class)
+            )
+            wanted = {n for cause, n in known if not query.group or _id(cause) == query.group}
         # Latin-1 is only a quick way to hold bytes as text, which is far quicker to search.
-        word = causes.fold(query.search or "").encode(errors="backslashreplace").decode("latin-1")
-        masks = ((each, each.choose(cause, queue, query.since or 0, word)) for each in self.chunks)
+        word = causes.fold(query.search) if query.search else ""
+        word = word.encode(errors="backslashreplace").decode("latin-1")
+        masks = ((c, c.choose(wanted, query.queue, query.since or 0, word)) for c in self.chunks)
         return [Match(chunk, mask) for chunk, mask in masks if mask != b""]
 
     def groups(self, matches: Iterable[Match]) -> list[Group]:
         parts = itertools.chain.from_iterable(each.chunk.totals(each.mask) for each in matches)
-        totals, known = causes.add_up(parts), list(self._causes)
-        return causes.ranked(Group(known[cause], *total) for cause, total in totals.items())
+        totals, known = causes.add_up(parts), {n: c for c, n in self.causes.copy().items()}
+        return causes.ranked(Group(known.get(n, _OTHER), *total) for n, total in totals.items())
 
     def newest(self, store: Store, matches: Sequence[Match], skip: int, count: int) -> list[Entry]:
         places: list[tuple[Chunk, int]] = []
@@ -221,14 +235,18 @@ class FailureIndex:
             start += len(each.ids)
         return 0, 0
 
-    def _step(self, store: Store) -> bool:
+    def _step(self, store: Store, ends: dict[bytes, int], grow: bool) -> bool:
         """Read one chunk, if any needs it."""
         keys = failed.lists(store)
         lengths = store.redis.pipeline([("LLEN", key) for key in keys])
         self.expected = sum(lengths)
         self.lists = {k: self.lists.get(k, []) for k, n in zip(keys, lengths, strict=True) if n}
+        if len(self.causes) + _CHUNK > MAX_CAUSES:  # forget those that have left the lists
+            used = set[int]().union(*(chunk.distinct_causes for chunk in self.chunks))
+            self.causes = {cause: n for cause, n in self.causes.items() if n in used}
         for key, length in zip(keys, lengths, strict=True):
-            if length and (chunks := self._mend(store, key, length)) is not None:
+            end = min(length, ends.setdefault(key, length if grow else 0))
+            if length and (chunks := self._mend(store, key, end)) is not None:
                 self.lists = {**self.lists, key: chunks}
                 return True
         return False

@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import json
+import secrets
 from typing import Any
 
 import jinja2
 
-from resque_pool.store import payload
+from resque_pool.store.causes import SEARCHED
 from resque_pool.store.record import iso_time
 from resque_pool.system import words
 from resque_pool.system.log import printable
-from resque_pool.web.visit import PAGE, Page, Visit, link
+from resque_pool.web.visit import Page, Visit, link
 
-_LONGEST = 100_000  # characters of one value
+_LONGEST = 1_000_000  # characters of one value
 
 
 def _clip(text: object, limit: int = _LONGEST) -> str:
     text = str(text)
-    return text if len(text) <= limit else f"{text[:limit]}…"
+    more = f" and {len(text) - limit:,} more characters" * (limit == _LONGEST)
+    return text if len(text) <= limit else f"{text[:limit]}…{more}"
 
 
 def _json(value: Any, indent: int | None = None) -> str:
-    try:
-        return json.dumps(value, ensure_ascii=False, indent=indent)
-    except RecursionError:
-        return "(nested too deeply to show)"
+    return json.dumps(value, ensure_ascii=False, indent=indent)
 
 
 def _visible(value: object) -> object:
@@ -65,11 +64,11 @@ _environment.filters.update(
     iso=iso_time,
     duration=words.duration,
 )
-_environment.globals.update(link=link, words=words, call=payload.call, PAGE=PAGE)
+_environment.globals.update(link=link, words=words, nonce=secrets.token_urlsafe, SEARCHED=SEARCHED)
 _TEMPLATES = {name: _environment.get_template(name) for name in _environment.list_templates()}
 
 
-def page(page: Page, visit: Visit | None = None, form_token: str = "") -> str:
+def page(page: Page, visit: Visit | None = None, form_token: str = "", live: bool = False) -> str:
     """With no visit it has no navigation, for someone who may not have been let in."""
     template = _TEMPLATES[f"{page.template}.html"]
-    return template.render(page.values, visit=visit, form_token=form_token)
+    return template.render(page.values, visit=visit, form_token=form_token, live=live)

@@ -15,28 +15,45 @@ from resque_pool.store import keys
 from resque_pool.store.connection import Refusal
 from resque_pool.system.threads import Threads
 from resque_pool.web import render
-from resque_pool.web.access import Access
+from resque_pool.web.access import Access, first
+from resque_pool.web.actions import Action
 from resque_pool.web.dashboard import Dashboard
-from resque_pool.web.pages import actions, failures, overview, queues, scheduled, workers
+from resque_pool.web.pages import (
+    actions,
+    failures,
+    jobs,
+    overview,
+    queues,
+    scheduled,
+    search,
+    workers,
+)
 from resque_pool.web.visit import NotFound, Page, Redirect, Visit
 
-_PAGES: dict[tuple[str, str], Callable[[Visit], Page | Redirect]] = {
-    ("GET", ""): overview.show,
-    ("GET", "failed"): failures.show,
-    ("GET", "failure"): failures.show_one,
-    ("GET", "retry-failed"): failures.confirm,
-    ("GET", "remove-failed"): failures.confirm,
-    ("GET", "queues"): queues.show,
-    ("GET", "queue"): queues.show_one,
+_SHOWS: dict[str, Callable[[Visit], Page | Redirect]] = {
+    "": overview.show,
+    "search": search.show,
+    **dict.fromkeys(["job", *jobs.FINDERS], jobs.show),
+    "failed": failures.show,
+    "queues": queues.show,
+    "queue": queues.show_one,
+    "workers": workers.show,
+    "scheduled": scheduled.show,
+    "action": actions.show,
+}
+# An action that comes of a GET is confirmed first. One that comes of a POST is carried out.
+_PAGES: dict[tuple[str, str], Callable[[Visit], Page | Redirect | Action]] = {
+    **{("GET", name): show for name, show in _SHOWS.items()},
+    ("GET", "retry-failed"): failures.take,
+    ("GET", "remove-failed"): failures.take,
     ("POST", "pause"): queues.set_paused,
     ("POST", "resume"): queues.set_paused,
-    ("GET", "remove-waiting"): queues.confirm,
-    ("GET", "workers"): workers.show,
-    ("GET", "scheduled"): scheduled.show,
+    ("GET", "remove-waiting"): queues.remove,
+    ("GET", "stop"): workers.stop,
+    ("GET", "cancel"): jobs.cancel,
     ("POST", "run-scheduled"): scheduled.take,
     ("GET", "remove-scheduled"): scheduled.take,
-    ("POST", "action"): actions.start,
-    ("GET", "action"): actions.progress,
+    ("POST", "action"): actions.named,
 }
 _STATIC = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _HEADERS = {
@@ -95,10 +112,12 @@ class DashboardSite(Site):
             request.setHeader("content-type", f"{_STATIC[name]}; charset=utf-8")
             request.setHeader("cache-control", "max-age=300")
             return self._static[name]
-        if refusal := self._refusal(request, method, name):
-            return _send(request, refusal[0], _message(*refusal[1:]))
         given = (request.args or {}).items()
         visit = Visit(self._dashboard, name, {keys.decode(k): keys.decode(v[0]) for k, v in given})
+        if refusal := self._refusal(request, method, name):
+            status, title, text = refusal
+            page = Page("message", title=title, text=text, back=visit.way("back"))
+            return _send(request, status, render.page(page))
         gone = request.notifyFinish().addErrback(lambda _: None)
 
         def send(answer: tuple[int, str]) -> None:
@@ -108,7 +127,7 @@ class DashboardSite(Site):
                 request.finish()
 
         self._waiting += 1
-        self._threads.run(self._answer, _PAGES[method, name], visit).addCallback(send)
+        self._threads.run(self._answer, method, visit).addCallback(send)
         return NOT_DONE_YET
 
     def _refusal(self, request: Request, method: str, name: str) -> tuple[int, str, str] | None:
@@ -116,39 +135,49 @@ class DashboardSite(Site):
         if not self._access.admits(request):
             if self._access.password:
                 request.setHeader("www-authenticate", 'Basic realm="resque-pool", charset="UTF-8"')
-                return 401, "Log in", "Any user name will do, with the dashboard's password."
-            return 403, "This needs a token", "Open the link that resque-pool web printed."
+                title = "That password is wrong" if request.getPassword() else "Log in"
+                return (
+                    401,
+                    title,
+                    "Use any user name, with RESQUE_POOL_WEB_PASSWORD as the password.",
+                )
+            had_one = first(request, b"token") or request.getHeader(b"cookie")
+            title = "That token is wrong or out of date" if had_one else "This needs a token"
+            return 403, title, "Open the link that resque-pool web printed at its latest start."
         if (method, name) not in _PAGES:
             if allowed := [each for each, page in _PAGES if page == name]:
                 request.setHeader("allow", ", ".join(allowed))
                 return 405, "Not like this", "Use the button on the dashboard's page."
-            return 404, "There is no such page", ""
+            return 404, "There is no such page", "Check the address."
         if method == "POST" and not self._access.allows_change(request):
-            return 403, "Nothing was changed", "That form is out of date. Reload it."
+            return (
+                403,
+                "That form is out of date",
+                "The dashboard has restarted since it was shown.",
+            )
         if self._waiting >= _MAX_WAITING:
-            return 503, "The dashboard is busy", "Too many requests are waiting."
+            return 503, "The dashboard is busy", "Too many requests are waiting. Try again soon."
         return None
 
-    def _answer(self, make: Callable[[Visit], Page | Redirect], visit: Visit) -> tuple[int, str]:
+    def _answer(self, method: str, visit: Visit) -> tuple[int, str]:
+        live = method == "GET" and visit.page in _SHOWS
         try:
-            try:
-                page = make(visit)
-                if isinstance(page, Redirect):
-                    return 303, page.to
-                return 200, render.page(page, visit, self._access.form_token)
-            except NotFound as missing:
-                return 404, _message(*missing.args, visit=visit)
-            except RedisError as error:
-                title = "Redis refused" if isinstance(error, Refusal) else "Redis is away"
-                again = _PAGES.get(("GET", visit.page)) is make
-                return 503, _message(title, str(error), visit=visit, live=again)
+            page = _PAGES[method, visit.page](visit)
+            if isinstance(page, Action):
+                page = actions.propose(visit, page, confirmed=method == "POST")
+            if isinstance(page, Redirect):
+                return 303, page.to
+            return 200, render.page(page, visit, self._access.form_token, live)
+        except NotFound as missing:
+            status, (title, text) = 404, missing.args
+        except RedisError as error:
+            title = "Redis refused" if isinstance(error, Refusal) else "Redis is away"
+            status, text = 503, str(error)
         except Exception:
             self._log.failure("could not make the page {name}", name=visit.page)
-            return 500, _message("That went wrong", "The log has the details.")
-
-
-def _message(title: str, text: str, *, visit: Visit | None = None, live: bool = False) -> str:
-    return render.page(Page("message", title=title, text=text, live=live), visit)
+            status, title, text = 500, "That went wrong", "The dashboard's log has the details."
+        page = Page("message", title=title, text=text, back=visit.way("back"), status=status)
+        return status, render.page(page, visit, live=live)
 
 
 def _send(request: Request, status: int, content: str) -> bytes:

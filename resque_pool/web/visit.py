@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -13,7 +14,7 @@ PAGE = 50  # rows
 
 
 class NotFound(Exception):
-    pass
+    """With a title and a text."""
 
 
 class Page:
@@ -27,6 +28,7 @@ class Redirect(NamedTuple):
 
 class Pager(NamedTuple):
     start: int
+    stop: int
     total: int
     before: str
     after: str
@@ -63,8 +65,19 @@ class Visit:
     def here(self, **changes: object) -> str:
         return link(self.page, **{**self.parameters, **changes})
 
-    def pager(self, total: int, name: str = "start") -> Pager:
-        start = min(self.number(name), max(total - 1, 0) // PAGE * PAGE)
-        before = self.here(**{name: max(start - PAGE, 0)}) if start else ""
-        after = self.here(**{name: start + PAGE}) if start + PAGE < total else ""
-        return Pager(start, total, before, after)
+    def way(self, name: str, otherwise: str = "./") -> str:
+        """A parameter that names a page to return to, which can only be one of ours."""
+        return (
+            given
+            if re.fullmatch(r"\./[a-z-]*(\?[!-~]*)?", given := self.text(name))
+            else otherwise
+        )
+
+    def filters(self, *names: str) -> dict[str, str]:
+        return {name: text for name in names if (text := self.text(name).strip())}
+
+    def pager(self, total: int, name: str = "start", size: int = PAGE) -> Pager:
+        start = min(self.number(name), max(total - 1, 0) // size * size)
+        before = self.here(**{name: max(start - size, 0)}) if start else ""
+        after = self.here(**{name: start + size}) if start + size < total else ""
+        return Pager(start, min(start + size, total), total, before, after)

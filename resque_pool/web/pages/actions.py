@@ -2,35 +2,43 @@
 
 from __future__ import annotations
 
+import secrets
+
+from resque_pool.store import keys
+from resque_pool.store.store import content_id
 from resque_pool.web.actions import Action
 from resque_pool.web.visit import NotFound, Page, Redirect, Visit, link
 
 _QUICK = 0.12  # seconds within which it needs no page of its own
 
 
-def confirm(visit: Visit, action: Action, **about: object) -> Page:
-    return Page("confirm", action=visit.dashboard.actions.add(action), **about)
+def propose(visit: Visit, action: Action, *, confirmed: bool) -> Redirect:
+    """An action has one address, so Back or a second click finds it again and makes no other."""
+    if not action.id:
+        once = visit.text("once") if confirmed else ""
+        action.id = content_id(keys.encode(visit.here(once=once or secrets.token_hex())))
+        action.back = visit.way("back", action.back)
+        action.cancel = visit.way("cancel", action.back)
+        action = visit.dashboard.actions.add(action)
+    if confirmed and not action.started:
+        action.start(visit.store)
+        if action.finished.wait(_QUICK) and not action.error:
+            return Redirect(f"{action.back}{'&' if '?' in action.back else '?'}done={action.id}")
+    return Redirect(link("action", id=action.id, back=action.back))
 
 
-def start(visit: Visit) -> Redirect:
-    return carry_out(visit, _named(visit))
+def show(visit: Visit) -> Page:
+    action = named(visit)
+    if not action.started:
+        visit.store.time()  # so that an outage shows before the button is pressed
+    return Page("action", action=action)
 
 
-def carry_out(visit: Visit, action: Action) -> Redirect:
-    action.start(visit.store)
-    if not action.finished.wait(_QUICK):
-        return Redirect(link("action", id=action.id))
-    return Redirect(f"{action.back}{'&' if '?' in action.back else '?'}done={action.id}")
-
-
-def progress(visit: Visit) -> Page:
-    action = _named(visit)
-    return Page("progress" if action.started else "confirm", action=action)
-
-
-def _named(visit: Visit) -> Action:
+def named(visit: Visit) -> Action:
     if not (action := visit.dashboard.actions.get(visit.text("id"))):
         raise NotFound(
-            "That confirmation has expired", "Nothing was changed. Go back and try again."
+            "The dashboard no longer knows this action",
+            "It has restarted since, or the action is old. If you had confirmed it, all or part "
+            "of it may have been carried out. Go back to see what is left.",
         )
     return action

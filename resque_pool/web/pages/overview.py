@@ -17,6 +17,7 @@ from resque_pool.web.visit import Page, Visit, link
 LONG_WAIT = 300  # seconds
 _LATE = 60  # seconds past its time, for a delayed job
 _QUEUES, _CAUSES = 12, 5
+_UNSERVED = {"none": "no worker takes them", "paused": "their workers are paused"}
 
 
 class Finding(NamedTuple):
@@ -45,9 +46,9 @@ def show(visit: Visit) -> Page:
     workers, (seconds, more) = fleet.workers(store, visit.now), scheduled.seconds(store)
     index.update(store, failures.CATCH_UP)
     recent = index.groups(index.select(Query(since=visit.now - 3600)))
-    unserved = queues.without_workers(store, states)
+    served = fleet.serving(workers, states)
     findings = [
-        *_about_queues(states, unserved),
+        *_about_queues(states, served),
         *_about_the_rest(visit, workers, recent, seconds[0].due if seconds else math.inf),
     ]
     return Page(
@@ -57,23 +58,24 @@ def show(visit: Visit) -> Page:
         day=Chart.of(history.buckets(samples, 48, 1800), "half hour", "day"),
         queues=queues.ranked(states)[:_QUEUES],
         queue_count=len(states),
-        unserved=unserved,
+        served=served,
         queued=sum(state.depth for state in states.values()),
         running=sum(len(each.jobs) for each in workers),
         slots=sum(each.slots for each in workers),
-        scheduled=f"{sum(each.jobs for each in seconds):,}{'+' * more}",
+        scheduled=f"{sum(each.jobs for each in seconds):,}{'+' * bool(more)}",
         failed=index.expected,
         groups=recent[:_CAUSES],
     )
 
 
-def _about_queues(states: Mapping[str, QueueState], unserved: set[str]) -> Iterator[Finding]:
+def _about_queues(states: Mapping[str, QueueState], served: dict[str, str]) -> Iterator[Finding]:
     rows = queues.ranked(states)
     paused = [name for name, state in rows if state.held == "paused"]
     waiting = [(name, state) for name, state in rows if state.depth and state.held != "paused"]
-    if idle := [name for name, _ in waiting if name in unserved]:
-        yield Finding(True, f"Jobs wait in {_some(idle)}, and no worker takes them.", _to(idle))
-    if slow := [n for n, state in waiting if state.wait >= LONG_WAIT and n not in unserved]:
+    for kind, why in _UNSERVED.items():
+        if names := [name for name, _ in waiting if served[name] == kind]:
+            yield Finding(True, f"Jobs wait in {_some(names)}, and {why}.", _to(names))
+    if slow := [n for n, q in waiting if q.wait >= LONG_WAIT and served[n] not in _UNSERVED]:
         longest = words.duration(max(states[name].wait for name in slow))
         yield Finding(True, f"Jobs in {_some(slow)} have waited for up to {longest}.", _to(slow))
     if paused:
@@ -97,8 +99,10 @@ def _about_the_rest(
     if visit.now - first_due > _LATE:
         text = "Scheduled jobs are overdue, so no scheduler seems to be running."
         yield Finding(True, text, link("scheduled"))
-    if (store.redis.call("MGET", store.keys.pause)[0] or b"").strip().lower() == b"true":
+    if fleet.all_are_paused(store):
         yield Finding(True, "Every worker is paused by Resque's key pause-all-workers.")
+    elif paused := sorted({f"{each.group} on {each.host}" for each in workers if each.paused}):
+        yield Finding(False, f"The workers of {_some(paused)} are paused.", link("workers"))
     if not workers:
         yield Finding(False, "No worker is running.", link("workers"))
     yield from (Finding(True, trouble) for trouble in visit.dashboard.observer.troubles[:3])

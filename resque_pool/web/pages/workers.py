@@ -1,25 +1,46 @@
-"""Workers, by host and group."""
+"""Workers, by host and group, and the jobs that they run."""
 
 from __future__ import annotations
 
-import itertools
+import hashlib
 
-from resque_pool.store import fleet
-from resque_pool.web.visit import Page, Visit
+from resque_pool.store import fleet, registry, tracked
+from resque_pool.store.store import Store
+from resque_pool.web import shown
+from resque_pool.web.actions import Action
+from resque_pool.web.shown import Shown
+from resque_pool.web.visit import NotFound, Page, Visit, link
 
-_SHOWN = 300  # workers
-_JOBS_SHOWN = 20  # of each
+_ROWS = 100
 
 
 def show(visit: Visit) -> Page:
     everyone, wanted = fleet.workers(visit.store, visit.now), visit.text("host")
     workers = [each for each in everyone if wanted in ("", each.host)]
-    # So that no busy or silent one is among those that are left out.
-    kept = sorted(workers, key=lambda each: not (each.silent_for or each.jobs))[:_SHOWN]
-    shown = sorted(kept, key=lambda each: (each.host, each.group, len(each.pid), each.pid))
-    most = None if visit.text("jobs") == "all" else _JOBS_SHOWN
-    hosts = [
-        (host, [(w, sorted(w.jobs, key=lambda job: job.started or 0)[:most]) for w in members])
-        for host, members in itertools.groupby(shown, lambda each: each.host)
-    ]
-    return Page("workers", hosts=hosts, workers=workers, left_out=len(workers) - len(shown))
+    slots = [(worker, id) for worker in workers for id in list(worker.jobs) or [""]]
+    pager = visit.pager(len(slots), size=_ROWS)
+    rows = [(w, id and shown.running(visit, id)) for w, id in slots[pager.start : pager.stop]]
+    return Page("workers", rows=rows, workers=workers, pager=pager)
+
+
+def find(visit: Visit) -> Shown:
+    job = shown.running(visit, visit.text("worker"))
+    if not job or job.place["id"] != visit.text("id"):
+        raise NotFound("That job is no longer running", "It has ended since the page was shown.")
+    return job
+
+
+def stop(visit: Visit) -> Action:
+    job, id = find(visit), visit.text("worker")
+    owner = next((each.owner for each in registry.listings(visit.store)[0] if each.id == id), None)
+    if not owner or owner.is_command:
+        raise NotFound(
+            "That job can't be stopped from here",
+            f"Its worker {'is a command' if owner else 'is in no pool'}, so it takes its jobs for "
+            f"itself and follows no order of ours. Signal the worker {id[:200]} on its host.",
+        )
+
+    def work(store: Store, action: Action) -> int:
+        return tracked.stop(store, id, hashlib.sha1(job.raw, usedforsecurity=False).hexdigest())
+
+    return Action("Stop", work, {"jobs": [job]}, link("workers"))

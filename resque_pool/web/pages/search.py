@@ -1,0 +1,103 @@
+"""One search, over jobs that are running, failed, waiting and scheduled."""
+
+from __future__ import annotations
+
+import functools
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from resque_pool.store import causes, fleet, keys, scheduled
+from resque_pool.store.causes import Query
+from resque_pool.web import shown
+from resque_pool.web.pages import failures
+from resque_pool.web.shown import Shown
+from resque_pool.web.visit import Page, Visit
+
+_ROWS = 20  # of each kind
+_PATIENCE = 4  # seconds for each kind, after which the page offers to search on
+
+# A list's key, its length, its queue if its items name none, and how to show an item.
+_List = tuple[bytes, int, str, Callable[[int, bytes], Shown]]
+
+
+def show(visit: Visit) -> Page:
+    workers = fleet.workers(visit.store, visit.now)
+    filters: dict[str, Any] = visit.filters("search", "job_class", "queue")
+    if not any(query := Query(**filters)):
+        return Page("search", filters=filters, results={})
+    running = filter(None, (shown.running(visit, id) for each in workers for id in each.jobs))
+    # `resque-pool failed` has ids of its own.
+    matches = failures.select(visit) or visit.dashboard.failures.find(query.search or "")
+    pager = visit.pager(sum(each.total for each in matches), "failed", _ROWS)
+    record = shown.recorded(visit, query.search or "")
+    results = {
+        "with this id": _paged(visit, "tracked", [record] if record else []),
+        "running": _paged(visit, "running", [j for j in running if query.matches(j.fields)]),
+        "failed": {
+            "jobs": failures.newest(visit, matches, pager.start, pager.stop),
+            "pager": pager,
+        },
+        "waiting": _scan(visit, "waiting", _queues(visit, query), query),
+        "scheduled": _scan(visit, "scheduled", _seconds(visit), query),
+    }
+    return Page("search", filters=filters, results=results)
+
+
+def _queues(visit: Visit, query: Query) -> Iterator[_List]:
+    names = [query.queue] if query.queue else list(visit.dashboard.queues())
+    lists = list(map(visit.store.keys.queue, names))
+    depths = visit.store.read_each([("LLEN", key) for key in lists], [])
+    for key, depth, name in zip(lists, depths, names, strict=True):
+        yield key, depth or 0, name, functools.partial(shown.waiting, visit, name)
+
+
+def _seconds(visit: Visit) -> Iterator[_List]:
+    start: int | None = 0
+    while start is not None:
+        seconds, start = scheduled.seconds(visit.store, start)
+        for due, whose, jobs in seconds:
+            show = functools.partial(shown.delayed, visit, whose, due)
+            yield visit.store.keys.delayed(whose, due), jobs, "", show
+
+
+def _scan(visit: Visit, kind: str, lists: Iterable[_List], query: Query) -> dict[str, Any]:
+    """As far as the page needs, and no longer than an operator will wait."""
+    skip, enough = visit.number(f"{kind}_from"), visit.number(kind) + _ROWS
+    deadline, read, found = time.monotonic() + _PATIENCE, 0, list[Shown]()
+    for key, length, queue, show in lists:
+        end, read, clues = length - max(skip - read, 0), read + length, _clues(query, queue)
+        seen, call = dict[bytes, int](), visit.store.redis.call
+        for start, page in visit.store.read_backwards(key, end):
+            text = b"".join(page).lower()
+            items = [*enumerate(page, start)][::-1] if all(clue(text) for clue in clues) else []
+            for clue in clues:
+                items = [each for each in items if clue(each[1].lower())]
+            for job in (show(*each) for each in items):
+                # A job that has moved comes again. An identical one would still be in its place.
+                again = job.raw in seen and call("LINDEX", key, seen[job.raw]) != job.raw
+                if not again and query.matches(job.fields):
+                    found.append(job)
+                    seen[job.raw] = job.place["near"]
+                if len(found) > enough:
+                    return _paged(visit, kind, found, more=True)
+            if time.monotonic() > deadline:
+                return _paged(visit, kind, found, stopped_at=read - start)
+    return _paged(visit, kind, found)
+
+
+def _paged(visit: Visit, kind: str, jobs: list[Shown], **notes: int) -> dict[str, Any]:
+    pager = visit.pager(len(jobs), kind, _ROWS)
+    return {"jobs": jobs[pager.start : pager.stop], "pager": pager, **notes}
+
+
+def _clues(query: Query, queue: str) -> list[Callable[[bytes], object]]:
+    """Quick tests that the bytes of any match pass, so that few payloads have to be decoded."""
+    words = causes.fold(f"{query.search or ''} {query.job_class or ''}").split()
+    patterns = {
+        keys.encode(word) + rb"\b" if word.isascii() else rb"[\x80-\xff]|\\u"
+        for word in words
+        if re.fullmatch(r"\w+", word) and word not in queue.lower()
+    }
+    return [re.compile(each).search for each in sorted(patterns, key=len, reverse=True)]
