@@ -38,8 +38,13 @@ function job.take(payload)
   local ref = job.identify(payload)
   if ref == '' then return ref end
   local id, prefix = split(ref)
-  local state = try('HGET', P .. 'pool:id:' .. id, 'state')
+  local state, batch = unpack(try('HMGET', P .. 'pool:id:' .. id, 'state', 'batch'))
   if state == 'cancelled' then return require('tracked').retire(id) end
+  -- Whoever cancels a batch takes a while to reach each member, and may die on the way.
+  if batch and try('HGET', P .. 'pool:id:' .. batch, 'cancelling') == '1'
+      and try('SISMEMBER', P .. 'pool:members:' .. batch, id) == 1 then
+    return require('tracked').move(id, 'cancelled', {})
+  end
   return type(state) == 'string' and ref or prefix and '-' .. string.sub(ref, 2) or ''
 end
 
