@@ -43,11 +43,8 @@ def control_sockets(here: Path = _HERE) -> list[Path]:
     for uid in dict.fromkeys([os.geteuid(), here.stat().st_uid]):
         with contextlib.suppress(OSError):
             if _private(_base(uid), uid):
-                sockets += [
-                    entry / "control"
-                    for entry in _base(uid).iterdir()
-                    if _same_app(entry / "directory", here) and (entry / "control").exists()
-                ]
+                found = _base(uid).glob("*/control")
+                sockets += [each for each in found if _same_app(each.with_name("directory"), here)]
     return sorted(sockets, key=lambda each: not _same(each.with_name("directory"), here))
 
 

@@ -13,8 +13,6 @@ final class Preloader
     public static $config;
     /** @var callable|null Called if PHP shuts down in this process, with any fatal error. */
     public static $onShutdown;
-    /** @var object|null The app's own. */
-    public static $logger;
     /** @var Channel */
     private static $channel;
 
@@ -81,14 +79,12 @@ final class Preloader
         }
     }
 
-    /** @param mixed $logger */
-    public static function report($logger): void
+    public static function report(): void
     {
         unregister_tick_function([self::class, 'refuseToWork']);
         if (!class_exists(Library\Resque::class, false) && !Library::load(self::$config['redis'])) {
             self::fail('php-resque is not loaded: no vendor/autoload.php has it, and the app does not load it');
         }
-        self::$logger = $logger instanceof \Psr\Log\LoggerInterface ? $logger : null;
         Library::disconnect();
         // In a fork, since asking may open a connection, which every worker would then share.
         if (self::$channel->fork()) {

@@ -67,7 +67,8 @@ final class Worker
         $verbose = getenv('LOGGING') || getenv('VERBOSE') || getenv('VVERBOSE');
         if ($stock) {
             $stock->verbose = $verbose;
-            $worker->logger = Preloader::$logger ?? $stock;
+            $own = $GLOBALS['logger'] ?? null;
+            $worker->logger = $own instanceof \Psr\Log\LoggerInterface ? $own : $stock;
         }
         if ($error = $this->trigger('beforeFirstFork', $worker)) {
             $this->channel->send(['error' => (string) $error]);

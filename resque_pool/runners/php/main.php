@@ -18,7 +18,7 @@ Preloader::start();
 try {
     // Here, so that the app's variables are global, as php-resque's own script has them.
     require_once Preloader::prepare();
-    Preloader::report($logger ?? null);
+    Preloader::report();
 } catch (\Throwable $error) {
     Preloader::fail((string) $error);
 }

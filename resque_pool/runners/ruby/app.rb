@@ -39,12 +39,9 @@ module ResquePoolRunner
       Rake.application.init("rake", ["--rakefile", path, "resque:pool"])
       Rake.application.raw_load_rakefile
       keep_eager_load if rails
-      invoke("resque:setup", *("environment" if rails), "resque:preload", "resque:pool:setup")
+      tasks = ["resque:setup", *("environment" if rails), "resque:preload", "resque:pool:setup"]
+      tasks.each { |name| Rake::Task[name].invoke if Rake::Task.task_defined?(name) }
       Rake.application.lookup("resque:pool")&.prerequisite_tasks&.each(&:invoke)
-    end
-
-    def invoke(*names)
-      names.each { |name| Rake::Task[name].invoke if Rake::Task.task_defined?(name) }
     end
 
     def rails

@@ -33,7 +33,6 @@ module ResquePoolRunner
       Process.setproctitle(@config["own_title"])
       $stdout.sync = $stderr.sync = true
       ignore_signals
-      ours = SharedSockets.connections
       before = ENV.to_h
       App.load(@config["app"], @config["redis"]) { |refusal| refuse(refusal) }
       ignore_signals
@@ -44,7 +43,7 @@ module ResquePoolRunner
       ActiveJobs.report(@channel)
       said = facts
       AppRedis.disconnect
-      @config["sockets"] = SharedSockets.connections.reject { |inode, _| ours.key?(inode) }
+      @config["sockets"] = SharedSockets.connections
       WarmUp.install
       @channel.say(ready: true, **said)
     rescue Exception => e
