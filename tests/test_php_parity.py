@@ -4,6 +4,7 @@ import json
 import os
 import signal
 
+from resque_pool.worker.slot import HOOK_LIMIT
 from tests.support import descendants, gone, slow, title, wait_for
 from tests.test_php import PhpCase
 
@@ -231,3 +232,14 @@ class RefusalTests(PhpCase):
         for name, (_, why) in classes.items():
             pool.wait_log(f"the class {name} can't be loaded")
             self.assertRegex(pool.log, f"{name} can't be loaded: .*{why}")
+
+    @slow
+    def test_a_class_that_hangs_as_it_loads_is_unknown(self):
+        self.extend("spl_autoload_register(fn ($class) => $class === 'Hangs' && hold('loading'));")
+        self.client.enqueue("q", "Hangs"), self.client.enqueue("q", "Note", "a")
+        self.configure("q: 1")
+        check = self.start("check", "--connect")
+        fork = self.wait_started("loading")["pid"]
+        self.assertEqual(check.wait_exit(HOOK_LIMIT + 10), 1)
+        self.assertRegex(check.log, r"(?m)waiting jobs: Hangs \(1\)$")
+        self.assertTrue(gone(fork))

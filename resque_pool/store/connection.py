@@ -102,7 +102,7 @@ class Connection:
             while sent < len(data):
                 sent += sock.send(memoryview(data)[sent:])
             while len(replies) < count:
-                self.receive(sock)
+                self.reader.feed(receive(sock))
                 while len(replies) < count and (reply := self.reader.gets()) is not NOTHING:
                     if type(reply) is not PushNotification:
                         replies.append(reply)
@@ -123,7 +123,7 @@ class Connection:
         """What Redis has said about watched keys would be taken for a hang-up."""
         if self._socket and _readable([self._socket.fileno()]):
             try:
-                self.receive(self._socket)
+                self.reader.feed(receive(self._socket))
             except OSError:
                 self.close()
 
@@ -132,13 +132,6 @@ class Connection:
         if self._socket:
             return self._socket
         return self._open_master() if self.endpoint.service else self._connect(self.endpoint.hosts)
-
-    def receive(self, sock: socket.socket) -> None:
-        """Feed the `reader` once."""
-        data = sock.recv(65536)  # more than a TLS record, so none is left half read
-        if not data:
-            raise ConnectionResetError("the connection was closed")
-        self.reader.feed(data)
 
     def close(self) -> None:
         sock, self._socket, self._greeted = self._socket, None, False
@@ -251,6 +244,12 @@ def _refusal(endpoint: Endpoint, text: str) -> Refusal:
     refusal = Refusal(f"Redis at {endpoint}: {_CAUSES.get(code, text)}")
     refusal.code = code
     return refusal
+
+
+def receive(sock: socket.socket) -> bytes:
+    if not (data := sock.recv(65536)):  # more than a TLS record, so none is left half read
+        raise ConnectionResetError("the connection was closed")
+    return data
 
 
 def would_block(error: Exception) -> bool:

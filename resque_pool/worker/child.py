@@ -192,14 +192,8 @@ class Child:
 def _head(
     queue: str | None, last: bool, slot: int | None, requeues: int, tries: Tries, timeout: float
 ) -> bytes:
-    fields: Message = {
-        "last": last,
-        "queue": queue,
-        "slot": slot,
-        "interruptions": requeues or None,
-    }
-    fields |= {
-        "tries": tries if any(tries) else None,
-        "timeout": timeout if timeout < math.inf else None,
-    }
+    fields: Message = {"last": last, "queue": queue, "slot": slot}
+    fields["interruptions"] = requeues or None
+    fields["tries"] = tries if any(tries) else None
+    fields["timeout"] = timeout if timeout < math.inf else None
     return encode(**{name: value for name, value in fields.items() if value is not None})[:-2]

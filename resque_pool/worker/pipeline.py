@@ -13,7 +13,7 @@ from hiredis import ProtocolError, PushNotification
 
 from resque_pool.config.endpoint import Endpoint
 from resque_pool.errors import RedisError
-from resque_pool.store.connection import NOTHING, Connection, Refusal, would_block
+from resque_pool.store.connection import NOTHING, Connection, Refusal, receive, would_block
 from resque_pool.store.session import SCRIPTS
 from resque_pool.worker.event_loop import EventLoop, Helper, Resume, Timer
 
@@ -98,7 +98,7 @@ class Pipeline:
     def _read(self) -> None:
         reader, tasks = self._redis.reader, self._tasks
         try:
-            self._redis.receive(self._socket)
+            reader.feed(receive(self._socket))
             self._silence = 0
             while self.connected and (reply := reader.gets()) is not NOTHING:
                 if type(reply) is PushNotification:

@@ -7,6 +7,10 @@ namespace ResquePool;
 /** Lines of JSON, to and from the fetcher. */
 final class Channel
 {
+    private const FATAL = E_ERROR | E_PARSE | E_CORE_ERROR | E_COMPILE_ERROR | E_USER_ERROR;
+
+    /** @var callable|null Called with any fatal error if PHP shuts down. Each new channel takes it over. */
+    public static $onShutdown;
     /** @var resource */
     private $stream;
 
@@ -19,6 +23,18 @@ final class Channel
         }
         stream_set_timeout($stream, -1);
         $this->stream = $stream;
+        $pid = getmypid();
+        self::$onShutdown = function (?string $fatal) use ($pid): void {
+            $pid === getmypid() && $this->send(['exiting' => true] + ($fatal ? ['error' => $fatal] : []));
+        };
+    }
+
+    public static function reportShutdown(): void
+    {
+        $error = error_get_last();
+        $fatal = $error && $error['type'] & self::FATAL;
+        $text = $fatal ? "$error[message] in $error[file] on line $error[line]" : null;
+        self::$onShutdown && (self::$onShutdown)($text);
     }
 
     /** End this process without running any of the app's shutdown code. */

@@ -48,13 +48,10 @@ final class Child
         // PHP closes a persistent socket last of all, which tells the fetcher that it is done.
         $this->channel = new Channel($address, STREAM_CLIENT_PERSISTENT);
         $this->pid = getmypid();
-        Preloader::reportShutdownsTo($this->channel);
         mt_srand();  // or every child would draw the same numbers, once the app has drawn one
         $order = $this->receive();
         if (!isset($order['last'])) {  // anything else means that the job has gone back
             $this->exit();
-        } elseif ($request['fork'] === 'know') {
-            $this->know($job->payload['class'] ?? '');
         } elseif ($request['fork'] === 'fail') {
             $report = $this->fail($job, self::exception($request['failure']));
             $this->channel->send($report + Library::takeSignal($this->worker));
@@ -78,21 +75,6 @@ final class Child
     private function receive(): array
     {
         return $this->channel->receive() ?? Channel::vanish();
-    }
-
-    private function know(string $class): void
-    {
-        // A class that doesn't compile ends the process, and no catch sees that.
-        Preloader::$onShutdown = $refuse = function (?string $why) use ($class): void {
-            fwrite(STDERR, "the class $class can't be loaded: " . ($why ?? 'its file exits') . "\n");
-            $this->channel->send(['done' => true, 'known' => false]);
-            Channel::vanish();
-        };
-        try {
-            $this->channel->send(['done' => true, 'known' => Library::knows($class)]);
-        } catch (\Throwable $error) {
-            $refuse("{$error->getMessage()} in {$error->getFile()} on line {$error->getLine()}");
-        }
     }
 
     private function perform(array $order, ?Library\Job $job, ?\Throwable $error, array $events = ['afterFork']): void
@@ -224,7 +206,7 @@ final class Child
      */
     private function exit(): void
     {
-        Preloader::$onShutdown = null;
+        Channel::$onShutdown = null;
         $last = function (): void {
             self::$last[] = new OnDestruct(function (): void {
                 // An object that is made now is destructed after all that exist.

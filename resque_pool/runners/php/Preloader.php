@@ -7,12 +7,8 @@ namespace ResquePool;
 /** The process that loads the app, and forks a worker whenever the fetcher asks. */
 final class Preloader
 {
-    private const FATAL = E_ERROR | E_PARSE | E_CORE_ERROR | E_COMPILE_ERROR | E_USER_ERROR;
-
     /** @var array The first message. */
     public static $config;
-    /** @var callable|null Called if PHP shuts down in this process, with any fatal error. */
-    public static $onShutdown;
     /** @var Channel */
     private static $channel;
 
@@ -34,23 +30,7 @@ final class Preloader
             });
         }
         pcntl_sigprocmask(SIG_SETMASK, []);
-        self::reportShutdownsTo(self::$channel);
-        register_shutdown_function(function (): void {  // before any of the app's
-            $error = error_get_last();
-            $fatal = $error && $error['type'] & self::FATAL;
-            $text = $fatal ? "$error[message] in $error[file] on line $error[line]" : null;
-            self::$onShutdown && (self::$onShutdown)($text);
-        });
-    }
-
-    public static function reportShutdownsTo(Channel $channel): void
-    {
-        $pid = getmypid();
-        self::$onShutdown = function (?string $fatal) use ($channel, $pid): void {
-            if ($pid === getmypid()) {
-                $channel->send(['exiting' => true] + ($fatal ? ['error' => $fatal] : []));
-            }
-        };
+        register_shutdown_function([Channel::class, 'reportShutdown']);  // before any of the app's
     }
 
     /** Load Composer's autoloader, and return the app's file. */

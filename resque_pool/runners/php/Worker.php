@@ -60,7 +60,6 @@ final class Worker
         foreach (['QUEUE', 'QUEUES'] as $name) {
             putenv("$name=" . $_SERVER[$name] = implode(',', $config['queues']));
         }
-        Preloader::reportShutdownsTo($this->channel);
         $worker = $this->worker = new Library\Worker($config['queues']);
         Library::takeSignal($worker);
         $stock = $worker->logger ?? null;
@@ -102,8 +101,11 @@ final class Worker
             self::show($message['title']);
         } elseif (isset($message['fork'])) {
             $this->fork($message);
+        } elseif (isset($message['know'])) {
+            $this->channel->fork() && $this->know($message['know']);
+            $this->channel->send(['done' => true]);
         } elseif ($message) {
-            Preloader::$onShutdown = null;
+            Channel::$onShutdown = null;
             $this->releaseSignals();
             exit(0);
         } else {
@@ -136,6 +138,21 @@ final class Worker
             $this->children[$pid] = $request['tag'];
             self::show("Forked $pid at " . time());
         }
+    }
+
+    /** In a fork, since a class that doesn't compile ends the process, and no catch sees that. */
+    private function know(string $class): void
+    {
+        Channel::$onShutdown = $refuse = function (?string $why) use ($class): void {
+            fwrite(STDERR, "the class $class can't be loaded: " . ($why ?? 'its file exits') . "\n");
+            Channel::vanish();
+        };
+        try {
+            Library::knows($class) && $this->channel->send(['known' => true]);
+        } catch (\Throwable $error) {
+            $refuse("{$error->getMessage()} in {$error->getFile()} on line {$error->getLine()}");
+        }
+        Channel::vanish();
     }
 
     private function reap(): void

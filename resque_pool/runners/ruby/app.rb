@@ -67,6 +67,12 @@ module ResquePoolRunner
       nil # a trap of the app's has reaped it
     end
 
+    def knows?(name)
+      Resque.constantize(name).is_a?(Module)
+    rescue StandardError, ScriptError
+      false
+    end
+
     # Whether failures go to a list for each queue.
     def failed_list_per_queue?(backend = Resque::Failure.backend)
       return Array(backend.classes).any? { |each| failed_list_per_queue?(each) } if backend.respond_to?(:classes)

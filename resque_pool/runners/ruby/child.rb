@@ -44,7 +44,7 @@ module ResquePoolRunner
       @pid = @signals.pid = Process.pid
       WarmUp.start_child
       @job = read(request, false) if @config["reuse"] && request["payload"]
-      yield @channel if @config["reuse"] && request["fork"] != "know"
+      yield @channel if @config["reuse"]
       request["fork"] == "serve" ? serve : run_once(request, status)
       leave
     end
@@ -69,16 +69,10 @@ module ResquePoolRunner
 
     def run_once(request, status)
       return unless (order = receive).key?("last") # anything else means that the job has gone back
+      return fail_with(Errors.build(*request["failure"], status)) if request["fork"] == "fail"
 
-      case request["fork"]
-      when "know"
-        @channel.say(done: true, known: knows?(@job))
-        exit!(0) # it has been no worker, so the app's exit code is not for it
-      when "fail" then fail_with(Errors.build(*request["failure"], status))
-      else
-        @worker.unregister_signal_handlers if @own_traps && @worker.term_child
-        perform(@job, order)
-      end
+      @worker.unregister_signal_handlers if @own_traps && @worker.term_child
+      perform(@job, order)
     end
 
     def serve
@@ -132,10 +126,8 @@ module ResquePoolRunner
 
     def knows?(job)
       data = job.args&.first
-      name = job.payload["class"] == WRAPPER && data.is_a?(Hash) ? data["job_class"] : job.payload["class"]
-      Resque.constantize(job.payload["class"]) && Resque.constantize(name).is_a?(Module)
-    rescue StandardError, ScriptError
-      false
+      wrapped = job.payload["class"] == WRAPPER && data.is_a?(Hash)
+      App.knows?(job.payload["class"]) && (!wrapped || App.knows?(data["job_class"]))
     end
 
     # resque-retry's, which it does from a failure hook.

@@ -118,9 +118,15 @@ module ResquePoolRunner
         exit!(1)
       end
       fork_child(message) if message["fork"]
+      know(message["know"]) if message["know"]
       Worker.show(@config, message["title"]) if message["title"]
       @channel.say(@hooks.answer(message["hook"])) if message["hook"]
       !message["exit"]
+    end
+
+    def know(name)
+      App.in_fork { @channel.say(known: true) if App.knows?(name) }
+      @channel.say(done: true)
     end
 
     def fork_child(request)

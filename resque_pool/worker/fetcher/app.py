@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import math
-import signal
 from collections.abc import AsyncIterator, Collection
 
-from resque_pool.protocol.messages import Message, WorkerConfig
-from resque_pool.store.record import Job
+from resque_pool.errors import PoolError
+from resque_pool.protocol.messages import WorkerConfig
 from resque_pool.system import processes
-from resque_pool.worker.child import Child
 from resque_pool.worker.event_loop import EventLoop, Helper
 from resque_pool.worker.fetcher.app_redis import AppRedis
 from resque_pool.worker.fetcher.output import Output
 from resque_pool.worker.fetcher.preloader import Preloader
 from resque_pool.worker.fetcher.worker import RunnerWorker
-from resque_pool.worker.slot import HOOK_LIMIT, Forked
+from resque_pool.worker.slot import HOOK_LIMIT
 
 
 class App:
@@ -70,10 +67,13 @@ class App:
             await self._loop.until(lambda: preloader.gone or not preloader.busy, HOOK_LIMIT)
 
     async def start(self, worker: RunnerWorker, limit: float = math.inf, **config: object) -> None:
-        await worker.start(limit, **config)
-        loaded, started = self._first.facts["redis"], worker.facts["redis"]
-        if started != loaded:
-            await self._helper.call(self.redis.check_unchanged, loaded, started)
+        """Have a new worker run the app's hooks."""
+        facts = worker.facts = worker.ask(**config)
+        await self._loop.until(lambda: facts.keys() & {"ready", "error"} or worker.gone, limit)
+        if "ready" not in facts:
+            raise PoolError(facts.get("error", "the worker ended or hung as it was starting"))
+        if facts["redis"] != (loaded := self._first.facts["redis"]):
+            await self._helper.call(self.redis.check_unchanged, loaded, facts["redis"])
 
     @contextlib.asynccontextmanager
     async def spare_worker(
@@ -91,31 +91,4 @@ class App:
     async def unknown(self, names: Collection[str], queues: list[str]) -> list[str]:
         """Those of these classes that the app can't load."""
         async with self.spare_worker(self._loop, queues) as worker:
-            questions = enumerate(sorted(names))
-            return [name for n, name in questions if not await self._knows(worker, n, name)]
-
-    async def _knows(self, worker: RunnerWorker, number: int, name: str) -> bool:
-        job = Job("", json.dumps({"class": name, "args": []}).encode())
-        question = _Question(job)
-        question.child = Child(self._loop, question, processes.child_tag(worker.tag, number), 1)
-        worker.request(question.child, "know", job, worker="")
-        await self._loop.until(lambda: question.child.over or worker.gone, HOOK_LIMIT)
-        question.child.signal(signal.SIGKILL)
-        return question.known
-
-
-class _Question:
-    """Whether the app knows a job's class, which a child is forked to find out."""
-
-    child: Child
-
-    def __init__(self, job: Job) -> None:
-        self.known = False
-        self._job = job
-
-    def on_message(self, message: Message) -> None:
-        self.known = message.get("known", self.known)
-
-    def on_news(self, news: object, trouble: str = "") -> None:
-        if isinstance(news, Forked):
-            self.child.tell(self.child.hand(self._job, None, 0))
+            return [name for name in sorted(names) if not await worker.knows(name)]

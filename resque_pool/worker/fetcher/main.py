@@ -206,11 +206,8 @@ class Fetcher:
             return Result(dead.cause)  # it will be requeued
         async with self._app.spare_worker(loop, registry.queues_of(dead.worker_id)) as worker:
             slots = Slots(loop, self._killer, worker, self._config, rules, self._log)
-            slots.ids, slots.jobs[0], worker.on_gone = (
-                lambda: [dead.worker_id],
-                job,
-                slots.lose_worker,
-            )
+            slots.ids, slots.jobs[0] = lambda: [dead.worker_id], job
+            worker.on_gone = slots.lose_worker
             slots.feed(0, found)
             granted = await self._helper.call(registry.claim_hooks, self._store, dead.owner.tag)
             slots.feed(0, slot.Claimed(granted))

@@ -58,7 +58,7 @@ class Preloader(RunnerProcess):
             raise PoolError("\n".join(line[:1000] for line in lines[:100]))
 
     async def fork(self, worker: RunnerWorker, queues: list[str], spare: bool) -> None:
-        answer = self.ask(fork=worker.listener.address, queues=queues)
+        answer = self.ask(fork=worker.address, queues=queues)
         await self._wait(lambda: worker.pid or answer)
         if "error" in answer or not await self._loop.until(lambda: worker.pid, _CONNECT_WAIT):
             why = processes.explain(answer.get("error", "it ended at once"))

@@ -11,7 +11,7 @@ import threading
 from resque_pool.config import places
 from resque_pool.config.endpoint import Endpoint
 from resque_pool.errors import RedisError
-from resque_pool.store.connection import Connection
+from resque_pool.store.connection import Connection, receive
 
 
 class Relay:
@@ -44,16 +44,10 @@ class Relay:
                 poll.register(client, select.POLLIN | (select.POLLOUT if replies else 0))
                 for descriptor, events in poll.poll():
                     if descriptor == server.fileno():
-                        replies += _read(server)
+                        replies += receive(server)
                     elif descriptor != client.fileno():
                         return  # a Sentinel tells of a failover
                     elif events == select.POLLOUT:
                         del replies[: client.send(replies, socket.MSG_DONTWAIT)]
                     else:
-                        server.sendall(_read(client))
-
-
-def _read(sock: socket.socket) -> bytes:
-    if not (data := sock.recv(65536)):  # more than a TLS record, so that none is left half read
-        raise ConnectionResetError
-    return data
+                        server.sendall(receive(client))
