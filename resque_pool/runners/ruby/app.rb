@@ -67,10 +67,12 @@ module ResquePoolRunner
       nil # a trap of the app's has reaped it
     end
 
-    def knows?(name)
-      Resque.constantize(name).is_a?(Module)
+    # Nil if it can't be loaded.
+    def find_class(name)
+      found = Resque.constantize(name)
+      found if found.is_a?(Module)
     rescue StandardError, ScriptError
-      false
+      nil
     end
 
     # Whether failures go to a list for each queue.

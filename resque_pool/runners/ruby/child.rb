@@ -55,8 +55,10 @@ module ResquePoolRunner
       @failure ||= begin
         @signals.performing = false
         about = [error.class.to_s, Channel.text(error.message), Errors.frames(error.backtrace)]
+        found = App.find_class(job.payload["class"])
         @channel.say(failing: about, kinds: error.class.ancestors.map(&:name).compact,
-                     unknown: error.is_a?(NameError) && !knows?(job), own_retries: own_retries?(job))
+                     unknown: error.is_a?(NameError) && !(found && knows_wrapped?(job)),
+                     own_retries: found.respond_to?(:on_failure_retry)) # resque-retry's, from a failure hook
         new_failure(job, receive["hooks"])
       end
     end
@@ -124,17 +126,9 @@ module ResquePoolRunner
       Overrides.payload = nil
     end
 
-    def knows?(job)
+    def knows_wrapped?(job)
       data = job.args&.first
-      wrapped = job.payload["class"] == WRAPPER && data.is_a?(Hash)
-      App.knows?(job.payload["class"]) && (!wrapped || App.knows?(data["job_class"]))
-    end
-
-    # resque-retry's, which it does from a failure hook.
-    def own_retries?(job)
-      job.payload_class.respond_to?(:on_failure_retry)
-    rescue StandardError, ScriptError
-      false
+      job.payload["class"] != WRAPPER || !data.is_a?(Hash) || App.find_class(data["job_class"])
     end
 
     def perform(job, order)

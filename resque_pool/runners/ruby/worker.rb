@@ -125,7 +125,7 @@ module ResquePoolRunner
     end
 
     def know(name)
-      App.in_fork { @channel.say(known: true) if App.knows?(name) }
+      App.in_fork { @channel.say(known: true) if App.find_class(name) }
       @channel.say(done: true)
     end
 

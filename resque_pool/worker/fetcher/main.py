@@ -173,13 +173,10 @@ class Fetcher:
             driver = Driver(loop, self._redis, self._killer, worker, orders, config, rules, log)
             worker.on_free, worker.on_gone = driver.wake, driver.lose_worker
             if not worker.gone:
-                await driver.run(
-                    has_jobs=True, timed=bool(config.job_timeout or rules.class_timeouts)
-                )
+                timed = bool(config.job_timeout or rules.class_timeouts)
+                await driver.run(has_jobs=True, timed=timed)
             if not await worker.exit():
-                log.event(
-                    "warning", f"ending it, since it has taken {worker.exit_limit} s to exit"
-                )
+                log.event("warning", f"ending it, since it has taken {slot.HOOK_LIMIT} s to exit")
         except PoolError as error:
             manager.send(error=str(error))  # before the manager sees the worker's end
         finally:
