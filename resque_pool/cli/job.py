@@ -30,9 +30,7 @@ def job(args: argparse.Namespace) -> None:
     if isinstance(status, JobStatus):
         name, arguments = payload.call(payload.read(facts.pop("payload")))
         facts |= {"class": name, "args": arguments if name else None}
-    facts = masking.mask(
-        {**facts, "progress": status.progress}, getattr(destination, "hidden", ())
-    )
+    facts = masking.mask({**facts, "progress": status.progress}, destination.hidden)
     if args.json:
         terminal.say(json.dumps(facts, indent=2))
         return
