@@ -46,6 +46,9 @@ class AccessTests(WebCase):
         }.items():
             header = {"authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
             self.assertEqual(self.fetch("", headers=header).status, status)
+        self.assertIn(
+            "That password is wrong", self.fetch("", headers={"authorization": "Basic YTpi"}).text
+        )
         self.assertIn("Basic", self.fetch("", headers={}).headers["www-authenticate"])
         self.assertNotRegex(self.web.log, "cret|token")
         self.assertRefused(self.cli("web", "--listen", self.port), "can't listen")
@@ -437,6 +440,17 @@ class ReadingTests(SynchronousTestCase):
         ]:
             record = json.dumps({"queue": "q", "payload": job}).encode()
             self.assertEqual(JobSummary(record).name, name)
+
+    def test_the_id_of_a_running_job(self):
+        args = [{"rows": [], "id": "no", "job_id": "no"}]
+        for job, id in [
+            ({"class": "A", "args": args}, ""),
+            ({"class": "A", "id": "a1", "args": args}, "a1"),
+            ({"class": "A", "args": args, "id": "a1", "prefix": ""}, "a1"),
+            ({"class": payload.ACTIVE_JOB, "args": [{"job_class": "A", "job_id": "a-1"}]}, "a-1"),
+        ]:
+            record = json.dumps({"queue": "q", "payload": job}, separators=(",", ":")).encode()
+            self.assertEqual(JobSummary(record * 2).id, id)
 
     def test_each_clients_times(self):
         for text in [

@@ -176,6 +176,18 @@ class FindingTests(JobsCase):
             self.redis.lpop("list", 70)
         self.assertLessEqual(set(self.redis.lrange("list", 0, -1)), seen)
 
+    def test_scheduled_jobs_in_thousands_of_seconds(self):
+        seconds = range(4_000_000_000, 4_000_002_010)
+        with self.redis.pipeline() as pipeline:
+            for second in seconds:
+                pipeline.rpush(f"resque:delayed:{second}", f'{{"class":"A","args":[{second}]}}')
+            pipeline.zadd("resque:delayed_queue_schedule", {n: n for n in seconds}).execute()
+        self.serve()
+        following = self.page("scheduled?start=1950").links(r'scheduled\?from=\d+(?=" rel)')[0]
+        self.assertEqual(len(self.page(following).links(JOB_PAGES)), 10)
+        for second in seconds[1999:2002]:
+            self.assertIn("1 scheduled", self.page(f"search?search={second}").text)
+
     def test_a_search_goes_on_where_it_stopped(self):
         self.client.enqueue_many("q", "Note", [[n] for n in range(100)])
         self.serve()
@@ -317,6 +329,14 @@ class RealWorkerTests(WebCase):
 
 
 class SecretTests(JobsCase):
+    def test_the_names_that_only_a_running_pool_knows(self):
+        self.run_pool("q: 1", "--hide-arguments", "iban")
+        self.redis.rpush("resque:failed", entry(args=[{"iban": "DE893704", "pin": "p1", "n": 1}]))
+        [listed] = json.loads(self.cli("failed", "--json", "--hide-arguments", "pin").stdout)
+        self.assertEqual(
+            listed["payload"]["args"], [{"iban": "[hidden]", "pin": "[hidden]", "n": 1}]
+        )
+
     def test_on_no_page_in_no_search_and_in_no_listing(self):
         secrets = {"user": "ann", "password": "hunter2", "bank": {"IBAN": "DE893704"}}
         self.in_every_state(secrets)

@@ -107,7 +107,8 @@ def _rows(worker: WorkerStatus) -> Iterator[tuple[str, ...]]:
     """One for each of its jobs."""
     first, *others = [
         f"{job['class']} from {job['queue']}, {words.duration(job['age'])}"
-        + (f", id {job['id']}, attempt {job['attempt']}" if job.get("id") else "")
+        + (f", id {job['id']}" if job.get("id") else "")
+        + (f", attempt {job['attempt']}" if job.get("id") or job.get("attempt", 1) > 1 else "")
         for job in worker["jobs"]
     ] or [""]
     memory = f"{worker['memory'] / 2**20:.0f} MB"

@@ -85,7 +85,7 @@ class Chunk:
             return b""
         tests: list[Iterable[bool]] = []
         if word:
-            if word not in (text := self._text().decode("latin-1")):
+            if word[1:-1] not in (text := self._text().decode("latin-1")):
                 return b""
             tests.append(map(operator.contains, text.split("\n"), itertools.repeat(word)))
         if self.earliest < since:
