@@ -30,7 +30,7 @@ def job(args: argparse.Namespace) -> None:
     if isinstance(status, JobStatus):
         name, arguments = payload.call(payload.read(facts.pop("payload")))
         facts |= {"class": name, "args": arguments if name else None}
-    facts = masking.mask({**facts, "progress": status.progress}, destination.hidden)
+    facts = masking.mask({**facts, "progress": status.progress}, destination.hidden, job=True)
     if args.json:
         terminal.say(json.dumps(facts, indent=2))
         return
