@@ -2,7 +2,7 @@
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from tests.chaos import Chaos
+from tests.chaos.run import Chaos
 from tests.languages import PHP, PYTHON, RUBY
 from tests.support import slow
 
@@ -12,10 +12,11 @@ class ChaosTests(SynchronousTestCase):
     language = PYTHON
 
     def test_every_job_is_accounted_for(self):
-        wrongs, harm = Chaos(1, self.language).run(jobs=3000, faults=40)
+        wrongs, figures = Chaos(1, self.language).run(jobs=2400, faults=36)
         self.assertEqual(wrongs, dict.fromkeys(wrongs, 0))
-        self.assertTrue(harm["cut off and failed"] + harm["run again"], harm)
-        self.assertTrue(harm["connections cut"], harm)
+        self.assertTrue(figures["cut off and failed"] + figures["run again"], figures)
+        for tried in ("connections cut", "records", "cancelled", "twins dropped"):
+            self.assertTrue(figures[tried], figures)
 
 
 @slow

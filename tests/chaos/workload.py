@@ -1,0 +1,189 @@
+"""The pool's groups, and the jobs that they are given."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import json
+import random
+import time
+
+import yaml
+
+from resque_pool import Client, JobFunction, JobNotFound, batch, find_job
+from resque_pool.store import dialect
+from tests.languages import PHP, PYTHON
+from tests.support import Workbench, wait_for
+
+GROUPS = """
+workers:
+  fork_fail: {count: 2, queues: "capped,rated,fork_fail", preload: false}
+  fork_requeue: {count: 2, on_interrupt: requeue, preload: true}
+  reuse_fail: {count: 2, queues: "reuse_fail,capped", jobs_per_fork: 50, preload: true}
+  reuse_requeue: {count: 2, jobs_per_fork: unlimited, on_interrupt: requeue, preload: false}
+  tenants: {count: 2, queues: "tenant_*", order: fair, jobs_per_fork: 50, preload: true}
+"""
+CONCURRENT = """\
+  slots_fail: {count: 1, queues: "capped,slots_fail", concurrency: 8}
+  slots_requeue: {count: 1, concurrency: 4, jobs_per_fork: 200, on_interrupt: requeue}
+"""
+TENANTS = ["tenant_a", "tenant_b", "tenant_c"]
+RUNNING, RATE = {"capped": 2, **dict.fromkeys(TENANTS, 1)}, 20
+LIMITS = {"capped": {"running": 2}, "tenant_*": {"running": 1}, "rated": {"rate": f"{RATE}/s"}}
+RULES = {"Twice": {"retries": 1, "retry_delay": 0}}
+KINDS = {
+    "plain": 69,
+    "slow": 4,
+    "spawns": 2,
+    "fails": 4,
+    "retries": 3,  # and fails again
+    "recovers": 2,  # on its retry
+    "delayed": 4,
+    "adds": 4,  # a job to its own batch
+    "unique": 5,
+    "exclusive": 3,  # unique until its end
+}
+RETRIED, UNIQUE = ("retries", "recovers"), ("unique", "exclusive")
+EVICTED = "evicted:"  # the prefix under which evicted keys are kept for the accounts
+
+
+@dataclasses.dataclass
+class Job:
+    number: int
+    queue: str
+    kind: str
+    tracked_by: str = ""  # "pool", "php-resque" or nobody
+    id: str = ""
+    batch: str = ""
+    key: int = 0  # that its twins share
+    retried: int = 0  # by an operator
+    cancelled_at: float = 0  # when a cancel said that it had yet to end
+    wanted_at: float = 0  # when a twin last gave way to it
+
+
+class Workload(Workbench):
+    def __init__(self, seed, language=PYTHON):
+        self.language = language
+        self.groups = GROUPS + CONCURRENT * (language is PYTHON)
+        groups = yaml.safe_load(self.groups)["workers"]
+        self.workers = sum(each["count"] for each in groups.values())
+        self.queues = [*(name for name in groups if name != "tenants"), *RUNNING, "rated"]
+        self.random = random.Random(seed)
+        self.numbers = itertools.count()
+        self.jobs = {}  # by number
+        self.by_id = {}
+        self.batches = []
+        self.cancelled_batches = set()
+        self.twins = 0  # that gave way
+        self.noticed = collections.defaultdict(list)  # what went wrong while the faults ran
+
+    def add_jobs(self, count):
+        """Return when the workers are in the thick of them."""
+        wait_for(lambda: self.backlog() <= 2 * count, timeout=120)
+        size, jobs = self.ledger.stat().st_size, [self.draw() for _ in range(count)]
+        self.enqueue_batch([job for job in jobs[: count // 4] if job.kind not in UNIQUE])
+        self.enqueue([job for job in jobs if not job.batch])
+        self.look_for_twins()
+        wait_for(lambda: self.ledger.stat().st_size > size or not self.backlog(), timeout=120)
+
+    def draw(self):
+        [kind] = self.random.choices(list(KINDS), KINDS.values())
+        shares = [1 if queue == "rated" else 2 if queue in TENANTS else 5 for queue in self.queues]
+        [queue] = self.random.choices(self.queues, shares)
+        trackers = ["", "pool", "php-resque" if self.language is PHP else ""]
+        job = Job(next(self.numbers), queue, kind, self.random.choice(trackers))
+        if kind in UNIQUE:  # few keys and queues, so that twins are common
+            job.queue, job.key = self.random.choice(self.queues[:4]), self.random.randrange(2)
+            job.tracked_by = "pool"
+        return job
+
+    def enqueue(self, jobs):
+        plain = collections.defaultdict(list)
+        for job in jobs:
+            if job.kind == "adds" and not (job.batch and self.language is PYTHON):
+                job.kind = "plain"
+            if job.tracked_by == "php-resque" and (job.batch or job.kind == "delayed"):
+                job.tracked_by = ""
+            self.jobs[job.number] = job
+            if job.tracked_by == "pool":
+                self.enqueue_tracked(job)
+            elif job.kind == "delayed":
+                self.client.enqueue_in(0, job.queue, self.name(job), *self.arguments(job))
+            elif self.language is PHP and not job.batch:
+                self.enqueue_as_php_does(job)
+            else:
+                plain[job.queue, self.name(job)].append(self.arguments(job))
+        for (queue, name), calls in plain.items():
+            self.client.enqueue_many(queue, name, calls)
+
+    def enqueue_batch(self, members):
+        """No worker serves the queue of its `then`, so each is still there at the end."""
+        then = JobFunction(lambda summary: None, name="Then", queue="then", track=True)
+        with batch(then=then) as made:
+            for job in members:
+                job.batch = made.id
+            self.enqueue(members)
+        self.batches.append(made)
+        return made
+
+    def enqueue_tracked(self, job):
+        """A Python function with its name can stand for a job in any language."""
+        function = JobFunction(
+            (lambda call, key: None) if self.language is PHP else lambda number, kind, key: None,
+            name=self.name(job),
+            queue=job.queue,
+            track=True,
+            unique=job.kind in UNIQUE and ["key"],
+            unique_until="end" if job.kind == "exclusive" else "start",
+        ).using(delay=0 if job.kind == "delayed" else None)
+        before = time.time()
+        job.id = function.enqueue(*self.arguments(job), f"{job.kind} {job.key}").id
+        if (twin := self.by_id.setdefault(job.id, job)) is not job:
+            twin.wanted_at = before
+            self.twins += 1
+            del self.jobs[job.number]
+
+    def enqueue_as_php_does(self, job):
+        payload = dialect.php_payload(self.name(job), [job.number, job.kind])
+        job.id = json.loads(payload)["id"]
+        with self.redis.pipeline() as commands:
+            commands.sadd("resque:queues", job.queue).rpush(f"resque:queue:{job.queue}", payload)
+            if job.tracked_by:
+                commands.set(f"resque:job:{job.id}:status", '{"status":1,"updated":1,"started":1}')
+            commands.execute()
+
+    def name(self, job):
+        awaited = job.queue.startswith("slots") and job.number % 3 > 0 and job.kind not in UNIQUE
+        return "Async" * awaited + ("Twice" if job.kind in RETRIED else "Once")
+
+    def arguments(self, job):
+        given = [job.number, job.kind]
+        return dialect.php_arguments(given) if self.language is PHP else given
+
+    def number(self, payload):
+        first = payload["args"][0]
+        return first[0] if self.language is PHP else first
+
+    def backlog(self):
+        return sum(self.redis.llen(f"resque:queue:{queue}") for queue in self.queues)
+
+    def record(self, id):
+        """The status of a job or a batch, even if it has been evicted."""
+        with contextlib.suppress(JobNotFound):
+            return find_job(id).status()
+        evicted = Client(self.server.url, namespace=f"{EVICTED}resque")
+        with contextlib.closing(evicted), contextlib.suppress(JobNotFound):
+            return find_job(id, evicted).status()
+        return None
+
+    def look_for_twins(self):
+        """A job that has been taken once has freed its key, so it may wait beside a twin."""
+        for queue in self.queues:
+            payloads = map(json.loads, self.redis.lrange(f"resque:queue:{queue}", 0, -1))
+            jobs = filter(None, (self.by_id.get(payload.get("id")) for payload in payloads))
+            waiting = collections.Counter(
+                (job.kind, job.key)
+                for job in jobs
+                if job.kind in UNIQUE and not self.record(job.id).attempt
+            )
+            self.noticed["twins waiting"] += [(queue, key) for key, n in waiting.items() if n > 1]
