@@ -1,6 +1,7 @@
 """What ids, records, unique jobs, batches and tenants cost, each beside plain jobs."""
 
 import contextlib
+import importlib
 import time
 from functools import partial
 
@@ -24,7 +25,8 @@ def kind_of_job(system, count, options, in_batch=False):
     """Without options, `Client` enqueues them, which gives them no id."""
     stage, figures = system.stage, {}
     resque_pool.configure(stage.server.url)
-    function = JobFunction(system.module().tiny.function, queue="q", **options or {})
+    work = importlib.import_module("async_work" if "async" in system.app else "work")
+    function = JobFunction(work.tiny, queue="q", **options or {})
     enqueue = system.sender("tiny") if options is None else function.enqueue
     many = (
         partial(stage.client.enqueue_many, "q", "tiny")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import time
 
 from resque_pool.config.selection import Selection
@@ -87,6 +88,7 @@ class Rotation(QueueList):
         super()._set(queues)
         self._queues, self._at = queues, self._positions.get(self._last, -1)
         self._busy: list[int] = []  # positions, in order
+        self._is_busy: set[int] = set()  # the same
         self._named: list[int] = []  # to the last turn
         self._left = len(queues)  # of a round of every queue
         self._round_due = 0.0
@@ -101,19 +103,19 @@ class Rotation(QueueList):
             wanted + _NEAR // 2 if not everything else max(wanted, min(self._reach + _FAR, count))
         )
         start = bisect.bisect(ring, self._at)
-        self._named = [ring[n % len(ring)] for n in range(start, start + size)] if ring else []
-        return [self.keys[n] for n in self._named], not everything or size < count
+        self._named = [*ring[start : start + size]]
+        self._named += itertools.islice(itertools.cycle(ring), size - len(self._named))
+        return [*map(self.keys.__getitem__, self._named)], not everything or size < count
 
     def turned(self, given: list[str], *, full: bool, more: bool) -> None:
-        gave = {self._positions.get(queue, -1) for queue in given}
+        gave = {self._positions[queue] for queue in given}
         named, tried = self._named, 0
         for queue in given:  # in the order in which they were named
             tried = named.index(self._positions[queue], tried) + 1
         passed = named[:tried] if full else named
-        for position in set(passed):
-            at = bisect.bisect_left(self._busy, position)
-            if (listed := self._busy[at : at + 1] == [position]) != (position in gave):
-                self._busy[at : at + listed] = [] if listed else [position]
+        for position in self._is_busy.intersection(passed) ^ gave:
+            self._is_busy ^= {position}
+            (bisect.insort if position in gave else list.remove)(self._busy, position)
         if passed:
             self._at, self._last = passed[-1], self._queues[passed[-1]]
         if self._left > 0:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 import time
@@ -48,6 +49,7 @@ class Job(NamedTuple):
         return b"\0" in self.ref
 
 
+@functools.lru_cache(1)
 def stamp(epoch: float) -> str:
     """The part of a record between its queue and the name of its worker."""
     return f',"run_at":"{iso_time(epoch)}","worker":'

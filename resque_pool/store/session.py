@@ -317,18 +317,11 @@ class Session:
     def _pack_head(self, take: bool, pid: int, second: int, wanted: int) -> None:
         """The first of a turn's arguments stay the same for up to a second."""
         owner, (names, known, more) = self._owner, self._queues.for_turn(wanted)
-        stamp = record.stamp(second) if take else ""
-        words: tuple[object, ...] = (
-            owner.tag,
-            owner.wait_list,
-            int(self._count == 1),
-            int(self.waiting),
-            known,
-            more,
+        head: Command = (
+            *("EVALSHA", SHAS["turn"], len(names), *names, self._keys.prefix, owner.tag),
+            *(keys.encode(owner.wait_list), int(self._count == 1), int(self.waiting), known, more),
+            *(self._queues.share, record.stamp(second) if take else "", pid or ""),
         )
-        words += (self._queues.share, stamp, pid or "")
-        start: Command = ("EVALSHA", SHAS["turn"], len(names), *names, self._keys.prefix)
-        head = (*start, *(keys.encode(str(word)) for word in words))
         self._head, self._head_count = _pack(head), len(head)
 
     def _in_batches(self) -> list[range]:
