@@ -23,10 +23,12 @@ from resque_pool.errors import (
     PoolError,
     RedisError,
 )
+from resque_pool.store.tracked import BatchStatus, JobStatus
 from resque_pool.transactions import on_commit
 
 __all__ = [
     "Batch",
+    "BatchStatus",
     "BatchSummary",
     "Client",
     "ConfigError",
@@ -35,6 +37,7 @@ __all__ = [
     "JobFunction",
     "JobHandle",
     "JobNotFound",
+    "JobStatus",
     "JobTimeout",
     "PayloadError",
     "PoolError",

@@ -15,8 +15,10 @@ from resque_pool.sender import Backend, How, NewJob, Sender
 from resque_pool.store import dialect, payload
 from resque_pool.transactions import after_commit
 
-# The id of the batch that is being added to.
-BATCH = contextvars.ContextVar("resque_pool.batch", default="")
+# The id of the batch that is being added to, and the sessions that its members have waited for.
+BATCH: contextvars.ContextVar[tuple[str, set[Any]] | None] = contextvars.ContextVar(
+    "resque_pool.batch", default=None
+)
 
 _target: RedisTarget | None = None
 _configured: RedisTarget | None = None
@@ -57,9 +59,8 @@ class Client:
 
     def _enqueue(self, queue: str, name: str, calls: Iterable[Sequence[Any]], how: How) -> int:
         """Only a batch's members get ids, since Ruby finds a plain job by its exact bytes."""
-        if batch := BATCH.get():
-            jobs = [(*dialect.member(name, args, batch), "") for args in calls]
-            how = {**how, "track": "0", "batch": batch}
+        if "batch" in (how := in_any_batch(how)):
+            jobs = [(*dialect.member(name, args), "") for args in calls]
         else:
             jobs = [(payload.encode(name, args), "", "") for args in calls]
         add(self, queue, jobs, how)
@@ -83,10 +84,14 @@ def backend(client: Client | None = None) -> Backend:
     return stand_in or (client or default_client())._sender
 
 
+def in_any_batch(how: How) -> How:
+    return {"track": "0", **how, "batch": batch[0]} if (batch := BATCH.get()) else how
+
+
 def timing(name: str, when: values.Duration | datetime, *, moment: bool = False) -> How:
     """A delay, or a time."""
     if isinstance(when, datetime) and when.utcoffset() is not None:
-        return {"due": when.timestamp()}
+        return {"delay": False, "due": when.timestamp()}
     if moment or isinstance(when, datetime):
         raise PayloadError(f"{name}: the time should be a datetime with a zone, not {when!r}")
     return {"delay": values.seconds(when)}
@@ -112,8 +117,8 @@ def add(
             for handle, id in zip(handles, ids, strict=False):
                 handle.id = id
 
-    if jobs:
-        after_commit(send)
+    if jobs and (sessions := after_commit(send)) and (batch := BATCH.get()):
+        batch[1].update(sessions)
     returned = True
 
 

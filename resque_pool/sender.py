@@ -16,7 +16,7 @@ from resque_pool.store.connection import Refusal, pack
 from resque_pool.store.store import Store
 
 # In one command, so that a large bulk never holds Redis up for long.
-_BULK_JOBS, _BULK_IN_SCRIPT, _BULK_BYTES = 1000, 100, 1024 * 1024
+_BULK_JOBS, _BULK_IN_SCRIPT, _BULK_BYTES = 1000, 50, 1024 * 1024
 _QUEUES_KEPT = 10_000
 
 NewJob = tuple[bytes, str, str]  # its payload, its id, and what its twins share

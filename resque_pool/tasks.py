@@ -67,8 +67,7 @@ class Backend(_backends.BaseTaskBackend):  # type: ignore[misc,name-defined]
 
 
 def _perform(task: Any, /, *args: Any, **kwargs: Any) -> Any:
-    run: Any = running.current()
-    id, now = run.fields.get("id", "") if run else "", timezone.now().timestamp()
+    id, now = (run.id or "") if (run := running.current()) else "", timezone.now().timestamp()
     status = JobStatus(
         id, "running", running.attempt(), worker=os.uname().nodename, started_at=now
     )

@@ -68,8 +68,9 @@ class CapturedJobs(list[CapturedJob]):
                     await transactions.on_their_thread(commit)
 
     def _runs(self) -> Iterator[perform.Run]:
-        first, now = {job.id for job in self}, datetime.now(timezone.utc)
-        while job := next((j for j in self if j.id in first or (j.due or now) <= now), None):
+        first, now = list(self), datetime.now(timezone.utc)
+        waiting = set(map(id, first))  # by identity, since a retry is the same job again
+        while job := next((j for j in self if id(j) in waiting or (j.due or now) <= now), None):
             self[:] = [each for each in self if each is not job]
             if not (function := REGISTRY.get(job.name.lstrip("\\"))):
                 raise PayloadError(f"no job is registered under the name {job.name!r}")
@@ -106,6 +107,9 @@ class _StandIn:
         return ids
 
     def change_batch(self, queue: str | None, id: str, change: str, detail: str) -> None:
+        if change == "join":
+            self.records[id] = JobStatus(id, "running", batch=detail)
+            return
         self._batches[id] = (change, self._batches.get(id, ("", detail))[1])
         self._fire(id)
 
@@ -132,9 +136,15 @@ class _StandIn:
         id, before = run.fields["id"], running.current
         run.send = lambda message: self._move(id, progress=tuple(json.loads(message)["progress"]))
         running.current = lambda: run
-        self._move(id, state="running", attempt=1)
+        run.attempt = self.records[id].attempt + 1
+        self._move(id, state="running", attempt=run.attempt)
         try:
             yield
+        except running.Retry as retry:
+            record = self.records[id]
+            self.add(record.queue, [(record.payload, id, "")], {"delay": retry.after})
+            self.records[id] = record._replace(state="scheduled")
+            return
         except BaseException as error:
             self._move(id, state="failed", error=f"{type(error).__name__}: {error}")
             raise
@@ -158,6 +168,8 @@ class _StandIn:
                 counts = f',"total":{it.total},"failed":{it.failed},"cancelled":{it.cancelled}'
                 raw = (plan["head"] + counts + plan["tail"]).encode()
                 self.add(plan["queue"], [(raw, plan["id"], "")], plan)
+            if id in self.records:
+                self._move(id, state="done")
 
 
 @contextlib.contextmanager

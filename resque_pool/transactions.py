@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -15,13 +15,19 @@ Action = Callable[[], None]
 _SESSIONS: ContextVar[tuple[_Session, ...]] = ContextVar("resque_pool.sessions", default=())
 
 
-def after_commit(action: Action) -> None:
-    """Run the action now, or when the open transactions have committed. A rollback drops it."""
+def after_commit(action: Action, behind: Iterable[_Session] = ()) -> Sequence[_Session]:
+    """
+    Run the action now, or when the open transactions have committed. A rollback drops it.
+
+    It returns the sessions that the action waits for. Given as `behind`, they hold a later action
+    back too, if they still hold any.
+    """
     opened = _in_atomic() if "django.db" in sys.modules else []
-    if sessions := _SESSIONS.get():
-        opened += [each for each in sessions if each.innermost()]
-    if not opened:
-        return action()
+    if sessions := [*_SESSIONS.get(), *behind]:
+        sessions = [s for s in sessions if s.innermost() and (s.waiting or s in _SESSIONS.get())]
+    if not (opened := opened + sessions):
+        action()
+        return ()
     uncommitted = set(opened)
 
     def committed(database: object) -> None:
@@ -31,7 +37,7 @@ def after_commit(action: Action) -> None:
 
     for database in set(opened):
         database.on_commit(functools.partial(committed, database))
-    return None
+    return sessions
 
 
 @contextlib.contextmanager
@@ -48,9 +54,8 @@ def on_commit(session: Any) -> Iterator[None]:
     try:
         yield
     finally:
-        _SESSIONS.set(
-            before
-        )  # `reset` would raise if a framework ends the block in another context
+        # Not `reset`, which raises if a framework ends the block in another context.
+        _SESSIONS.set(before)
 
 
 async def on_their_thread(function: Callable[[], T]) -> T:
@@ -84,7 +89,7 @@ class _Session:
         from sqlalchemy import event
 
         self._session = session
-        self._waiting: dict[Any, list[Action]] = {}  # by transaction or savepoint
+        self.waiting: dict[Any, list[Action]] = {}  # by transaction or savepoint
         self._committed: Any = None
         event.listen(session, "after_commit", self._note_commit)
         event.listen(session, "after_transaction_end", self._end)
@@ -93,7 +98,7 @@ class _Session:
         return self._session.get_nested_transaction() or self._session.get_transaction()
 
     def on_commit(self, action: Action) -> None:
-        self._waiting.setdefault(self.innermost(), []).append(action)
+        self.waiting.setdefault(self.innermost(), []).append(action)
 
     def _note_commit(self, _: object) -> None:
         """An action that raised here would leave the session unusable."""
@@ -102,7 +107,7 @@ class _Session:
     def _end(self, _: object, transaction: Any) -> None:
         from sqlalchemy.util import await_only, concurrency
 
-        actions = self._waiting.pop(transaction, [])
+        actions = self.waiting.pop(transaction, [])
         for action in actions if transaction is self._committed else ():
             if transaction.nested:
                 self.on_commit(action)

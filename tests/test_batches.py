@@ -4,8 +4,21 @@ import asyncio
 import json
 import os
 import signal
+from datetime import datetime, timedelta, timezone
 
-from resque_pool import JobCancelled, JobFailed, PoolError, batch, current_batch, find_job
+from sqlalchemy import create_engine
+from sqlalchemy.orm import Session
+
+from resque_pool import (
+    JobCancelled,
+    JobFailed,
+    JobNotFound,
+    PoolError,
+    batch,
+    current_batch,
+    find_job,
+    on_commit,
+)
 from resque_pool.store.payload import ACTIVE_JOB
 from tests.languages import PHP, RUBY
 from tests.support import need, slow, wait_for
@@ -69,13 +82,34 @@ class BatchTests(TrackingCase):
         self.assertEqual(wait_for(lambda: self.labels("report")), [[made.id, 300, 0, 300]])
         self.assertEqual((self.labels("start"), self.left_behind()), ([0], []))
 
-    def test_a_waiting_twin_joins_the_batch(self):
+    def test_a_waiting_twin_joins_each_batch(self):
         twin = self.jobs.sync.enqueue(1)
-        with batch() as first:
-            self.assertEqual(self.jobs.sync.enqueue_many([[1], [1]]), [twin, twin])
-        with batch() as second:
-            self.assertNotEqual(self.jobs.sync.enqueue(1), twin)
-        self.assertEqual([first.status().progress, second.status().progress], [(0, 1)] * 2)
+        batches = [batch(then=self.jobs.report) for _ in range(2)]
+        for each in batches:
+            with each:
+                self.assertEqual(self.jobs.sync.enqueue_many([[1], [1]]), [twin, twin])
+        self.assertRaises(JobNotFound, twin.result)
+        self.release(1), self.start_pool()
+        wait_for(lambda: self.counter() == 3)
+        self.assertEqual(self.labels("report"), [[each.id, 1, 0, 0] for each in batches])
+
+    def test_an_inner_batch_is_a_member_of_the_outer(self):
+        with batch(then=self.jobs.report) as outer, batch():
+            self.jobs.export.enqueue_many([["a"], ["b"]])
+        self.assertEqual(outer.status().progress, (0, 1))
+        self.release("a"), self.release("b"), self.start_pool()
+        self.assertEqual(wait_for(lambda: self.labels("report")), [[outer.id, 1, 0, 0]])
+        self.assertEqual(self.labels(), ["a", "b"])
+
+    def test_it_stays_open_for_members_that_wait_for_a_commit(self):
+        session = Session(create_engine("sqlite://"))
+        later = self.jobs.report.using(delay=datetime.now(timezone.utc) + timedelta(days=1))
+        with session.begin(), batch(then=later) as made, on_commit(session):
+            member = self.jobs.export.enqueue("a")
+        self.assertEqual(made.status()[1:3], ("running", 1))
+        member.cancel()
+        self.assertEqual(made.status().state, "done")
+        self.assertEqual(self.redis.zcard("resque:pool:delayed_queue_schedule"), 1)
 
     def test_refusals(self):
         self.assertRaises(TypeError, batch, then=print)

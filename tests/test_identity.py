@@ -10,7 +10,8 @@ from datetime import datetime, timedelta, timezone
 import resque_pool
 from resque_pool import JobCancelled, JobFailed, JobNotFound, find_job
 from resque_pool.testing import capture_jobs
-from tests.support import gone, kill_all_but, kill_together, slow, wait_for
+from tests.languages import PHP
+from tests.support import gone, kill_all_but, kill_together, need, slow, wait_for
 from tests.tracking import TrackingCase
 
 
@@ -32,7 +33,7 @@ class RecordTests(TrackingCase):
             (shown["class"], shown["args"], shown["result"]), ("export", ["a"], {"rows": 7})
         )
         self.assertRegex(self.cli("job", handle.id).stdout, r"progress +10 of 10")
-        self.assertRefused(self.cli("cancel", handle.id), "already ended: it is done")
+        self.assertRefused(self.cli("cancel", handle.id), "be cancelled: it is done")
 
     def test_a_wait_sends_nothing_until_the_record_changes(self):
         self.start_pool()
@@ -76,7 +77,7 @@ class RecordTests(TrackingCase):
         later = self.jobs.throttled.enqueue(1, "1h")
         status = self.wait_state(later, "scheduled")
         self.assertApproximates(status.due - status.started_at, 3600, 10)
-        self.assertTrue(later.cancel())
+        self.assertEqual((status.error, later.cancel()), (None, True))
         self.assertEqual(self.left_behind() + self.redis.keys("resque:pool:delayed:*"), [])
 
     def test_cancelling_a_running_job(self):
@@ -147,7 +148,7 @@ class WaitingTests(TrackingCase):
         self.assertRefused(self.cli("job", handle.id), "not tracked")
 
     def test_a_cancelled_job_never_starts_however_deep_it_is(self):
-        padding = ['{"class":"add","args":[]}'] * 2001
+        padding = ['{"class":"add","args":[]}'] * 1001
         self.redis.rpush("resque:queue:q", *padding)
         deep = self.jobs.export.enqueue("deep")
         self.redis.rpush("resque:queue:q", *padding)
@@ -158,8 +159,8 @@ class WaitingTests(TrackingCase):
         self.assertEqual(
             [each.cancel() for each in (deep, near, later, deep)], [True] * 3 + [False]
         )
-        self.assertEqual(self.redis.llen("resque:queue:q"), 4003)
-        self.redis.ltrim("resque:queue:q", 2001, 2001)
+        self.assertEqual(self.redis.llen("resque:queue:q"), 2003)
+        self.redis.ltrim("resque:queue:q", 1001, 1001)
         self.start_pool(), self.run_one()
         self.assertEqual((self.labels("start"), deep.status().state), ([], "cancelled"))
         self.assertEqual((wait_for(self.counter), self.left_behind()), (1, []))
@@ -222,6 +223,37 @@ class WaitingTests(TrackingCase):
         threading.Timer(0.1, self.redis.set, ["resque:job:abc:status", done]).start()
         self.assertEqual(handle.result(20), [1])
 
+    def test_cancelling_jobs_that_php_resque_tracks(self):
+        need("php"), PHP.install(self.dir)
+        for id, prefix in [("a1", ""), ("b2", "shop"), ("c3", "")]:
+            job = {"class": "Hold", "args": [id], "id": id, "prefix": prefix}
+            self.redis.rpush("resque:queue:q", json.dumps(job, separators=(",", ":")))
+            self.redis.set(f"resque:job:{prefix and prefix + '_'}{id}:status", '{"status":1}')
+        self.start_pool(app="jobs.php"), self.wait_started("a1"), self.release("c3")
+        for handle in (find_job("shop_b2"), find_job("a1")):
+            self.assertTrue(handle.cancel())
+            self.assertRaises(JobCancelled, handle.result, 20)
+        find_job("c3").result(20)
+        self.assertEqual((self.labels("start"), self.failures()), (["a1", "c3"], []))
+        self.assertEqual((find_job("c3").cancel(), self.left_behind()), (False, []))
+
+    def test_a_notice_is_outside_the_apps_hooks_and_is_never_repeated(self):
+        hooks = """
+            import resque_pool, tracked_jobs
+            resque_pool.on_failure(lambda job, error: tracked_jobs.hold("hook"))
+            @resque_pool.around_job
+            def by_tenant(job):
+                job.args[0].upper()
+                yield
+        """
+        self.write("hooks.py", hooks)
+        self.start_pool(app="hooks", on_interrupt="requeue")
+        self.jobs.overrun.enqueue("late")
+        os.kill(self.wait_started("hook")["pid"], signal.SIGKILL)
+        self.assertEqual(self.failures(2)[1]["payload"]["class"], "resque_pool.on_failure")
+        self.run_one()
+        self.assertEqual(self.labels("told"), ["late"])
+
     def test_without_tracking_in_redis(self):
         self.redis.execute_command("ACL", "SETUSER", "default", "-client")
         self.start_pool()
@@ -265,6 +297,14 @@ class CapturedTests(TrackingCase):
             )
         self.assertEqual(self.labels("report"), [[batch.id, 3, 0, 0]])
         self.assertEqual((self.labels("start"), self.redis.keys()), (["a", "a"], []))
+
+    def test_a_job_that_asks_to_run_again_waits_for_the_next_run(self):
+        with capture_jobs() as captured:
+            handle = self.jobs.throttled.enqueue(1, "1m")
+            captured.run()
+            self.assertEqual(handle.status().state, "scheduled")
+            captured.run()
+            self.assertEqual((handle.result(), captured), (2, []))
 
     def test_a_job_that_enqueues_itself_for_later_runs_once_each_time(self):
         runs = []

@@ -3,6 +3,7 @@
 import collections
 import fnmatch
 import random
+import time
 
 from resque_pool.config import endpoint, limits
 from resque_pool.store import registry
@@ -69,12 +70,21 @@ class TurnTests(PoolCase):
 
     def test_a_glob_means_the_same_in_lua(self):
         names = ["t-1", "t.1", "t%1", "ta1", "t1", "t(x)", "t+", "tb"]
-        for glob in ("t-*", "t.?", "t%*", "t[a-b]*", "t[!a]1", "t(*)", "t?"):
+        for glob in ("t-*", "t.?", "t%*", "t[a-b]*", "t[!a]1", "t(*)", "t?", "t[^]", "t[1^]"):
             self.redis.flushall()
             self.fill(**dict.fromkeys(names, 2))
             session = self.session(slots=20, fair=False, declared={glob: {"running": "1"}})
             taken = collections.Counter(job.queue for job in session.take())
             self.assertEqual([n for n in names if taken[n] == 1], fnmatch.filter(names, glob))
+
+    def test_a_worker_rests_when_thousands_are_held_and_wakes_for_a_new_one(self):
+        self.fill(**{f"t{n}": 2 for n in range(1500)})
+        session = self.session(slots=8, declared={"t*": {"rate": "1/h"}})
+        self.assertEqual(len(self.drain(session)), 1500)
+        self.assertFalse(session.turn_is_due())
+        self.assertApproximates(session.session.turn_due - time.monotonic(), 3600, 120)
+        self.fill(t_new=1)
+        self.assertEqual(self.drain(session), ["t_new"])
 
     def test_idle_tenants_leave_no_keys(self):
         self.fill(t1=3, t2=1)

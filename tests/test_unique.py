@@ -1,10 +1,11 @@
 """Unique jobs: what counts as a twin, and that nothing leaves a key behind."""
 
 import concurrent.futures
+import functools
 import os
 import signal
 
-from resque_pool import JobFailed, client, find_job, job
+from resque_pool import JobFailed, PayloadError, client, find_job, job
 from resque_pool.store import queues, scheduled
 from resque_pool.store.store import Store, content_id
 from tests.support import wait_for
@@ -30,6 +31,24 @@ class UniqueTests(TrackingCase):
         self.assertEqual(self.jobs.charge.enqueue(1, "a"), self.jobs.charge.enqueue(1, "b"))
         self.assertRaises(TypeError, job(unique=["usr"]), lambda user: None)
         self.assertRaises(ValueError, job(unique_until="end"), lambda: None)
+
+    def test_a_decorator_that_supplies_an_argument_makes_no_twins(self):
+        def with_db(function):
+            return functools.wraps(function)(lambda *args, **kw: function("db", *args, **kw))
+
+        named = job(name="named", unique=["user"])(with_db(lambda db, user=0: None))
+        whole = job(name="whole", unique=True)(with_db(lambda db, user=0: None))
+        self.assertRaises(PayloadError, named.enqueue, 1)
+        handles = [named.enqueue(user=n) for n in (1, 2, 1)] + whole.enqueue_many([[1], [2], [1]])
+        self.assertEqual(len(set(handles)), 4)
+
+    def test_typed_arguments(self):
+        @job(unique=True)
+        def typed(report: self.jobs.Report, *rest, **more): ...
+
+        calls = [([1], {}), ([1], {}), ([2], {}), ([1], {"a": 1}), ([1, 1], {})]
+        handles = {typed.enqueue(self.jobs.Report(1), *rest, **more) for rest, more in calls}
+        self.assertEqual(len(handles), 4)
 
     def test_many_clients_at_once(self):
         with concurrent.futures.ThreadPoolExecutor(8) as threads:
@@ -83,7 +102,7 @@ class UniqueTests(TrackingCase):
 
         # A long queue isn't searched, so there the twin is believed in for a day.
         self.redis.delete("resque:queue:q")
-        self.client.enqueue_many("q", "Note", [[1]] * 2001)
+        self.client.enqueue_many("q", "Note", [[1]] * 1001)
         self.assertEqual(self.jobs.sync.enqueue(1), second)
         self.redis.hincrbyfloat(f"resque:pool:id:{second.id}", "enqueued_at", -86400)
         self.assertNotEqual(self.jobs.sync.enqueue(1), second)

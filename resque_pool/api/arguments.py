@@ -42,7 +42,7 @@ class Parameters:
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._name = name
         self._function = function
-        self._plan = functools.cache(lambda count, keys: dict(self._bind(count, keys, self.types)))
+        self._plan = functools.cache(lambda count, keys: dict(self.bind(count, keys, self.types)))
         self._hints = dict(_hints(function))
         self.types = {name: kind for name, kind in self._hints.items() if _is_converted(kind)}
         if self.types:
@@ -70,7 +70,7 @@ class Parameters:
         import msgspec
 
         values = dict(enumerate(args)) | kwargs
-        for place, kind in self._bind(len(args), tuple(kwargs), self._hints):
+        for place, kind in self.bind(len(args), tuple(kwargs), self._hints):
             plain = all(leaf in (*_JSON, list, dict) for leaf in _leaves(kind))
             # A job may know how to read text that is not our spelling of its type.
             checked = (str, list, dict) if plain else (list, dict) if _is_converted(kind) else ()
@@ -91,7 +91,7 @@ class Parameters:
 
         return [one(*each) for each in enumerate(args)], {k: one(k, v) for k, v in kwargs.items()}
 
-    def _bind(self, count: int, keywords: Sequence[str], kinds: _Types) -> Iterator[Any]:
+    def bind(self, count: int, keywords: Sequence[str], kinds: _Types) -> Iterator[Any]:
         """Each position or keyword whose parameter is among `kinds`, with its type."""
         function = self._function
         if not (keywords or kinds) and type(function) is types.FunctionType:
@@ -140,7 +140,7 @@ class Parameters:
         import msgspec
 
         try:
-            plain = msgspec.to_builtins(value, str_keys=True, enc_hook=_from_pydantic)
+            plain = to_json(value)
             arrives = type(value if value is None else _convert(plain, kind))
             if _is_model(type(value)) and arrives is not type(value):
                 raise TypeError(f"a {type(value).__name__} would arrive as a {arrives.__name__}")
@@ -159,6 +159,13 @@ class Parameters:
 
             logging.getLogger(self._name).warning("an argument is left as it came: %s", error)
             return value
+
+
+def to_json(value: Any) -> Any:
+    """For what json itself can't write, such as a date or a model."""
+    import msgspec
+
+    return msgspec.to_builtins(value, str_keys=True, enc_hook=_from_pydantic)
 
 
 def _convert(value: Any, kind: Any) -> Any:

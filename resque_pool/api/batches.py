@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import functools
 import json
 import os
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from resque_pool import client
 from resque_pool.api import running
@@ -19,8 +18,6 @@ from resque_pool.transactions import after_commit, on_their_thread
 
 SUMMARY = "resque_pool.batch"  # the only key of the argument that `then` gets
 
-_OUTER: contextvars.ContextVar[tuple[str, ...]] = contextvars.ContextVar("outer", default=())
-
 
 class BatchSummary(NamedTuple):
     """What a batch's `then` is told."""
@@ -31,7 +28,7 @@ class BatchSummary(NamedTuple):
     cancelled: int
 
 
-class Batch(Handle[BatchStatus, BatchStatus]):
+class Batch(Handle[BatchStatus]):
     """Jobs that are enqueued inside `with` it belong to it."""
 
     _then: str | None = None  # for a batch that its first block has yet to open and close
@@ -41,7 +38,7 @@ class Batch(Handle[BatchStatus, BatchStatus]):
         return self._enter()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._leave()
+        client.BATCH.set(self._outer)
         self._close(kind)
 
     async def __aenter__(self) -> Batch:
@@ -49,21 +46,20 @@ class Batch(Handle[BatchStatus, BatchStatus]):
         return self._enter()
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._leave()
+        client.BATCH.set(self._outer)
         await on_their_thread(lambda: self._close(kind))
 
     def _enter(self) -> Batch:
-        _OUTER.set((*_OUTER.get(), client.BATCH.get()))
-        client.BATCH.set(self.id)
+        client.BATCH.set((self.id, self._sessions))
         return self
 
-    def _leave(self) -> None:
-        client.BATCH.set(_OUTER.get()[-1])
-        _OUTER.set(_OUTER.get()[:-1])
-
     def _open(self) -> None:
+        self._outer = client.BATCH.get()
+        self._sessions: set[Any] = self._outer[1] if self._outer else set()
         if self._then is not None:
             self._change("open", self._then)
+            if self._outer:
+                self._change("join", self._outer[0])
 
     def _close(self, error: type[BaseException] | None) -> None:
         own, self._then = self._then is not None, None
@@ -74,8 +70,10 @@ class Batch(Handle[BatchStatus, BatchStatus]):
                 self._change("abandon", f"its block raised {error.__name__}")
 
     def _change(self, change: str, detail: str) -> None:
-        backend = client.backend(self._client)
-        after_commit(functools.partial(backend.change_batch, self._queue, self.id, change, detail))
+        """Never ahead of a member that still waits for a commit."""
+        send = client.backend(self._client).change_batch
+        action = functools.partial(send, self._queue, self.id, change, detail)
+        self._sessions.update(after_commit(action, self._sessions))
 
 
 def batch(then: JobFunction[[Any], Any] | None = None) -> Batch:
@@ -89,21 +87,24 @@ def batch(then: JobFunction[[Any], Any] | None = None) -> Batch:
 
 def current_batch() -> Batch:
     """The running job's own batch, to add jobs to."""
-    if not (job := running.current()) or not job.batch:
+    job = running.current()
+    status = client.backend().find(None, job.id) if job and job.id else None
+    if not (id := getattr(status, "batch", None)):
         raise PoolError("current_batch() is for a job that is a member of a batch")
-    return Batch(job.batch)
+    return Batch(id)
 
 
-def find_job(id: str, client: client.Client | None = None) -> JobHandle[Any] | Batch:
-    """The handle of a tracked job or of a batch. It raises JobNotFound if there is none."""
-    status = JobHandle[Any](str(id), None, client).status()
-    return (Batch if isinstance(status, BatchStatus) else JobHandle)(status.id, None, client)
+def find_job(id: str, client: client.Client | None = None) -> JobHandle:
+    """The handle of a tracked job, or else JobNotFound. A batch's id gives its Batch."""
+    status = JobHandle(str(id), None, client).status()
+    kind: Any = Batch if isinstance(status, BatchStatus) else JobHandle
+    return cast(JobHandle, kind(status.id, None, client))
 
 
 def _plan(then: JobFunction[[Any], Any], batch: str) -> str:
     """For lua/lib/batch.lua, which writes the counts after the batch's id."""
     then.parameters.write((None,), {})  # which raises if it can't take one argument
-    payload, id = then.write([{SUMMARY: {"id": batch}}], "")
+    payload, id = then.write([{SUMMARY: {"id": batch}}], then.how)
     cut = payload.index(batch.encode()) + len(batch) + 1
     parts = {"head": payload[:cut].decode(), "tail": payload[cut:].decode()}
-    return json.dumps({**then.how(""), **parts, "id": id, "queue": client.check_queue(then.queue)})
+    return json.dumps({**then.how, **parts, "id": id, "queue": client.check_queue(then.queue)})

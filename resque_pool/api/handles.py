@@ -6,25 +6,24 @@ import contextlib
 import math
 import select
 import time
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from resque_pool import client
 from resque_pool.config import values
-from resque_pool.errors import JobCancelled, JobFailed, JobNotFound, PoolError
+from resque_pool.errors import JobCancelled, JobFailed, PoolError
 from resque_pool.sender import Status
 from resque_pool.store import tracked
 from resque_pool.store.store import Store
 from resque_pool.store.tracked import ENDED, BatchStatus, JobStatus
 from resque_pool.transactions import on_their_thread
 
-R = TypeVar("R")
 S = TypeVar("S", JobStatus, BatchStatus)
 
 # Seconds between looks: in case a connection has died silently, and if Redis refuses tracking.
 _LOOK_AGAIN, _POLL_INTERVAL = 30, 0.1
 
 
-class Handle(Generic[S, R]):
+class Handle(Generic[S]):
     def __init__(
         self, id: str, queue: str | None = None, via: client.Client | None = None
     ) -> None:
@@ -48,10 +47,10 @@ class Handle(Generic[S, R]):
         """Return whether it had yet to end."""
         return client.backend(self._client).cancel(self._queue, self.status().id)
 
-    def result(self, timeout: values.Duration | None = None) -> R:
+    def result(self, timeout: values.Duration | None = None) -> Any:
         """Wait for its end. It raises JobFailed, JobCancelled or TimeoutError."""
         deadline = _deadline(timeout)
-        if (status := self.status()).state not in ENDED:
+        if (status := self._lasting(self.status())).state not in ENDED:
             with contextlib.closing(_Watch(self._watched(), status.id, deadline)) as watch:
                 while (status := self._found(watch.look())).state not in ENDED:
                     (poll := select.poll()).register(watch.descriptor, select.POLLIN)
@@ -64,12 +63,12 @@ class Handle(Generic[S, R]):
     async def acancel(self) -> bool:
         return await on_their_thread(self.cancel)
 
-    async def aresult(self, timeout: values.Duration | None = None) -> R:
+    async def aresult(self, timeout: values.Duration | None = None) -> Any:
         """As `result`, and it holds no thread while it waits."""
         import asyncio
 
         deadline, loop, changed = _deadline(timeout), asyncio.get_running_loop(), asyncio.Event()
-        if (status := await self.astatus()).state not in ENDED:
+        if (status := self._lasting(await self.astatus())).state not in ENDED:
             with contextlib.closing(_Watch(self._watched(), status.id, deadline)) as watch:
                 while (
                     status := self._found(await asyncio.to_thread(watch.look))
@@ -89,23 +88,24 @@ class Handle(Generic[S, R]):
             raise PoolError(f"{self.id} was captured, and has not run: call jobs.run() first")
         return Store(target, track=True)
 
+    def _lasting(self, status: S) -> S:
+        """A unique job or a batch's member has a record too, but only until its end."""
+        return self._found(status if getattr(status, "track", True) else None)
+
     def _found(self, status: Status | None) -> S:
         if not status:
-            raise JobNotFound(
-                f"no job has the id {self.id!r}. It is not tracked (see track=True), its record "
-                "has expired a day after its end, or its transaction has not committed."
-            )
+            raise tracked.not_found(self.id)
         return cast(S, status)
 
-    def _result(self, status: S) -> R:
+    def _result(self, status: S) -> Any:
         if status.state == "cancelled":
             raise JobCancelled(f"{status.id} was cancelled")
         if status.state == "failed" or status.error:
             raise JobFailed(status.error or f"{status.id} has failed")
-        return cast(R, status if isinstance(status, BatchStatus) else status.result)
+        return status if isinstance(status, BatchStatus) else status.result
 
 
-class JobHandle(Handle[JobStatus, R]):
+class JobHandle(Handle[JobStatus]):
     """Only `id` is of use for a job that is not tracked."""
 
 

@@ -82,8 +82,9 @@ class JobFunction(Generic[P, R]):
         if unique_until not in ("start", "end") or (unique_until == "end" and not unique):
             raise ValueError(f'{self.name}: unique_until is "start" or "end", and needs `unique`')
         self._unique = UniqueKey(function, unique) if unique else None
-        self._until = {"until": "end"} if unique_until == "end" else {}
-        self._timing: How = {}
+        # For lua/lib/add.lua. With "track" there is a record, and "0" drops it at the job's end.
+        self.how: How = {"track": str(int(track))} if track or unique else {}
+        self.how |= {"until": "end"} if unique_until == "end" else {}
         # A function's own name may be another's too, in a module that the workers haven't loaded.
         module = getattr(function, "__module__", None) or ""
         self.module = "" if name or module == "__main__" else module
@@ -113,57 +114,46 @@ class JobFunction(Generic[P, R]):
         changed: JobFunction[P, R] = object.__new__(type(self))  # `copy` would go by __reduce__
         vars(changed).update(vars(self), parameters=self.parameters)
         changed.queue = self.queue if queue is None else client.check_queue(queue)
-        changed._timing = self._timing if delay is None else client.timing(self.name, delay)
+        if delay is not None:
+            changed.how = self.how | client.timing(self.name, delay)
         return changed
 
-    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobHandle[R]:
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobHandle:
         return self._enqueue([(args, kwargs)])[0]
 
-    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobHandle[R]:
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> JobHandle:
         """As `enqueue`, without blocking the event loop."""
         return await on_their_thread(functools.partial(self.enqueue, *args, **kwargs))
 
-    def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> list[JobHandle[R]]:
+    def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> list[JobHandle]:
         return self._enqueue((args, {}) for args in calls)
 
     def enqueue_in(
         self, delay: values.Duration, /, *args: P.args, **kwargs: P.kwargs
-    ) -> JobHandle[R]:
+    ) -> JobHandle:
         return self.using(delay=delay).enqueue(*args, **kwargs)
 
-    def enqueue_at(self, when: datetime, /, *args: P.args, **kwargs: P.kwargs) -> JobHandle[R]:
+    def enqueue_at(self, when: datetime, /, *args: P.args, **kwargs: P.kwargs) -> JobHandle:
         client.timing(self.name, when, moment=True)  # a number here would be taken for a delay
         return self.using(delay=when).enqueue(*args, **kwargs)
 
-    def how(self, batch: str) -> How:
-        """For lua/lib/add.lua. A job has a record if anything has to follow it to its end."""
-        if not (self.track or self._unique or batch):
-            return self._timing
-        member = {"batch": batch} if batch else {}
-        return {**self._timing, **self._until, **member, "track": str(int(self.track))}
-
-    def write(self, args: Sequence[Any], batch: str) -> tuple[bytes, str]:
+    def write(self, args: Sequence[Any], how: How) -> tuple[bytes, str]:
         """The payload, and its id."""
         id = os.urandom(16).hex()
-        if not (self.track or self._unique or batch):
+        if "track" not in how:
             return payload.encode(self.name, args, f',"id":"{id}"{self._module_field}'), id
-        before = self._module_field + (batch and f',"batch":"{batch}"')
         after = f',"id":"{id}","track":{"true" if self.track else "false"}'
-        return payload.encode(self.name, args, before, after), id
+        return payload.encode(self.name, args, self._module_field, after), id
 
     def _enqueue(
         self, calls: Iterable[tuple[Sequence[Any], Mapping[str, Any]]]
-    ) -> list[JobHandle[R]]:
-        batch, queue, unique = client.BATCH.get(), self.queue, self._unique
-        jobs = [
-            (
-                *self.write(self.parameters.write(args, kwargs), batch),
-                unique.of(self.name, queue, args, kwargs) if unique else "",
-            )
-            for args, kwargs in calls
-        ]
-        handles: list[JobHandle[R]] = [JobHandle(job[1], queue) for job in jobs]
-        client.add(None, queue, jobs, self.how(batch), handles)
+    ) -> list[JobHandle]:
+        how, unique, jobs, handles = client.in_any_batch(self.how), self._unique, [], []
+        for args, kwargs in calls:
+            raw, id = self.write(written := self.parameters.write(args, kwargs), how)
+            jobs.append((raw, id, unique.of(self, args, kwargs, written) if unique else ""))
+            handles.append(JobHandle(id, self.queue))
+        client.add(None, self.queue, jobs, how, handles)
         return handles
 
 

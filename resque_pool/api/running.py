@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Protocol
 
@@ -13,7 +12,7 @@ class Running(Protocol):
     attempt: int
 
     @property
-    def batch(self) -> str: ...
+    def id(self) -> str | None: ...
 
     def note_progress(self, done: float, total: float | None) -> None: ...
 
@@ -43,8 +42,10 @@ def attempt() -> int:
 
 def progress(done: float, total: float | None = None) -> None:
     """Say how far a tracked job has come. It never waits for Redis."""
-    numbers = (done, done if total is None else total)
-    if not all(isinstance(each, int | float) and math.isfinite(each) for each in numbers):
-        raise TypeError(f"progress takes numbers, not {done!r} and {total!r}")
     if job := current():
-        job.note_progress(done, total)
+        job.note_progress(_plain(done), None if total is None else _plain(total))
+
+
+def _plain(number: float) -> float:
+    """It may be NumPy's, or a Decimal. One that is not finite raises."""
+    return int(number) if int(number) == number else float(number)

@@ -2,38 +2,48 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+from resque_pool.api import arguments
+from resque_pool.errors import PayloadError
 
 
 class UniqueKey:
     def __init__(self, function: Callable[..., Any], which: bool | str | Sequence[str]) -> None:
         import inspect
 
-        self._signature = inspect.signature(function)
-        known = self._signature.parameters
+        self._known = inspect.signature(function).parameters
         self._names = (
-            known if isinstance(which, bool) else [which] if isinstance(which, str) else which
+            () if isinstance(which, bool) else [which] if isinstance(which, str) else which
         )
-        if missing := [name for name in self._names if name not in known]:
+        if missing := [name for name in self._names if name not in self._known]:
             raise TypeError(f"unique: {function.__name__} has no parameter {missing[0]!r}")
+        self._bind = functools.cache(self._parameters)
 
-    def of(self, name: str, queue: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    def of(
+        self, job: Any, args: Sequence[Any], kwargs: Mapping[str, Any], written: Sequence[Any]
+    ) -> str:
         """The same whether a value is given by position, by keyword, or is left to its default."""
-        given = self._signature.bind_partial(*args, **kwargs).arguments
-        defaults = {key: each.default for key, each in self._signature.parameters.items()}
-        values = {
-            key: given[key]
-            for key in self._names
-            if key in given
-            and not (type(given[key]) is type(defaults[key]) and given[key] == defaults[key])
-        }
-        return json.dumps([name, queue, values], sort_keys=True, default=to_json)
+        plain, keywords = arguments.split(list(written))
+        given: dict[Any, Any] = dict(enumerate(args)) | dict(kwargs)
+        as_json = dict(enumerate(plain)) | keywords
+        parameters, key = self._bind(job.parameters, len(args), tuple(kwargs)), dict[str, Any]()
+        for place, value in given.items():
+            if not (known := parameters.get(place)):
+                if self._names and isinstance(place, int):
+                    raise PayloadError(
+                        f"{job.name}: pass its arguments by keyword, since `unique` can't tell "
+                        "which is which beneath a decorator"
+                    )
+                key |= {} if self._names else {str(place): as_json[place]}
+            elif known.name in (self._names or self._known):
+                if type(value) is not type(known.default) or value != known.default:
+                    gathers = known.kind in (known.VAR_POSITIONAL, known.VAR_KEYWORD)
+                    key[str(place) if gathers else known.name] = as_json[place]
+        return json.dumps([job.name, job.queue, key], sort_keys=True)
 
-
-def to_json(value: Any) -> Any:
-    """For what json itself can't write, such as a date or a dataclass."""
-    import msgspec
-
-    return msgspec.to_builtins(value, str_keys=True, order="sorted")
+    def _parameters(self, all: arguments.Parameters, count: int, keywords: Sequence[str]) -> Any:
+        return dict(all.bind(count, keywords, self._known))

@@ -120,7 +120,8 @@ def _as_text(report: dict[str, Any]) -> Iterator[str]:
             if origins[name] != "default" and group[name] is not None and not unused:
                 shown[name] = _as_typed(name, group[name])
         yield f"\n{group['name']}"
-        yield terminal.table([(k, v, f"({origins[k]})") for k, v in shown.items()], "  ")
+        rows = ((k, line, f"({origins[k]})") for k, v in shown.items() for line in v.split("\n"))
+        yield terminal.table(rows, "  ")
     for each in report["schedule"]:
         yield f"\nschedule {each['name']}: {each['class']} on {each['queue']}"
         ticks = (("next", tick) for tick in each["next"])
@@ -133,7 +134,8 @@ def _as_typed(name: str, value: Any) -> str:
     if isinstance(value, tuple | list):
         return shlex.join(map(str, value))
     if name in ("limits", "jobs"):
-        return json.dumps(value, ensure_ascii=False).replace('"', "")
+        lines = (f"{key}: {json.dumps(each, ensure_ascii=False)}" for key, each in value.items())
+        return "\n".join(lines).replace('"', "").replace("\\\\", "\\")
     if name == "max_memory":
         return f"{value / 2**20:g}MB"
     if name.endswith(("_timeout", "_grace")):
@@ -160,7 +162,7 @@ def _connect(config: PoolConfig, source: Source) -> Iterator[str]:
             if each.job in lacks:
                 raise PoolError(f"schedule {each.name}: the app has no job named {each.job!r}")
     for name in sorted(unseen):
-        terminal.warn(f"jobs: no app has a job named {name!r}")
+        terminal.warn(f"jobs: no app has a job named '{name}'")
 
 
 def _try_python(
@@ -189,7 +191,8 @@ def _try_runner(
     if said["unknown"]:
         raise PoolError(f"the app can't load these waiting jobs: {describe(said['unknown'])}")
     yield f"the app loads, and uses the namespace {target.namespace!r}"
-    yield f"it knows every class that is waiting: {describe(said['known']) or 'none is'}"
+    known = describe(said["known"])
+    yield f"it knows every class that is waiting: {known}" if known else "no job is waiting"
     return list(said["lacks"])
 
 

@@ -10,7 +10,7 @@ from resque_pool.cli import remote, terminal
 from resque_pool.errors import PoolError
 from resque_pool.store import masking, payload, record, tracked
 from resque_pool.store.store import Store
-from resque_pool.store.tracked import BatchStatus, JobStatus
+from resque_pool.store.tracked import JobStatus
 
 
 def cancel_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def job_arguments(parser: argparse.ArgumentParser) -> None:
 
 def job(args: argparse.Namespace) -> None:
     destination = remote.locate(args, args.queue)
-    status = _find(Store(destination.target), args.id)
+    status = tracked.get(Store(destination.target), args.id)
     facts: dict[str, Any] = status._asdict()
     if isinstance(status, JobStatus):
         name, arguments = payload.call(payload.read(facts.pop("payload")))
@@ -35,26 +35,20 @@ def job(args: argparse.Namespace) -> None:
         terminal.say(json.dumps(facts, indent=2))
         return
     rows = (
-        (k.replace("_", " "), _text(k, v)) for k, v in facts.items() if v not in (None, "", (), [])
+        (k.replace("_", " "), _text(k, v))
+        for k, v in facts.items()
+        if v not in (None, "", (), []) and (k, v) != ("attempt", 0)
     )
     terminal.say(terminal.table([row for row in rows if row[0] != "backtrace"]))
 
 
 def cancel(args: argparse.Namespace) -> None:
     store = Store(remote.locate(args, args.queue).target)
-    status = _find(store, args.id)
-    if isinstance(status, JobStatus) and not status.payload:
-        raise PoolError(f"{args.id} has only php-resque's status, and can't be cancelled")
+    status = tracked.get(store, args.id)
     if not tracked.cancel(store, status.id):
-        raise PoolError(f"{args.id} has already ended: it is {_find(store, args.id).state}")
+        raise PoolError(f"{args.id} can't be cancelled: it is {tracked.get(store, args.id).state}")
     running = isinstance(status, JobStatus) and status.state == "running"
     terminal.say(f"{args.id} is {'being stopped' if running else 'cancelled'}")
-
-
-def _find(store: Store, id: str) -> JobStatus | BatchStatus:
-    if not (status := tracked.find(store, id)):
-        raise PoolError(f"no job has the id {id!r}: it is not tracked, or its record has expired")
-    return status
 
 
 def _text(name: str, value: Any) -> str:

@@ -56,9 +56,11 @@ def encode(limits: Limits | None) -> str:
 
 
 def _lua_pattern(glob: str) -> str:
+    escape = r"%\g<0>"
+
     def translate(part: re.Match[str]) -> str:
         if members := part[2]:
-            return f"[{'^' * bool(part[1])}{members.replace('%', '%%')}]"
+            return f"[{'^' * bool(part[1])}{re.sub('[%^]', escape, members)}]"
         return {"*": ".*", "?": "."}.get(part[0], f"%{part[0]}")
 
     return "^" + re.sub(r"\[([!^]?)([^]]+)\]|[][*?^$()%.+-]", translate, glob) + "$"

@@ -48,7 +48,7 @@ def php_payload(name: str, given: Sequence[Any]) -> bytes:
     return payload.encode(name, php_arguments(given), after=_php_fields(os.urandom(16).hex()))
 
 
-def member(name: str, given: Sequence[Any], batch: str) -> tuple[bytes, str]:
+def member(name: str, given: Sequence[Any]) -> tuple[bytes, str]:
     """The payload and the id of a batch's job, in any language. An ActiveJob has its own id."""
     match name, given:
         case payload.ACTIVE_JOB, [{"job_class": own} as fields]:
@@ -56,7 +56,7 @@ def member(name: str, given: Sequence[Any], batch: str) -> tuple[bytes, str]:
             first = {"job_class": own, "job_id": id}  # where Redis looks for it
             return payload.encode(name, [{**first, **fields, **first}]), id
     id = os.urandom(16).hex()
-    return payload.encode(name, given, f',"batch":"{batch}"', _php_fields(id)), id
+    return payload.encode(name, given, after=_php_fields(id)), id
 
 
 def _php_fields(id: str) -> str:

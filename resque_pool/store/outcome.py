@@ -97,7 +97,7 @@ def settle(job: Job, result: Result, worker_id: str, requeue: bool) -> Outcome:
         plan = b'{"continued":true}' if result.continued and job.ref else PLAIN
         return Outcome(plan, job.ref, keys.encode(result.value))
     again: dict[str, Any] = {}
-    if failure.interrupted and requeue and job.exact:
+    if failure.interrupted and requeue and job.exact and not _is_notice(job):
         again["requeue"] = _requeue(job, 1)
     if retry := result.retry:
         again["retry"] = {"delay": retry.delay, "tries": retry.tries.encode()}
@@ -114,15 +114,25 @@ def _failed(
 ) -> Outcome:
     """It is listed as failed unless Redis can queue it `again`."""
     plan = {"queue": job.queue, **again}
-    if failure is not _NOT_GIVEN_BACK:
+    if failure is not _NOT_GIVEN_BACK and is_failure(job, result):
         plan["error"] = f"{failure.exception}: {failure.error}"
         plan["trace"] = json.dumps([result.kind or failure.exception, failure.backtrace])
-    if not result.told and not job.payload.startswith(_NOTICE_HEAD.encode()):
+    if not result.told and not _is_notice(job):
         plan["notice"] = _NOTICE_HEAD
     entry = failure_entry(job, failure, worker_id) if result.entry is None else result.entry
     if result.entry:  # the app has written it
         entry = b"%b,%b" % (entry.rstrip()[:-1], _compact(_identity(job))[1:])
     return Outcome(_compact(plan), job.ref, b"", entry, job.payload if again else b"")
+
+
+def _is_notice(job: Job) -> bool:
+    """One that is cut off is not requeued, since the app may have heard it already."""
+    return job.payload.startswith(_NOTICE_HEAD.encode())
+
+
+def is_failure(job: Job, result: Result) -> bool:
+    """A job that has asked to run again, or that no worker knows yet, has not failed."""
+    return not result.retry or result.retry.tries.failures > job.tries.failures
 
 
 def _requeue(job: Job, cost: int) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import time
 from resque_pool.config.selection import Selection
 from resque_pool.store import keys
 
+_MOST = 512  # that a rotation's turn names, so that Redis is not held up even if all are held
 _NEAR, _FAR = 8, 64  # how many queues a turn names past the one that last gave a job
 # A busy worker looks at once at each new name, until that has cost it this many seconds. While
 # names keep coming, it then spends only this share of its time on them.
@@ -92,20 +93,22 @@ class Rotation(QueueList):
         self._named: list[int] = []  # to the last turn
         self._left = len(queues)  # of a round of every queue
         self._round_due = 0.0
+        self._dry = 0  # how many in a row have given nothing in such a round
 
     def _next_keys(self, wanted: int) -> tuple[list[bytes], bool]:
         count = len(self.keys)
         if self._left <= 0 and (not self._busy or time.monotonic() > self._round_due):
             self._left = count
-        everything = self._left > 0 or len(self._busy) == count
+        everything = self._whole = self._left > 0 or len(self._busy) == count
         ring = range(count) if everything else self._busy
-        size = (
-            wanted + _NEAR // 2 if not everything else max(wanted, min(self._reach + _FAR, count))
-        )
+        reach = min(self._dry + _FAR, _MOST, count - self._dry) if everything else 0
+        size = max(wanted, reach) if everything else wanted + _NEAR // 2
         start = bisect.bisect(ring, self._at)
         self._named = [*ring[start : start + size]]
         self._named += itertools.islice(itertools.cycle(ring), size - len(self._named))
-        return [*map(self.keys.__getitem__, self._named)], not everything or size < count
+        return [
+            *map(self.keys.__getitem__, self._named)
+        ], not everything or self._dry + size < count
 
     def turned(self, given: list[str], *, full: bool, more: bool) -> None:
         gave = {self._positions[queue] for queue in given}
@@ -118,9 +121,8 @@ class Rotation(QueueList):
             (bisect.insort if position in gave else list.remove)(self._busy, position)
         if passed:
             self._at, self._last = passed[-1], self._queues[passed[-1]]
+        self._dry = self._dry + len(passed) if more and not given and self._whole else 0
         if self._left > 0:
             self._left -= len(passed)
             self._round_due = time.monotonic() + _PER_ROUND + _PER_QUEUE * len(self.keys)
-        self._reach = 0 if given else 2 * self._reach + _FAR  # until one turn has tried them all
-        self._reach = min(self._reach, len(self.keys))
         self.version += 1

@@ -13,6 +13,7 @@ from resque_pool.store.record import Job
 from resque_pool.store.store import Store
 
 _STORED = ("tag", "pid", "machine", "lifeline", "requeue", "line", "per_queue", "notices")
+_EXPIRY_ROUNDS = 200  # each of which is short, so that Redis is never held up
 
 
 class Owner(NamedTuple):
@@ -120,4 +121,6 @@ def claim_hooks(store: Store, tag: int) -> bool:
 
 def expire_counts(store: Store) -> None:
     """It always writes, so it also shows that Redis takes writes."""
-    store.run("expire")
+    for _ in range(_EXPIRY_ROUNDS):
+        if not store.run("expire"):
+            break

@@ -88,6 +88,8 @@ class Session:
         self._watched: Collection[bytes] = ()
         self._held_queues: set[bytes] = set()  # by a pause or a limit, at the last turn
         self._hold_changes = b""
+        self._held_until = math.inf  # when a rate lets one of those be taken from again
+        self._going_on = False  # the last turn found nothing, and the next tries further queues
         self._stops = self._keys.stops(owner.tag)
         self.has_old_tries = False  # see old_tries.py
 
@@ -191,6 +193,7 @@ class Session:
         else:
             self._has_room(took and wanted > 0, *code)
             code = code[0]
+        self._going_on = code == MORE and not jobs
         if self._queues.long and took and code not in (REPEATED, NEW_QUEUES):
             given = [job.queue for job in jobs.values()]
             self._queues.turned(given, full=code == FULL, more=code == MORE)
@@ -273,11 +276,16 @@ class Session:
         self, took: bool, code: int, trouble: bytes, held: list[bytes], changes: bytes, delay: int
     ) -> None:
         self.waiting, self.trouble, self.look_due = took, keys.decode(trouble), 0
-        self._watching, self._held_queues, self._hold_changes = code != REST, set(held), changes
+        if not self._going_on:
+            self._held_queues, self._hold_changes, self._held_until = set(), changes, math.inf
+        self._watching = code != REST
+        self._held_queues.update(held)
+        if delay >= 0:
+            self._held_until = min(self._held_until, time.monotonic() + delay / 1000)
         if code in (NEW_QUEUES, MORE) or trouble or not took:
             self.turn_due = 0
-        elif delay >= 0 and code == WATCH:  # when a rate lets a held queue be taken from again
-            self.turn_due = min(self.turn_due, time.monotonic() + delay / 1000)
+        elif code == WATCH:
+            self.turn_due = min(self.turn_due, self._held_until)
         if code == NEW_QUEUES:
             self._queues.stale = True
 
@@ -317,12 +325,10 @@ class Session:
     def _pack_head(self, take: bool, pid: int, second: int, wanted: int) -> None:
         """The first of a turn's arguments stay the same for up to a second."""
         owner, (names, known, more) = self._owner, self._queues.for_turn(wanted)
-        head: Command = (
-            *("EVALSHA", SHAS["turn"], len(names), *names, self._keys.prefix, owner.tag),
-            *(keys.encode(owner.wait_list), int(self._count == 1), int(self.waiting), known, more),
-            *(self._queues.share, record.stamp(second) if take else "", pid or ""),
-        )
-        self._head, self._head_count = _pack(head), len(head)
+        head: list[Argument] = ["EVALSHA", SHAS["turn"], len(names), *names, self._keys.prefix]
+        head += (owner.tag, keys.encode(owner.wait_list), int(self._count == 1), int(self.waiting))
+        head += (known, more, self._queues.share, record.stamp(second) if take else "", pid or "")
+        self._head, self._head_count = _pack(tuple(head)), len(head)
 
     def _in_batches(self) -> list[range]:
         starts = range(0, self._count, SLOTS_AT_ONCE)

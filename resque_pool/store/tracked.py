@@ -6,13 +6,14 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from resque_pool.errors import JobNotFound
 from resque_pool.store import keys
 from resque_pool.store.connection import TRACK_NEXT, Command
 from resque_pool.store.store import Store
 
 ENDED = ("done", "failed", "cancelled")
 _PHP_STATES = {1: "queued", 2: "running", 3: "failed", 4: "done"}
-_AT_ONCE = 50  # jobs that one script cancels, each of which it may look for in a queue
+_AT_ONCE = 20  # jobs that one script cancels, each of which it may look for in a queue
 
 
 class JobStatus(NamedTuple):
@@ -20,7 +21,7 @@ class JobStatus(NamedTuple):
 
     id: str
     state: str  # scheduled, queued, running, done, failed or cancelled
-    attempt: int = 0  # the latest that has started, from 1
+    attempt: int = 0  # the latest that has started, from 1; php-resque's status doesn't say
     progress: tuple[float, float | None] | None = None  # done, and of how many
     error: str | None = None  # of the last failed attempt, or why the result was not kept
     result: Any = None
@@ -34,6 +35,7 @@ class JobStatus(NamedTuple):
     due: float | None = None
     started_at: float | None = None
     ended_at: float | None = None
+    track: bool = True  # otherwise the record goes when the job ends
 
 
 class BatchStatus(NamedTuple):
@@ -67,15 +69,28 @@ def find(store: Store, id: str) -> JobStatus | BatchStatus | None:
     record = {name.decode(): keys.decode(value) for name, value in pairs if value}
     if "twin" in record:
         return find(store, record["twin"])
-    if "state" not in record:
+    if "track" not in record:
         return _php_status(id, php)
     times: Any = {k: float(v) for k, v in record.items() if k == "due" or k.endswith("_at")}
     if "total" not in record:
-        return _job_status(id, record)._replace(**times)
+        return _job_status(id, record)._replace(**times, track=record["track"] == "1")
     state, total, failed = record["state"], int(record["total"]), int(record["failed"])
     left = max(pending - is_open, 0) if state == "running" else 0
     return BatchStatus(
         id, state, total, failed, int(record["cancelled"]), left, record.get("error"), **times
+    )
+
+
+def get(store: Store, id: str) -> JobStatus | BatchStatus:
+    if not (status := find(store, id)):
+        raise not_found(id)
+    return status
+
+
+def not_found(id: str) -> JobNotFound:
+    return JobNotFound(
+        f"no job has the id {id!r}. It is not tracked, its record has expired, or its transaction "
+        "has not committed. For a job that php-resque tracks under a prefix, give PREFIX_ID."
     )
 
 
@@ -101,12 +116,12 @@ def _job_status(id: str, record: dict[str, str]) -> JobStatus:
 def _php_status(id: str, raw: bytes | None) -> JobStatus | None:
     try:
         fields = json.loads(raw or b"")
-        state = _PHP_STATES[fields["status"]]
+        state = "cancelled" if "cancelled" in fields else _PHP_STATES[fields["status"]]
     except (ValueError, TypeError, KeyError):
         return None
     ended_at = fields.get("updated") if state in ENDED else None
     times = {"enqueued_at": fields.get("started"), "ended_at": ended_at}
-    return JobStatus(id, state, int(state != "queued"), result=fields.get("result"), **times)
+    return JobStatus(id, state, result=fields.get("result"), **times)
 
 
 def cancel(store: Store, id: str) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from resque_pool.store import payload
-from resque_pool.store.outcome import CANCELLED, Result
+from resque_pool.store.outcome import CANCELLED, Result, is_failure
 from resque_pool.store.record import Job
 
 
@@ -21,5 +21,7 @@ def ending(job: Job, result: Result, *, backtrace: bool) -> tuple[str, str]:
         return "info", line(job, "was cancelled")
     retry = result.retry and f"will be retried in {result.retry.delay:.1f} s"
     what = f"{retry or 'failed'}: {failure.exception}: {failure.error[:500]}"
+    if not is_failure(job, result):
+        return "info", line(job, what)
     lines = [line(job, what), *(failure.backtrace * backtrace)]
     return "warning", "\n".join(lines)

@@ -22,6 +22,8 @@ HOOK_LIMIT = 15  # seconds for the app's failure hooks, after which the pool rec
 HURRIED_LIMIT = 3  # the same, once the worker has been told to stop now
 CLEAN_UP_LIMIT = 1  # seconds between a timeout's exception and the kill
 _KILL_AGAIN = 10
+# The names under which Ruby's and PHP's libraries list a job whose process has ended in error.
+_CRASH = (DIRTY_EXIT, "Resque_Job_DirtyExitException", "Resque\\Exceptions\\DirtyExitException")
 
 UNSTARTED = Failure(DIRTY_EXIT, "its worker died before the job could start", interrupted=True)
 
@@ -413,7 +415,7 @@ def _conclude(slot: Slot, now: float, rules: Rules) -> Step:
         cause = slot.cause or Failure(DIRTY_EXIT, "the job's process was ended", interrupted=True)
         if cause is CANCELLED or (rules.requeue and outcome.will_requeue(slot.job, cause)):
             return _end(slot._replace(result=Result(cause)), SETTLE)
-        kinds = (DIRTY_EXIT,) if slot.crashed else _kinds(cause)
+        kinds = _CRASH if slot.crashed else _kinds(cause)
         failing = Failing(cause._replace(backtrace=slot.backtrace), kinds)
         slot = _failing(slot._replace(made_to_raise=False), failing, now, rules)
     assert slot.result

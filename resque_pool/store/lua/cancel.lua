@@ -6,7 +6,7 @@ for i = 2, #ARGV do
   if record.total and record.state == 'running' then
     call('HSET', P .. 'pool:id:' .. ARGV[i], 'cancelling', 1)
     count = count + 1
-  elseif tracked.cancel(ARGV[i]) then
+  elseif record.state and tracked.cancel(ARGV[i]) or not record.state and require('php_cancel')(ARGV[i]) then
     count = count + 1
   end
 end

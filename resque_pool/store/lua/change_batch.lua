@@ -1,4 +1,4 @@
--- ARGV: a batch's id, and then 'open' with any `then`, 'close', or 'abandon' with why.
+-- ARGV: a batch's id, and then 'open' with any `then`, 'join' with an outer batch, 'close', or 'abandon' with why.
 local basics, id, change, detail = require('basics'), unpack(ARGV, 2, 4)
 local key = P .. 'pool:id:' .. id
 if change == 'open' then
@@ -9,4 +9,7 @@ if change == 'open' then
   return basics.keep_until(key, basics.now() + 86400)
 end
 basics.write_even_if_full()
-if change == 'close' then require('batch').leave(id, '', 'done') else require('batch').abandon(id, detail) end
+local batch = require('batch')
+if change == 'join' and call('EXISTS', P .. 'pool:members:' .. detail) == 1 then batch.join(detail, id) end
+if change == 'close' then batch.leave(id, '', 'done') end
+if change == 'abandon' then batch.abandon(id, detail) end

@@ -1,7 +1,6 @@
--- ARGV: a queue; `how` for lib/add.lua as JSON, where `delay` may stand for `due`; and then each
+-- ARGV: a queue; `how` for lib/add.lua as JSON; and then each
 -- job's payload, id and unique text. Returns the ids.
 local add, queue, how, ids = require('add'), ARGV[2], cjson.decode(ARGV[3]), {}
-how.due = how.delay and require('basics').now() + how.delay or how.due
 if how.batch then
   local batch = require('tracked').read(how.batch, 'cancelling')
   if not batch or batch.state ~= 'running' or batch.cancelling then

@@ -1,8 +1,8 @@
 -- Deletes what is kept for jobs that someone has taken away (see keep_until in lib/basics.lua),
--- and the limits of managers that are gone.
+-- and the limits of managers that are gone. Returns whether more may be due.
 local basics = require('basics')
 basics.write_even_if_full()
-local time, records = basics.now(), P .. 'pool:id:'
+local time, records, AT_ONCE, more = basics.now(), P .. 'pool:id:', 25, false
 
 -- Returns whether the record is still needed.
 local function check(id)
@@ -13,7 +13,8 @@ local function check(id)
 end
 
 for _, list in ipairs({P .. 'pool:kept', P .. 'pool:expiring'}) do
-  for _, key in ipairs(try('ZRANGEBYSCORE', list, '-inf', time, 'LIMIT', 0, 200)) do
+  for n, key in ipairs(try('ZRANGEBYSCORE', list, '-inf', time, 'LIMIT', 0, AT_ONCE)) do
+    more = more or n == AT_ONCE
     call('ZREM', list, key)
     if string.sub(key, 1, #records) ~= records then
       -- Format 2's list may name a key that is in use again.
@@ -23,6 +24,7 @@ for _, list in ipairs({P .. 'pool:kept', P .. 'pool:expiring'}) do
     end
   end
 end
+if more then return 1 end
 for _, holder in ipairs(try('ZRANGEBYSCORE', P .. 'pool:declared:until', '-inf', time)) do
   require('declare').declare(holder, '')
   call('ZREM', P .. 'pool:declared:until', holder)

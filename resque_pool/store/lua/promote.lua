@@ -65,6 +65,7 @@ while items < ITEMS and bytes < BYTES do
         return reply(1, nil, item)
       end
       job.move(ref or '', 'queued', {})
+      if ref ~= '' then items = items + 4 end  -- since its record costs as much
     end
     call('LPOP', P .. list)
     if whose == '' then try('SREM', P .. 'timestamps:' .. item, list) end

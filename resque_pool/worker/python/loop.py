@@ -9,6 +9,7 @@ from typing import Any
 
 from resque_pool.api import hooks
 from resque_pool.api.hooks import RunningJob
+from resque_pool.store.outcome import NOTICE
 
 CANCEL_WAIT = 1  # seconds for a failed job's tasks to clean up
 
@@ -59,7 +60,7 @@ class Loop:
                 self._wait(result)
 
     def run_job(self, function: Callable[..., Any], job: RunningJob) -> Any:
-        if not hooks.AROUND_JOB and not hooks.ASYNC_AROUND_JOB:
+        if not (hooks.AROUND_JOB or hooks.ASYNC_AROUND_JOB) or job.name == NOTICE:
             result = function(*job.args, **job.kwargs)
             if result is not None and isinstance(result, Awaitable):
                 return self._drive(job, lambda: result)

@@ -14,7 +14,6 @@ from resque_pool.api import activejob, arguments, batches
 from resque_pool.api.hooks import RunningJob
 from resque_pool.api.jobs import REGISTRY, JobFunction, qualified
 from resque_pool.api.running import JobTimeout, Retry
-from resque_pool.api.unique import to_json
 from resque_pool.errors import JobFailed, PayloadError
 from resque_pool.protocol.channel import encode
 from resque_pool.store import payload
@@ -51,14 +50,13 @@ class Run:
         self._call = call
 
     @property
-    def batch(self) -> str:
-        return str(self.fields.get("batch", ""))
+    def id(self) -> str | None:
+        return self.fields.get("id") or payload.id_of(self.fields) or None
 
     def describe(self) -> RunningJob:
         name, args, kwargs = self._call
         args, kwargs = self.function.parameters.read(args, kwargs)
-        id = self.fields.get("id") or payload.id_of(self.fields) or None
-        return RunningJob(name, self.job.queue, args, kwargs, id, self.attempt)
+        return RunningJob(name, self.job.queue, args, kwargs, self.id, self.attempt)
 
     def begin(self) -> RunningJob:
         if self.timed_out:  # while it waited for a thread
@@ -66,7 +64,7 @@ class Run:
         return self.describe()
 
     def note_progress(self, done: float, total: float | None) -> None:
-        if "track" in self.fields or "batch" in self.fields:
+        if self.fields.get("track"):
             self.send(encode(progress=[done, total], slot=self.slot or 0))
 
     def time_out(self, stack: list[str]) -> Failure:
@@ -88,7 +86,7 @@ class Run:
         if self.fields.get("track") is not True:
             return ""
         try:
-            text = json.dumps(self.value, allow_nan=False, default=to_json)
+            text = json.dumps(self.value, allow_nan=False, default=arguments.to_json)
         except Exception as error:
             return f"!the job is done, but its result is not JSON: {error}"[:1000]
         if len(text) > MAX_RESULT:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import functools
 import gc
@@ -50,7 +51,7 @@ class BasePerformer:
         self._worker_pid = self._pid = os.getpid()
         self._showing: object = None
         self._runner = Loop()
-        self._notice = JobFunction(lambda entry: self._tell(*read_notice(entry)), name=NOTICE)
+        self._notice = JobFunction(self._hear_notice, name=NOTICE)
         self.rules = lookup.rules(config.jobs)
         running.current = self._current
         for signum in (signal.SIGURG, signal.SIGIO):
@@ -135,6 +136,12 @@ class BasePerformer:
 
     def _hear_if_final(self, run: Run) -> bool:
         raise NotImplementedError
+
+    def _hear_notice(self, entry: dict[str, Any]) -> None:
+        with contextlib.ExitStack() as stack:
+            for hook in hooks.AROUND_THREAD_CALL:
+                stack.enter_context(hook())  # type: ignore[arg-type]
+            self._tell(*read_notice(entry))
 
     def _tell(self, job: RunningJob, error: BaseException) -> None:
         self._run_logging(

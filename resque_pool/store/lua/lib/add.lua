@@ -1,21 +1,19 @@
 -- Gives `add(queue, payload, id, how)`, which enqueues a new job. It returns the job's id, or its
--- twin's, or else an error as a table. `how` may have `due`, and for a job with a record `track`,
+-- twin's, or else an error as a table. `how` may have `delay` or `due`, and for a job with a record `track`,
 -- `batch`, `unique` (the text that twins share), `until` and `alias`.
 local basics = require('basics')
 
 -- The id of the job that makes this one needless.
-local function find_twin(key, how)
+local function find_twin(key)
   local tracked, id = require('tracked'), try('GET', key)
   if type(id) ~= 'string' or tracked.end_if_gone(id) then return end
-  local twin = tracked.read(id, 'batch', 'enqueued_at')
-  -- A twin can't count for two batches. Nor may one that can't be found block a job for ever.
-  if how.batch and (twin.batch or how.batch) ~= how.batch then return end
-  if basics.now() - twin.enqueued_at < 86400 or tracked.is_there(id) then return id end
+  -- One that can't be found must not block a job for ever.
+  if basics.now() - tracked.read(id, 'enqueued_at').enqueued_at < 86400 or tracked.is_there(id) then return id end
 end
 
 return function(queue, payload, id, how)
   local key, unique = P .. 'pool:id:' .. id, how.unique and P .. 'pool:unique:' .. redis.sha1hex(how.unique)
-  local twin = unique and find_twin(unique, how)
+  local twin = unique and find_twin(unique)
   if twin and how.alias then  -- the caller already has a handle with this id
     call('HSET', key, 'twin', twin)
     call('EXPIRE', key, 30 * 86400)
@@ -25,9 +23,9 @@ return function(queue, payload, id, how)
     return twin
   end
 
-  local due
-  if how.due then
-    due = require('delayed').postpone(require('delayed').item(queue, payload), how.due)
+  local due = how.delay and basics.now() + how.delay or how.due
+  if due then
+    due = require('delayed').postpone(require('delayed').item(queue, payload), due)
     if not due then return {err = 'ERR could not write to ' .. P .. 'pool:delayed_queue_schedule'} end
   else
     local trouble = require('push')(queue, payload)
@@ -35,6 +33,7 @@ return function(queue, payload, id, how)
   end
   if not how.track then return id end
 
+  call('DEL', key)  -- a batch's `then` is added after a job has moved, when nothing may fail
   call('HSET', key, 'state', due and 'scheduled' or 'queued', 'queue', queue, 'payload', payload,
     'track', how.track, 'due', due or '', 'enqueued_at', string.format('%.3f', basics.now()))
   try('ZADD', P .. 'pool:kept', math.ceil(due or basics.now()) + 3600, key)

@@ -2,14 +2,18 @@
 --
 -- A batch has a record beside the jobs', with state, total, failed, cancelled and its `then`. Its
 -- members that have yet to end are in a set, and so is '' until its block has ended.
-local basics, batch = require('basics'), {}
+local batch = {}
 
 local function keys_of(id) return P .. 'pool:id:' .. id, P .. 'pool:members:' .. id end
 
 function batch.join(id, member)
   local key, members = keys_of(id)
   if try('SADD', members, member) ~= 1 then return end
-  call('HSET', P .. 'pool:id:' .. member, 'batch', id)
+  -- A unique job may stand for its twins in further batches.
+  local record = keys_of(member)
+  if call('HSETNX', record, 'batch', id) == 0 then
+    call('HSET', record, 'also_in', (call('HGET', record, 'also_in') or '') .. ' ' .. id)
+  end
   try('HINCRBY', key, 'total', 1)
 end
 
@@ -17,7 +21,6 @@ end
 local function enqueue_then(id, record)
   local plan, counts = cjson.decode(record['then']), ',"total":%d,"failed":%d,"cancelled":%d'
   local payload = plan.head .. string.format(counts, record.total, record.failed, record.cancelled) .. plan.tail
-  plan.due = plan.delay and basics.now() + plan.delay
   return require('add')(plan.queue, payload, plan.id, plan).err
 end
 

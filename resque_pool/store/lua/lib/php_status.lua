@@ -20,6 +20,7 @@ return function(id, prefix, state, about)
   local code, updated = CODES[state], call('TIME')[1]
   local started = string.match(old, '"started":%s*(%d+)') or updated
   call('SET', key, '{"status":' .. code .. ',"updated":' .. updated
-    .. ',"started":' .. started .. ',"result":' .. (result or 'null') .. '}')
+    .. ',"started":' .. started .. ',"result":' .. (result or 'null')
+    .. (state == 'cancelled' and ',"cancelled":true}' or '}'))
   if code > 2 then call('EXPIRE', key, 86400) end
 end

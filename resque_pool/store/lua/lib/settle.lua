@@ -42,7 +42,7 @@ local function fail(id, plan, entry)
   -- There is no entry if the app's own failure backend keeps them somewhere else.
   if entry ~= '' then call('RPUSH', P .. failed_list(owner, plan.queue), entry) end
   count(id, 'failed')
-  -- A Python app hears of it through a job, so that no kill can lose the news or double it.
+  -- A Python app hears of it through a job, since the worker that knew of it may be dead.
   if plan.notice and owner.notices then require('push')(plan.queue, plan.notice .. entry .. ']}', true) end
 end
 

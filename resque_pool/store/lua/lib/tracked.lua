@@ -2,10 +2,10 @@
 -- Nothing here may fail.
 --
 -- The record is a hash. From the start it has state, queue, payload, track and enqueued_at, and any
--- of batch, unique (a key) and until. Moves add attempt, worker, due, result, error, trace and times.
+-- of batch, also_in, unique (a key) and until. Moves add attempt, worker, due, result, error, trace and times.
 local basics, tracked = require('basics'), {}
 local HOUR, DAY = 3600, 86400
-local SEARCHED = 2000  -- jobs of one queue, so that Redis is never held up
+local SEARCHED = 1000  -- jobs of one queue, so that Redis is never held up
 tracked.ENDED = {done = true, failed = true, cancelled = true}
 
 local function key_of(id) return P .. 'pool:id:' .. id end
@@ -25,7 +25,7 @@ end
 
 -- `about.listed` means that a cancelled job is still in its list, so its record has to stay.
 function tracked.move(id, state, about)
-  local record, key, now = tracked.read(id, 'track', 'batch', 'unique', 'until', 'worker'), key_of(id), basics.now()
+  local record, key, now = tracked.read(id, 'track', 'batch', 'also_in', 'unique', 'until', 'worker'), key_of(id), basics.now()
   if not record then return end
   -- `only_on` names a slot. An ActiveJob's own retry may be running on another already.
   if about.only_on and (record.state ~= 'running' or record.worker ~= about.only_on) then return end
@@ -39,7 +39,7 @@ function tracked.move(id, state, about)
 
   if record.unique and (ended or (state == 'running' and not record['until'])) then
     if try('GET', record.unique) == id then call('DEL', record.unique) end
-  elseif record.unique then
+  elseif record['until'] then  -- as after a retry from the failed list
     try('SET', record.unique, id, 'NX')
   end
 
@@ -48,7 +48,9 @@ function tracked.move(id, state, about)
   elseif state ~= 'running' or tracked.ENDED[record.state] then
     basics.keep_until(key, (about.due or now) + (about.only_on and 30 * DAY or HOUR))
   end
-  if ended and record.batch then require('batch').leave(record.batch, id, state) end
+  for batch in string.gmatch(ended and record.batch and record.batch .. (record.also_in or '') or '', '%S+') do
+    require('batch').leave(batch, id, state)
+  end
 end
 
 -- Whether the job is still where its record says. It is nil if its queue is too long to tell.
@@ -73,7 +75,7 @@ function tracked.end_if_gone(id)
   if tracked.ENDED[(tracked.read(id) or {}).state] then
     tracked.retire(id)
   else
-    tracked.move(id, 'failed', {error = 'JobLost: another program has taken the job away'})
+    tracked.move(id, 'failed', {error = 'JobLost: it was deleted, or was taken by a worker that keeps no records'})
   end
   return true
 end
@@ -93,9 +95,9 @@ function tracked.cancel(id)
   for _, from in ipairs({1, -1}) do
     if not removed and type(try('LPOS', list, item, 'RANK', from, 'MAXLEN', SEARCHED)) == 'number' then
       removed = call('LREM', list, from, item)
-      require('counts').tries(record.payload, '-inf', '+inf', true)
     end
   end
+  require('counts').tries(record.payload, '-inf', '+inf', true)
   tracked.move(id, 'cancelled', {listed = not removed, due = not removed and tonumber(record.due) or nil})
   return true
 end
