@@ -115,6 +115,24 @@ class BatchTests(TrackingCase):
         self.assertRaises(TypeError, batch, then=print)
         self.assertRaises(PoolError, current_batch)
 
+    def test_in_a_django_transaction(self):
+        program = """if True:
+            import django.conf, os, redis, resque_pool, tracked_jobs as jobs
+            database = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
+            django.conf.settings.configure(DATABASES={"default": database})
+            from django.db.transaction import atomic, set_rollback
+
+            for rolled_back in (True, False):
+                with atomic():
+                    with resque_pool.batch(then=jobs.report):
+                        jobs.sync.enqueue(1), jobs.sync.enqueue(1), jobs.export.enqueue(1)
+                    assert not redis.from_url(os.environ["REDIS_URL"]).keys()
+                    set_rollback(rolled_back)
+        """
+        self.assertSucceeded(self.cli("-c", program, program="python"))
+        self.release(1), self.start_pool()
+        self.assertEqual(wait_for(lambda: self.labels("report"))[0][1:], [2, 0, 0])
+
     def test_a_php_member(self):
         self.members_in(PHP, lambda label, fails: ("Work", label, 0, fails))
 
@@ -134,15 +152,12 @@ class BatchTests(TrackingCase):
             end
         """
         self.members_in(
-            RUBY,
-            lambda *args: (
-                ACTIVE_JOB,
-                {"queue_name": "other", "job_class": "Member", "arguments": args, "executions": 0},
-            ),
-            code,
-            jobs={"*": {"retries": 5, "retry_delay": 0}},
+            RUBY, self.as_active_job, code, jobs={"*": {"retries": 5, "retry_delay": 0}}
         )
         self.assertEqual(sorted(self.labels("start")), ["a", "b", "b"])
+
+    def as_active_job(self, *args):
+        return "Member", *args
 
     def members_in(self, language, call, code="", **settings):
         need(language.name)
@@ -156,3 +171,13 @@ class BatchTests(TrackingCase):
             self.client.enqueue("other", *call("b", True))
         self.assertEqual(wait_for(lambda: self.labels("report")), [[made.id, 2, 1, 0]])
         self.assertEqual((len(self.failures()), self.left_behind()), (1, []))
+
+
+class WrappedTests(TrackingCase):
+    """An ActiveJob may also be given in Rails's own form."""
+
+    test_an_active_job = BatchTests.test_an_active_job_ends_after_its_own_retry
+    members_in = BatchTests.members_in
+
+    def as_active_job(self, *args):
+        return ACTIVE_JOB, {"queue_name": "other", "job_class": "Member", "arguments": args}

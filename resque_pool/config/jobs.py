@@ -33,6 +33,9 @@ def parse(raw: Any) -> dict[str, JobRule]:
     parsers = (values.whole, values.seconds, _errors, values.time_limit)
     example = "classes with their options, as in {SendMail: {retries: 5}}"
     found = table.parse(raw, _class, dict(zip(JobRule._fields, parsers, strict=True)), example)
+    for options in found.values():
+        if options.get("timeout", 0) is None:  # `none` lifts job_timeout for this class
+            options["timeout"] = values.MAX_SECONDS
     return {name: JobRule(**options) for name, options in found.items()}
 
 

@@ -48,6 +48,12 @@ class Retries:
         self.assertHooksRan(["once", "twice"])
         self.assertEqual(wait_for(self.labels), ["slow"])
 
+    def test_a_class_can_be_exempt_from_the_groups_timeout(self):
+        self.run_pool(job_timeout="200ms", jobs={"Work": {"timeout": "none"}})
+        self.client.enqueue("q", "Work", "slow", 0.5)
+        wait_for(self.counter)
+        self.assertEqual((self.labels(), self.failures()), (["slow"], []))
+
     def test_any_running_job_can_be_stopped(self):
         pool = self.run_pool(on_interrupt="requeue", jobs={"*": {"retries": 3, "retry_delay": 0}})
         job = self.hold(job="HoldWithHelpers")

@@ -3,6 +3,8 @@
 module ResquePoolRunner
   # The app's ActiveJob classes, for which the pool has to write another kind of payload.
   module ActiveJobs
+    WRAPPER = "ActiveJob::QueueAdapters::ResqueAdapter::JobWrapper"
+
     module_function
 
     # In a fork, since an app that doesn't load eagerly wants each job to load its classes afresh.
@@ -13,6 +15,18 @@ module ResquePoolRunner
         load_jobs if App.rails && !App.rails.config.eager_load
         channel.say(active_jobs: loaded)
       end
+    end
+
+    # A batch's member may name one by its own class, since its client can't tell what that is.
+    def wrap(job)
+      name, id, args = job.payload.values_at("class", "id", "args")
+      return job unless id && defined?(::ActiveJob::Base) && Resque.constantize(name) < ::ActiveJob::Base
+
+      data = { "job_class" => name, "job_id" => id, "queue_name" => job.queue, "arguments" => args, "executions" => 0 }
+      job.payload.replace("class" => WRAPPER, "args" => [data])
+      job.tap { job.instance_variable_set(:@payload_class, nil) }
+    rescue StandardError, ScriptError
+      job # which then fails as it would have
     end
 
     def load_jobs

@@ -6,7 +6,6 @@ module ResquePoolRunner
   class Child
     DONE = %({"done":true}\n)
     ENDING = %({"ending":true}\n)
-    WRAPPER = "ActiveJob::QueueAdapters::ResqueAdapter::JobWrapper"
 
     attr_reader :signals
 
@@ -128,7 +127,7 @@ module ResquePoolRunner
 
     def knows_wrapped?(job)
       data = job.args&.first
-      job.payload["class"] != WRAPPER || !data.is_a?(Hash) || App.find_class(data["job_class"])
+      job.payload["class"] != ActiveJobs::WRAPPER || !data.is_a?(Hash) || App.find_class(data["job_class"])
     end
 
     def perform(job, order)
@@ -139,10 +138,10 @@ module ResquePoolRunner
       @signals.timeout = order["timeout"]
       @retried = nil
       @signals.performing = true
-      @error ? job.fail(@error) : @worker.perform(job)
+      @error ? job.fail(@error) : @worker.perform(ActiveJobs.wrap(job))
       @signals.performing = false
       leave_if_forked(nil)
-      report(@retried && job.payload["class"] == WRAPPER && job.args.first["job_id"] == @retried)
+      report(@retried && job.payload["class"] == ActiveJobs::WRAPPER && job.args.first["job_id"] == @retried)
     end
 
     # A fork of the job's own may come back here. It ends as a script would, and says nothing of
