@@ -188,7 +188,7 @@ def _convert(value: Any, kind: Any) -> Any:
 
 def _from_pydantic(model: Any) -> Any:
     if not hasattr(model, "model_dump"):
-        raise TypeError(f"a {type(model).__name__} can't be written")
+        raise TypeError(f"the type {type(model).__name__} can't be written")
     plain = model.model_dump(mode="json", by_alias=True, round_trip=True)
     if dict(_to_pydantic(type(model), plain)) != dict(model):  # a SecretStr is written as stars
         raise TypeError(f"this {type(model).__name__} would not arrive as it is")

@@ -34,12 +34,9 @@ def job(args: argparse.Namespace) -> None:
     if args.json:
         terminal.say(json.dumps(facts, indent=2))
         return
-    rows = (
-        (k.replace("_", " "), _text(k, v))
-        for k, v in facts.items()
-        if v not in (None, "", (), []) and (k, v) != ("attempt", 0)
-    )
-    terminal.say(terminal.table([row for row in rows if row[0] != "backtrace"]))
+    facts |= {"attempt": facts.get("attempt") or None, "backtrace": None, "track": None}
+    rows = ((k.replace("_", " "), _text(k, v)) for k, v in facts.items() if v not in (None, ""))
+    terminal.say(terminal.table(rows))
 
 
 def cancel(args: argparse.Namespace) -> None:

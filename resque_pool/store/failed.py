@@ -24,6 +24,7 @@ from resque_pool.store.store import ListShifted, Store, content_id
 _BATCH_SPAN, _BATCH_BYTES, _BATCH_WALK = 250, 256 * 1024, 1_400_000_000
 _DROP_COST = 6  # in walks
 _PAYLOAD = re.compile(r'[{,]\s*"payload"\s*:\s*')
+_DECODER = json.JSONDecoder(strict=False)
 _NO_JOB = "without a queue or payload"
 
 
@@ -38,7 +39,7 @@ class Entry(NamedTuple):
 
     def fields(self) -> dict[str, Any]:
         with contextlib.suppress(ValueError, RecursionError):
-            if isinstance(fields := json.loads(keys.decode(self.raw), strict=False), dict):
+            if isinstance(fields := _DECODER.decode(keys.decode(self.raw)), dict):
                 return fields
         return {"exception": "(unreadable entry)", "error": keys.decode(self.raw)}
 
@@ -55,7 +56,7 @@ class Entry(NamedTuple):
             if "payload_base64" in fields:
                 return keys.encode(queue), binascii.a2b_base64(fields["payload_base64"])
             if not isinstance(payload, str):
-                _, end = json.JSONDecoder(strict=False).raw_decode(text, start.end())
+                _, end = _DECODER.raw_decode(text, start.end())
                 payload = text[start.end() : end]
             return keys.encode(queue), keys.encode(payload)
         except (ValueError, TypeError):
