@@ -2,12 +2,14 @@
 local tracked, count = require('tracked'), 0
 require('basics').write_even_if_full()
 for i = 2, #ARGV do
-  local record = tracked.read(ARGV[i], 'total') or {}
-  if record.total and record.state == 'running' then
-    call('HSET', P .. 'pool:id:' .. ARGV[i], 'cancelling', 1)
-    count = count + 1
-  elseif record.state and tracked.cancel(ARGV[i]) or not record.state and require('php_cancel')(ARGV[i]) then
-    count = count + 1
+  local record, open = tracked.read(ARGV[i], 'total'), nil
+  if not record then
+    open = require('php_cancel')(ARGV[i])
+  elseif record.total then
+    open = record.state == 'running' and call('HSET', P .. 'pool:id:' .. ARGV[i], 'cancelling', 1)
+  else
+    open = tracked.cancel(ARGV[i])
   end
+  count = count + (open and 1 or 0)
 end
 return count

@@ -1,4 +1,5 @@
--- ARGV: a batch's id, and then 'open' with any `then`, 'join' with an outer batch, 'close', or 'abandon' with why.
+-- ARGV: a batch's id, and then 'open' with any `then`, 'join' with an outer batch, 'close',
+-- or 'abandon' with why.
 local basics, id, change, detail = require('basics'), unpack(ARGV, 2, 4)
 local key = P .. 'pool:id:' .. id
 if change == 'open' then
@@ -10,6 +11,10 @@ if change == 'open' then
 end
 basics.write_even_if_full()
 local batch = require('batch')
-if change == 'join' and call('EXISTS', P .. 'pool:members:' .. detail) == 1 then batch.join(detail, id) end
-if change == 'close' then batch.leave(id, '', 'done') end
-if change == 'abandon' then batch.abandon(id, detail) end
+if change == 'join' and call('EXISTS', P .. 'pool:members:' .. detail) == 1 then
+  batch.join(detail, id)
+elseif change == 'close' then
+  batch.leave(id, '', 'done')
+elseif change == 'abandon' then
+  batch.abandon(id, detail)
+end

@@ -1,6 +1,7 @@
 -- ARGV: a queue; `how` for lib/add.lua as JSON; and then each
 -- job's payload, id and unique text. Returns the ids.
-local add, queue, how, ids = require('add'), ARGV[2], cjson.decode(ARGV[3]), {}
+local add, basics = require('add'), require('basics')
+local queue, how, ids = ARGV[2], cjson.decode(ARGV[3]), {}
 if how.batch then
   local batch = require('tracked').read(how.batch, 'cancelling')
   if not batch or batch.state ~= 'running' or batch.cancelling then
@@ -13,5 +14,5 @@ for at = 4, #ARGV, 3 do
   if id.err then return id end
   ids[#ids + 1] = id
 end
-if how.batch then require('basics').keep_until(P .. 'pool:id:' .. how.batch, require('basics').now() + 86400) end
+if how.batch then basics.keep_until(P .. 'pool:id:' .. how.batch, basics.now() + 86400) end
 return ids

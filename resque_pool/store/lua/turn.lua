@@ -16,8 +16,9 @@ local ARGV, KEYS = ARGV, KEYS
 local tag, wait_list, copied, waiting, known_queues, more, share, stamp, pid, wanted, count, number =
   unpack(ARGV, 2, 13)
 local turn_key, copy_key = P .. 'pool:turn:' .. tag, copied == '1' and P .. 'pool:job:' .. tag
-local last, pause, any_requeued, any_retries, any_holds, any_seen = unpack(call('MGET', turn_key, P .. 'pause-all-workers',
-  P .. 'pool:requeued', P .. 'pool:retrying', P .. 'pool:holds:changes', P .. 'pool:seen:any'))
+local last, pause, any_requeued, any_retries, any_holds, any_seen = unpack(call('MGET', turn_key,
+  P .. 'pause-all-workers', P .. 'pool:requeued', P .. 'pool:retrying', P .. 'pool:holds:changes',
+  P .. 'pool:seen:any'))
 if not last then return {UNREGISTERED} end
 local FIRST, final, room = 14, 9 + 5 * count, wanted + 0  -- where the slots' arguments are
 
@@ -27,8 +28,8 @@ if number + 0 <= last + 0 then
   for at = FIRST, FIRST + 5 * room - 1, 5 do
     local fields, payload = require('record').read(call('GET', copy_key or P .. 'worker:' .. ARGV[at]) or '')
     local requeues = fields.queue and (fields.interruptions or 0) or -1  -- for an empty slot
-    for _, each in ipairs({fields.queue or '', payload, fields.tries and {requeues, cjson.encode(fields.tries)} or requeues,
-        require('job').identify(payload)}) do
+    local before = fields.tries and {requeues, cjson.encode(fields.tries)} or requeues
+    for _, each in ipairs({fields.queue or '', payload, before, require('job').identify(payload)}) do
       reply[#reply + 1] = each
     end
   end
@@ -43,7 +44,8 @@ for at = FIRST, final, 5 do
     if final > FIRST then call('LLEN', P .. 'failed') end
     local went = require('settle')(
       ARGV[at], tag, false, plan, ARGV[at + 3], ARGV[at + 4], ARGV[extra], ARGV[extra + 1])
-    any_requeued, any_retries, extra = any_requeued or went == 'requeued', any_retries or went == 'requeued', extra + 2
+    if went == 'requeued' then any_requeued, any_retries = true, true end
+    extra = extra + 2
   end
   if ended and plan ~= '' then ended[#ended + 1] = ARGV[at] end
 end
@@ -81,8 +83,8 @@ while filled < room and i <= queues do
       and call('EXISTS', unpack(KEYS, i, math.min(i + 31, queues))) == 0 then
     i = i + 32
   else
-    local key = KEYS[i]
-    local payloads = (gate and gate.pop or pop)(key, share ~= '' and share or filled == 0 and wanted or room - filled)
+    local key, most = KEYS[i], share ~= '' and share or filled == 0 and wanted or room - filled
+    local payloads = (gate and gate.pop or pop)(key, most)
     if payloads and payloads[1] then
       local queue = string.sub(key, #P + #'queue:' + 1)
       local name = cjson.encode(queue)
@@ -143,9 +145,9 @@ end
 if successes > 0 then try('INCRBY', P .. 'stat:processed', successes == 1 and '1' or successes) end
 for r = 5, 4 * filled + 1, 4 do
   if reply[r] ~= '' then
-    local before = reply[r - 1]
-    local attempt = type(before) == 'table' and 1 + before[1] + string.match(before[2], '%d+') or 1 + before
-    require('job').move(reply[r], 'running', {pid = pid, worker = ARGV[FIRST + (r - 5) / 4 * 5], attempt = attempt})
+    local before, slot = reply[r - 1], ARGV[FIRST + (r - 5) / 4 * 5]
+    if type(before) == 'table' then before = before[1] + string.match(before[2], '%d+') end
+    require('job').move(reply[r], 'running', {pid = pid, worker = slot, attempt = 1 + before})
   end
 end
 

@@ -19,7 +19,8 @@ if text ~= '' then
 elseif not command then
   -- Ruby has pruned the worker and failed any job of its, of which our copy still tells.
   local job, copy = require('job'), call('MGET', P .. 'pool:job:' .. tag)[1] or ''
-  job.move(job.identify(select(2, record.read(copy))), 'failed', {error = 'its worker was pruned', only_on = id})
+  local ref = job.identify(select(2, record.read(copy)))
+  job.move(ref, 'failed', {error = 'its worker was pruned', only_on = id})
 end
 local place = try('HGET', P .. 'pool:places', id)
 if type(place) == 'string' then require('gate').free_place(id, place) end

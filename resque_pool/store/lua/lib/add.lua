@@ -1,6 +1,6 @@
 -- Gives `add(queue, payload, id, how)`, which enqueues a new job. It returns the job's id, or its
--- twin's, or else an error as a table. `how` may have `delay` or `due`, and for a job with a record `track`,
--- `batch`, `unique` (the text that twins share), `until` and `alias`.
+-- twin's, or else an error as a table. `how` may have `delay` or `due`, and for a job with a
+-- record `track`, `batch`, `unique` (the text that twins share), `until` and `alias`.
 local basics = require('basics')
 
 -- The id of the job that makes this one needless.
@@ -8,11 +8,13 @@ local function find_twin(key)
   local tracked, id = require('tracked'), try('GET', key)
   if type(id) ~= 'string' or tracked.end_if_gone(id) then return end
   -- One that can't be found must not block a job for ever.
-  if basics.now() - tracked.read(id, 'enqueued_at').enqueued_at < 86400 or tracked.is_there(id) then return id end
+  local age = basics.now() - tracked.read(id, 'enqueued_at').enqueued_at
+  if age < 86400 or tracked.is_there(id) then return id end
 end
 
 return function(queue, payload, id, how)
-  local key, unique = P .. 'pool:id:' .. id, how.unique and P .. 'pool:unique:' .. redis.sha1hex(how.unique)
+  local key = P .. 'pool:id:' .. id
+  local unique = how.unique and P .. 'pool:unique:' .. redis.sha1hex(how.unique)
   local twin = unique and find_twin(unique)
   if twin and how.alias then  -- the caller already has a handle with this id
     call('HSET', key, 'twin', twin)

@@ -19,8 +19,9 @@ end
 
 -- `then` is stored as the parts of its payload around the counts. See batches.py.
 local function enqueue_then(id, record)
-  local plan, counts = cjson.decode(record['then']), ',"total":%d,"failed":%d,"cancelled":%d'
-  local payload = plan.head .. string.format(counts, record.total, record.failed, record.cancelled) .. plan.tail
+  local plan = cjson.decode(record['then'])
+  local payload = string.format('%s,"total":%d,"failed":%d,"cancelled":%d%s',
+    plan.head, record.total, record.failed, record.cancelled, plan.tail)
   return require('add')(plan.queue, payload, plan.id, plan).err
 end
 
@@ -33,7 +34,8 @@ function batch.leave(id, member, state)
   local record = tracked.read(id, 'then', 'total', 'failed', 'cancelled', 'error', 'cancelling')
   if not record then return end
   local trouble = record.error or (record['then'] and enqueue_then(id, record))
-  tracked.move(id, trouble and 'failed' or record.cancelling and 'cancelled' or 'done', {error = trouble or nil})
+  local ending = trouble and 'failed' or record.cancelling and 'cancelled' or 'done'
+  tracked.move(id, ending, {error = trouble or nil})
 end
 
 -- Its members go on, but its `then` never comes.

@@ -28,14 +28,16 @@ end
 
 -- Every job is hashed while any retry waits, so a large one goes by its ends, where any id is.
 local function tries_key(payload)
-  local ends = #payload > 8192 and #payload .. string.sub(payload, 1, 4096) .. string.sub(payload, -4096)
+  local ends = #payload > 8192
+    and #payload .. string.sub(payload, 1, 4096) .. string.sub(payload, -4096)
   return P .. 'pool:attempts:' .. redis.sha1hex(ends or payload)
 end
 
 -- `tries` is JSON that Lua only carries. See Tries in record.py.
 function counts.keep_tries(payload, tries, due)
   local key = tries_key(payload)
-  if try('ZADD', key, due, string.format('%s%.6f:%d', tries, basics.now(), tonumber(try('ZCARD', key)) or 0)) == 1 then
+  local member = string.format('%s%.6f:%d', tries, basics.now(), tonumber(try('ZCARD', key)) or 0)
+  if try('ZADD', key, due, member) == 1 then
     add_to_total(P .. 'pool:retrying', key, 1, math.max(due, basics.now()))
   end
 end

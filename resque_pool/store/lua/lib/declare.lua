@@ -25,7 +25,8 @@ local function place_running_jobs()
   for _, id in ipairs(try('HKEYS', P .. 'pool:workers')) do
     local head = try('GETRANGE', P .. 'worker:' .. id, 0, 4095)
     local queue = type(head) == 'string' and record.read(head).queue
-    if queue and (gate.hold_on(queue) or {}).running and (basics.owner_of(id) or {line = ''}).line ~= '' then
+    local capped = queue and (gate.hold_on(queue) or {}).running
+    if capped and (basics.owner_of(id) or {line = ''}).line ~= '' then
       gate.take_place(id, queue)
     end
   end

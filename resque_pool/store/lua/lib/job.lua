@@ -4,11 +4,12 @@
 -- A job's ref is '' if its moves change nothing in Redis. Otherwise it is '+', or '-' if the job is
 -- known to have no record, and then its id. For PHP's, a zero byte and php-resque's prefix follow.
 local job = {}
+local ACTIVE_JOB = '^{"class":"ActiveJob::[%w:]*","args":%[{"job_class":"[^"]*","job_id":"([%w_-]+)"'
 
 local function read_id(payload)
   -- An id that comes before the arguments says that there is no record. See payload.py.
   if string.sub(payload, -2) == ']}' then
-    return string.match(payload, '^{"class":"ActiveJob::[%w:]*","args":%[{"job_class":"[^"]*","job_id":"([%w_-]+)"')
+    return string.match(payload, ACTIVE_JOB)
   end
   -- Our spelling and php-resque's are read from the end, which spares decoding the arguments.
   local start = string.find(payload, '],"id"', -160, true) or #payload

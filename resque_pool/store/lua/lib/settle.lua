@@ -43,7 +43,9 @@ local function fail(id, plan, entry)
   if entry ~= '' then call('RPUSH', P .. failed_list(owner, plan.queue), entry) end
   count(id, 'failed')
   -- A Python app hears of it through a job, since the worker that knew of it may be dead.
-  if plan.notice and owner.notices then require('push')(plan.queue, plan.notice .. entry .. ']}', true) end
+  if plan.notice and owner.notices then
+    require('push')(plan.queue, plan.notice .. entry .. ']}', true)
+  end
 end
 
 -- Carries out an Outcome (see outcome.py) for the slot with this id, and says where the job went.
@@ -52,9 +54,13 @@ return function(id, tag, dead, json, ref, result, entry, payload)
   basics.write_even_if_full()
   local plan = cjson.decode(json)
   local went, about = 'done', {result = result, error = plan.error, trace = plan.trace}
-  local hooks, turn, slot_hooks = unpack(call('MGET', P .. 'pool:hooks:' .. tag, P .. 'pool:turn:' .. tag, P .. 'pool:hooks:' .. id))
+  local hooks, turn, slot_hooks = unpack(
+    call('MGET', P .. 'pool:hooks:' .. tag, P .. 'pool:turn:' .. tag, P .. 'pool:hooks:' .. id))
   -- Once the app has been told that a job failed, an interruption no longer requeues it.
-  if slot_hooks or (hooks and hooks == turn) then plan.requeue, plan.notice = nil, not dead and plan.notice end
+  if slot_hooks or (hooks and hooks == turn) then
+    plan.requeue = nil
+    plan.notice = not dead and plan.notice  -- a living worker knows whether the hooks did run
+  end
   -- A request to stop also holds for a job that fails, or loses its worker, before it is heard.
   if plan.cancelled or (plan.queue and require('stop').is_asked(id, tag)) then
     went, about = 'cancelled', {}

@@ -2,10 +2,12 @@
 -- Nothing here may fail.
 --
 -- The record is a hash. From the start it has state, queue, payload, track and enqueued_at, and any
--- of batch, also_in, unique (a key) and until. Moves add attempt, worker, due, result, error, trace and times.
+-- of batch, also_in, unique (a key) and until. Moves add attempt, worker, due, result, error,
+-- trace and more times.
 local basics, tracked = require('basics'), {}
 local HOUR, DAY = 3600, 86400
 local SEARCHED = 1000  -- jobs of one queue, so that Redis is never held up
+local LOST = 'JobLost: it was deleted, or was taken by a worker that keeps no records'
 tracked.ENDED = {done = true, failed = true, cancelled = true}
 
 local function key_of(id) return P .. 'pool:id:' .. id end
@@ -25,16 +27,20 @@ end
 
 -- `about.listed` means that a cancelled job is still in its list, so its record has to stay.
 function tracked.move(id, state, about)
-  local record, key, now = tracked.read(id, 'track', 'batch', 'also_in', 'unique', 'until', 'worker'), key_of(id), basics.now()
+  local record = tracked.read(id, 'track', 'batch', 'also_in', 'unique', 'until', 'worker')
   if not record then return end
+  local key, now = key_of(id), basics.now()
   -- `only_on` names a slot. An ActiveJob's own retry may be running on another already.
   if about.only_on and (record.state ~= 'running' or record.worker ~= about.only_on) then return end
   local ended, time = tracked.ENDED[state], string.format('%.3f', now)
   if state == 'running' then
-    call('HSET', key, 'state', state, 'worker', about.worker, 'attempt', about.attempt, 'started_at', time, 'progress', '')
-  else
-    call('HSET', key, 'state', state, 'due', about.due or '', 'ended_at', ended and time or '', 'result', about.result or '')
-    if about.error or ended then call('HSET', key, 'error', about.error or '', 'trace', about.trace or '') end
+    call('HSET', key, 'state', state, 'worker', about.worker, 'attempt', about.attempt,
+      'started_at', time, 'progress', '')
+  elseif about.error or ended then
+    call('HSET', key, 'state', state, 'due', about.due or '', 'ended_at', ended and time or '',
+      'result', about.result or '', 'error', about.error or '', 'trace', about.trace or '')
+  else  -- the last attempt's error stays
+    call('HSET', key, 'state', state, 'due', about.due or '', 'ended_at', '')
   end
 
   if record.unique and (ended or (state == 'running' and not record['until'])) then
@@ -48,7 +54,8 @@ function tracked.move(id, state, about)
   elseif state ~= 'running' or tracked.ENDED[record.state] then
     basics.keep_until(key, (about.due or now) + (about.only_on and 30 * DAY or HOUR))
   end
-  for batch in string.gmatch(ended and record.batch and record.batch .. (record.also_in or '') or '', '%S+') do
+  if not (ended and record.batch) then return end
+  for batch in string.gmatch(record.batch .. (record.also_in or ''), '%S+') do
     require('batch').leave(batch, id, state)
   end
 end
@@ -58,8 +65,8 @@ function tracked.is_there(id)
   local record = tracked.read(id, 'queue', 'payload', 'worker', 'due')
   if not record or not record.payload then return false end
   if record.state == 'running' then
-    local text = require('record').held(record.worker, (basics.owner_of(record.worker) or {tag = ''}).tag)
-    return string.find(text, id, 1, true) ~= nil
+    local owner = basics.owner_of(record.worker) or {tag = ''}
+    return string.find(require('record').held(record.worker, owner.tag), id, 1, true) ~= nil
   end
   if record.due and call('EXISTS', P .. 'pool:delayed:' .. record.due) == 1 then return true end
   local queue = P .. 'queue:' .. record.queue
@@ -75,7 +82,7 @@ function tracked.end_if_gone(id)
   if tracked.ENDED[(tracked.read(id) or {}).state] then
     tracked.retire(id)
   else
-    tracked.move(id, 'failed', {error = 'JobLost: it was deleted, or was taken by a worker that keeps no records'})
+    tracked.move(id, 'failed', {error = LOST})
   end
   return true
 end
@@ -98,7 +105,7 @@ function tracked.cancel(id)
     end
   end
   require('counts').tries(record.payload, '-inf', '+inf', true)
-  tracked.move(id, 'cancelled', {listed = not removed, due = not removed and tonumber(record.due) or nil})
+  tracked.move(id, 'cancelled', removed and {} or {listed = true, due = tonumber(record.due)})
   return true
 end
 
