@@ -22,11 +22,14 @@ RESULTS = {
     "failure": Result(Failure("Error", "")),
     "retry": Result(Failure("Error", ""), Retry(3600, Tries(1, 1))),
     "requeue": Result(Failure("DirtyExit", "", interrupted=True)),
+    "cancel": Result(outcome.CANCELLED),
 }
 
 
-class ScriptTests(PoolCase):
+class ScriptCase(PoolCase):
     """Each key that a script touches is spoiled in turn, so that it fails at that line."""
+
+    job, next = JOB, NEXT
 
     def begin(self):
         self.redis.flushall()
@@ -34,9 +37,12 @@ class ScriptTests(PoolCase):
         self.owner = Owner(1 << 40, 1, "machine", "", True, "line", per_queue=True)
         self.session = Turns(self.target, ["q", "r"], self.owner)
         self.addCleanup(self.session.redis.close)
-        self.redis.rpush("resque:queue:q", JOB)
-        self.redis.rpush("resque:queue:r", NEXT)
+        self.enqueue()
         return self.session.take()[0]
+
+    def enqueue(self):
+        self.redis.rpush("resque:queue:q", self.job)
+        self.redis.rpush("resque:queue:r", self.next)
 
     def by_its_worker(self, job, result):
         self.session.take({0: outcome.settle(job, result, self.session.ids[0], True)})
@@ -77,8 +83,8 @@ class ScriptTests(PoolCase):
             self.redis.restore(key, 0, saved)
         return settle(job, result)
 
-    @slow
-    def test_a_repeat_neither_loses_nor_doubles(self):
+    def spoil_each_key(self):
+        """Yield each case once its job has been settled."""
         spoilers = (self.redis.set, self.redis.sadd)
         cases = [(self.by_its_worker, name) for name in RESULTS] + [(self.given_back, "requeue")]
         for settle, name in [*cases, (self.by_another, "failure"), (self.by_another, "requeue")]:
@@ -86,13 +92,54 @@ class ScriptTests(PoolCase):
             self.assertGreater(len(keys), 4)
             for key, spoil in itertools.product(keys, spoilers):
                 self.repeat(settle, RESULTS[name], key, spoil)
-                found = self.copies(JOB), self.copies(NEXT)
-                self.assertEqual(found, (name != "success", 1), (settle, name, key))
+                yield name, (settle.__name__, name, key, spoil.__name__)
+
+    def assertOneOfEach(self, result, case):
+        found = self.copies(self.job), self.copies(self.next)
+        self.assertEqual(found, (result not in ("success", "cancel"), 1), case)
+
+
+class ScriptTests(ScriptCase):
+    @slow
+    def test_a_repeat_neither_loses_nor_doubles(self):
+        for result, case in self.spoil_each_key():
+            self.assertOneOfEach(result, case)
 
     def test_a_turn_that_only_leaves_the_wait_list_keeps_the_copy_of_the_record(self):
         self.begin()
         self.assertEqual(self.session.take(), [])
         self.assertIn(JOB, self.redis.get(f"resque:pool:job:{self.owner.tag}"))
+
+
+class MemberTests(ScriptCase):
+    """Both jobs are tracked and unique, and each is the last of its batch."""
+
+    job = b'{"class":"A","batch":"ofjob","args":[1],"id":"job","track":true}'
+    next = b'{"class":"B","batch":"ofnext","args":[2],"id":"next","track":true}'
+
+    def enqueue(self):
+        """By the scripts themselves, since the keys have to be the same each time."""
+        with contextlib.closing((store := Store(self.target)).redis):
+            for queue, id, payload in [("q", "job", self.job), ("r", "next", self.next)]:
+                then = {"head": f'{{"after":"{id}"', "tail": "}", "queue": "then"}
+                then |= {"id": f"after{id}", "track": "1"}
+                how = json.dumps({"track": "1", "batch": f"of{id}"})
+                store.run("change_batch", f"of{id}", "open", json.dumps(then))
+                store.run("enqueue", queue, how, payload, id, f"twins of {id}")
+                store.run("change_batch", f"of{id}", "close", "")
+
+    def is_listed(self):
+        lists = self.redis.keys("resque:failed") + self.redis.keys("resque:q_failed")
+        return any(self.redis.type(key) == b"list" for key in lists)
+
+    @slow
+    def test_a_repeat_neither_loses_nor_doubles(self):
+        for result, case in self.spoil_each_key():
+            self.assertOneOfEach(result, case)
+            # A `then` may be lost only with its own queue, or with what says that it is due.
+            over = result in ("success", "cancel") or self.is_listed()
+            needed = case[2].endswith((":job", ":ofjob", ":then"))
+            self.assertIn(self.copies(b'{"after":"job"}'), {over, over and not needed}, case)
 
 
 class PoolTests(PoolCase):
