@@ -32,8 +32,8 @@ RUNNING, RATE = {"capped": 2, **dict.fromkeys(TENANTS, 1)}, 20
 LIMITS = {"capped": {"running": 2}, "tenant_*": {"running": 1}, "rated": {"rate": f"{RATE}/s"}}
 RULES = {"Twice": {"retries": 1, "retry_delay": 0}}
 KINDS = {
-    "plain": 69,
-    "slow": 4,
+    "plain": 61,
+    "slow": 12,
     "spawns": 2,
     "fails": 4,
     "retries": 3,  # and fails again
@@ -80,10 +80,16 @@ class Workload(Workbench):
     def add_jobs(self, count):
         """Return when the workers are in the thick of them."""
         wait_for(lambda: self.backlog() <= 2 * count, timeout=120)
-        size, jobs = self.ledger.stat().st_size, [self.draw() for _ in range(count)]
-        self.enqueue_batch([job for job in jobs[: count // 4] if job.kind not in UNIQUE])
-        self.enqueue([job for job in jobs if not job.batch])
+        jobs = [self.draw() for _ in range(count)]
+        # Workers keep up with the enqueuing, so these come last, for the next fault to land on.
+        slow = [job for job in jobs if job.kind == "slow"]
+        rest = [job for job in jobs if job.kind != "slow"]
+        self.enqueue_batch([job for job in rest[: count // 4] if job.kind not in UNIQUE])
+        self.enqueue([job for job in rest if not job.batch])
         self.look_for_twins()
+        size = self.ledger.stat().st_size
+        self.enqueue_batch(slow[::2])
+        self.enqueue(slow[1::2])
         wait_for(lambda: self.ledger.stat().st_size > size or not self.backlog(), timeout=120)
 
     def draw(self):
