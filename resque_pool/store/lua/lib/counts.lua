@@ -7,8 +7,8 @@ local basics, counts, WEEK = require('basics'), {}, 7 * 86400
 local function add_to_total(total, key, change, due)
   local sum = tonumber(try('INCRBY', total, change))
   if not sum then call('MSET', total, 1) elseif sum <= 0 then call('DEL', total) end
-  basics.keep_until(key, due and due + WEEK or 0)
-  basics.keep_until(total, due and due + WEEK or 0)
+  basics.keep_until(key, (due or basics.now()) + WEEK)
+  basics.keep_until(total, (due or basics.now()) + WEEK)
 end
 
 function counts.interruptions_key(payload)

@@ -44,6 +44,7 @@ function job.take(payload)
   -- Whoever cancels a batch takes a while to reach each member, and may die on the way.
   if batch and try('HGET', P .. 'pool:id:' .. batch, 'cancelling') == '1'
       and try('SISMEMBER', P .. 'pool:members:' .. batch, id) == 1 then
+    require('counts').tries(payload, '-inf', '+inf', true)
     return require('tracked').move(id, 'cancelled', {})
   end
   return type(state) == 'string' and ref or prefix and '-' .. string.sub(ref, 2) or ''
