@@ -53,7 +53,7 @@ def tenants(system, count, queues, busy, **settings):
     stage.redis.sadd("resque:queues", *(f"tenant_{n}" for n in range(queues)))
     for number in range(0, queues, queues // busy):
         stage.client.enqueue_many(f"tenant_{number}", "tiny", [()] * (count // busy))
-    system.start(2, "tenant_*", **settings)
+    system.start(2, queues="tenant_*", **settings)
     return drain(stage, count)
 
 

@@ -147,7 +147,7 @@ for r = 5, 4 * filled + 1, 4 do
   if reply[r] ~= '' then
     local before, slot = reply[r - 1], ARGV[FIRST + (r - 5) / 4 * 5]
     if type(before) == 'table' then before = before[1] + string.match(before[2], '%d+') end
-    require('job').move(reply[r], 'running', {pid = pid, worker = slot, attempt = 1 + before})
+    require('job').move(reply[r], 'running', {pid = pid, worker = slot, attempt = before == 0 and '1' or 1 + before})
   end
 end
 

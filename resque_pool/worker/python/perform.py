@@ -27,6 +27,7 @@ MAX_RESULT = 1024 * 1024  # bytes of JSON
 Call = tuple[str, list[Any], dict[str, Any]]  # a class, its arguments and its keywords
 
 _OURS = os.path.dirname(os.path.dirname(__file__))
+_encode = json.JSONEncoder(allow_nan=False, default=arguments.to_json).encode
 _NO_SCOPE = contextlib.nullcontext()
 
 
@@ -83,10 +84,10 @@ class Run:
 
     def result(self) -> str:
         """For its record. A job that has done its work must not fail for what it returns."""
-        if self.fields.get("track") is not True:
+        if self.value is None or self.fields.get("track") is not True:
             return ""
         try:
-            text = json.dumps(self.value, allow_nan=False, default=arguments.to_json)
+            text = _encode(self.value)
         except Exception as error:
             return f"!the job is done, but its result is not JSON: {error}"[:1000]
         if len(text) > MAX_RESULT:

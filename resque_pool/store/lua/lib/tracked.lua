@@ -5,17 +5,21 @@
 -- of batch, also_in, unique (a key) and until. Moves add attempt, worker, due, result, error,
 -- trace and more times.
 local basics, tracked = require('basics'), {}
-local HOUR, DAY = 3600, 86400
+local HOUR, DAY = 3600, '86400'  -- Lua is slow to make text of a number
 local SEARCHED = 1000  -- jobs of one queue, so that Redis is never held up
 local LOST = 'JobLost: it was deleted, or was taken by a worker that keeps no records'
 tracked.ENDED = {done = true, failed = true, cancelled = true}
 
+local time  -- as records have it
+
 local function key_of(id) return P .. 'pool:id:' .. id end
 
 function tracked.read(id, ...)
-  local values, record = try('HMGET', key_of(id), 'state', ...), {}
-  for i, name in ipairs({'state', ...}) do record[name] = values[i] end
-  return record.state and record or nil
+  local values, names = try('HMGET', key_of(id), 'state', ...), {...}
+  if not values[1] then return nil end
+  local record = {state = values[1]}
+  for i = 2, #values do record[names[i - 1]] = values[i] or nil end
+  return record
 end
 
 -- The job is in no list any more. Only a tracked one's record outlasts it.
@@ -32,7 +36,8 @@ function tracked.move(id, state, about)
   local key, now = key_of(id), basics.now()
   -- `only_on` names a slot. An ActiveJob's own retry may be running on another already.
   if about.only_on and (record.state ~= 'running' or record.worker ~= about.only_on) then return end
-  local ended, time = tracked.ENDED[state], string.format('%.3f', now)
+  local ended = tracked.ENDED[state]
+  time = time or string.format('%.3f', now)
   if state == 'running' then
     call('HSET', key, 'state', state, 'worker', about.worker, 'attempt', about.attempt,
       'started_at', time, 'progress', '')
