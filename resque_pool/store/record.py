@@ -46,7 +46,7 @@ class Job(NamedTuple):
     @property
     def has_status(self) -> bool:
         """Might php-resque be keeping its status and its pid?"""
-        return b"\0" in self.ref
+        return 0 in self.ref
 
 
 @functools.lru_cache(1)

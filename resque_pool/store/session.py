@@ -177,7 +177,7 @@ class Session:
             return None
         self._turns += 1
         for outcome in outcomes.values():
-            if b"\0" in outcome.ref and outcome.plan is PLAIN:
+            if 0 in outcome.ref and outcome.plan is PLAIN:  # see Job.has_status
                 self.beat_due = self._late.succeeded(outcome, self.beat_due)
         for slot in slots[: len(reply) >> 2]:
             name, payload, requeues, ref = reply[at : (at := at + 4)]
@@ -186,7 +186,7 @@ class Session:
                 jobs[slot] = Job(queue, payload, requeues[0], ref, Tries(*json.loads(requeues[1])))
             elif requeues >= 0:
                 jobs[slot] = Job(queue, payload, requeues, ref)
-            if b"\0" in ref:
+            if 0 in ref:
                 self.beat_due = self._late.taken(self.beat_due)
         if code in (FULL, REPEATED):
             self.waiting, self.turn_due, self.trouble = code == REPEATED, 0, ""

@@ -52,7 +52,8 @@ class Run:
 
     @property
     def id(self) -> str | None:
-        return self.fields.get("id") or payload.id_of(self.fields) or None
+        wrapped = self.fields["class"] == payload.ACTIVE_JOB
+        return payload.id_of(self.fields) or None if wrapped else self.fields.get("id")
 
     def describe(self) -> RunningJob:
         name, args, kwargs = self._call
