@@ -56,7 +56,8 @@ class WebCase(PoolCase):
 
     def page(self, path):
         """Once the failures have been counted."""
-        answer = wait_for(lambda: "Counting:" not in (got := self.fetch(path)).html and got)
+        counting = re.compile("Counting:|still being counted")
+        answer = wait_for(lambda: not counting.search((got := self.fetch(path)).html) and got)
         if answer.status == 303:
             return self.page(answer.headers["location"][2:])
         self.assertEqual(answer.status, 200, answer.text)
