@@ -39,7 +39,27 @@ class ReleaseCase(PoolCase):
         (self.site / "resque_pool").symlink_to(ROOT / "resque_pool")
 
 
-class SecondReleaseTests(ReleaseCase):
+class RetryTestsMixin:
+    @slow
+    def test_a_retry_goes_on_from_its_count(self):
+        if self.language is PHP:
+            raise SkipTest("only Python jobs had retries")
+        self.extend(
+            "import resque_pool\n@job(retries=3, retry_delay=1)\n"
+            "def bad(): note('start', getattr(resque_pool, 'attempt', int)()); 1 / 0"
+        )
+        old = self.run_pool()
+        self.client.enqueue("q", "bad")
+        wait_for(lambda: len(self.labels("start")) == 2)
+        old.signal("QUIT"), old.wait_exit()
+        self.upgrade()
+        self.start()
+        self.assertEqual(wait_for(self.failures, 40)[0]["attempt"], 4)
+        self.assertEqual(self.labels("start")[2:], [3, 4])
+        self.assertEqual(self.redis.keys("resque:pool:tries*"), [])
+
+
+class SecondReleaseTests(RetryTestsMixin, ReleaseCase):
     release_commit = "6828044"
 
     @slow
@@ -54,24 +74,6 @@ class SecondReleaseTests(ReleaseCase):
         failed = sorted(entry["payload"]["args"][0] for entry in self.failures(2))
         self.assertEqual(failed, ["new", "old"])
         self.run_one()
-
-    @slow
-    def test_a_retry_goes_on_from_its_count(self):
-        if self.language is PHP:
-            raise SkipTest("only Python jobs had retries")
-        self.extend(
-            "from resque_pool import attempt\n"
-            "@job(retries=3, retry_delay=1)\ndef bad(): note('start', attempt()); 1 / 0"
-        )
-        old = self.run_pool()
-        self.client.enqueue("q", "bad")
-        self.wait_started(2)
-        old.signal("QUIT"), old.wait_exit()
-        self.upgrade()
-        self.start()
-        self.assertEqual(wait_for(self.failures, 40)[0]["attempt"], 4)
-        self.assertEqual(self.labels("start"), [1, 2, 3, 4])
-        self.assertEqual(self.redis.keys("resque:pool:tries*"), [])
 
     @slow
     def test_its_workers_run_the_new_payloads(self):
@@ -106,7 +108,7 @@ class PhpSecondReleaseTests(SecondReleaseTests):
     language = PHP
 
 
-class FirstReleaseTests(ReleaseCase):
+class FirstReleaseTests(RetryTestsMixin, ReleaseCase):
     release_commit = "e28aef8"
 
     @slow

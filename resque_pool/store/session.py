@@ -91,7 +91,6 @@ class Session:
         self._held_until = math.inf  # when a rate lets one of those be taken from again
         self._going_on = False  # the last turn found nothing, and the next tries further queues
         self._stops = self._keys.stops(owner.tag)
-        self.has_old_tries = False  # see old_tries.py
 
         self.registered = False
         self.waiting = False  # whether it may be on its wait list
@@ -199,13 +198,14 @@ class Session:
             self._queues.turned(given, full=code == FULL, more=code == MORE)
         return jobs
 
-    async def add_old_tries(self, jobs: dict[int, Job]) -> None:
-        """Retries that were counted in format 2 go on from there. If Redis is away, they don't."""
+    async def add_old_tries(self, jobs: dict[int, Job], retried: Collection[str]) -> None:
+        """Retries that an earlier format counted go on from there, unless Redis is away."""
+        if not (old := [slot for slot, job in jobs.items() if old_tries.may_have(job, retried)]):
+            return
         with contextlib.suppress(RedisError):
-            names = [key for job in jobs.values() for key in old_tries.keys_of(job, self._keys)]
-            counts = iter(await self._run("claim_old_tries", *names))
-            for slot, job in jobs.items():
-                jobs[slot] = old_tries.added(job, next(counts), next(counts))
+            names = [old_tries.key_of(jobs[slot], self._keys) for slot in old]
+            for slot, count in zip(old, await self._run("claim_old_tries", *names), strict=True):
+                jobs[slot] = old_tries.added(jobs[slot], count)
 
     async def read_stops(self) -> list[int]:
         """The slots whose jobs have been cancelled."""
@@ -249,7 +249,7 @@ class Session:
         commands: list[Command] = [("EVALSHA", SHAS["beat"], 0, self._keys.prefix, *about)]
         if idle and (queues := self._queues.keys):
             commands.append(("EXISTS", *queues))  # held ones too, in case a wake-up was lost
-        (unlisted, self.has_old_tries), *found = await self._send(commands)
+        unlisted, *found = await self._send(commands)
         self.registered &= not unlisted
         if any(found) and not self.paused:
             self.turn_due = 0

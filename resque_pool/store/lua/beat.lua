@@ -1,8 +1,7 @@
 -- A worker's heartbeat. ARGV: its tag, whether it is paused, the time, and its slots' ids.
--- Returns whether it has to register again, and whether Redis has any of format 2's tries.
+-- Returns whether it has to register again.
 require('basics').write_even_if_full()
 local unlisted = 0
 for i = 5, #ARGV do unlisted = unlisted + call('HSET', P .. 'workers:heartbeat', ARGV[i], ARGV[4]) end
 try(ARGV[3] == '1' and 'SADD' or 'SREM', P .. 'pool:paused:workers', ARGV[2])
-local old = try('ZSCAN', P .. 'pool:expiring', 0, 'MATCH', '*pool:tries:*', 'COUNT', 200)[2]
-return {unlisted, old and #old or 0}
+return unlisted

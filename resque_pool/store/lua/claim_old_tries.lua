@@ -1,4 +1,4 @@
--- Format 2 counted a job's retries in a sorted set under a digest that only Python can make.
+-- Formats 1 and 2 counted retries in a sorted set, under a digest that only Python can make.
 -- ARGV: such keys. Takes a count that is due from each, and returns them.
 local counts = {}
 for i = 2, #ARGV do

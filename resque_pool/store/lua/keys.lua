@@ -53,7 +53,7 @@
 --   pool:history            list: for each minute of the last day, a time and the two counters
 --   pool:schedules          hash: schedule name -> its cron expression and job, for the dashboard
 --   pool:kept               sorted set: keys of ours, by when each may be deleted
--- Format 2's, which are read but no longer written:
+-- Earlier formats', which are read but no longer written:
 --   pool:expiring           as pool:kept
 --   pool:tries:DIGEST       sorted set: retries so far of identical jobs, by when each is due
 --

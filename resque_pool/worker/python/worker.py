@@ -53,6 +53,8 @@ class Worker:
         timeout, shared = config.job_timeout or math.inf, config.concurrency > 1
         rules = Rules(config.requeue, timeout, interrupts=True, shared=shared, starts_child=shared)
         rules = rules._replace(unknown_grace=config.unknown_job_grace, jobs=self._performer.rules)
+        retried = frozenset(name for name, function in REGISTRY.items() if function.rule.retries)
+        rules = rules._replace(own_retries=retried)
         redis = Pipeline(loop, config.target.endpoint)
         parts = (loop, redis, Killer(loop), self, orders)
         self._driver = Driver(*parts, config, rules, log, notices=bool(hooks.ON_FAILURE))
