@@ -13,6 +13,7 @@ class Recovery:
         pool = self.run_pool()
         for label in range(2):
             [worker] = pool.wait_idle(1)
+            os.kill(worker, signal.SIGSTOP)  # or a new child of its might take the job
             kill_together(children(worker))
             os.kill(worker, signal.SIGKILL)
             self.run_one(label)
