@@ -1,8 +1,10 @@
 """The dashboard in a real browser."""
 
+import contextlib
 import shutil
 
 from selenium import webdriver
+from selenium.common import NoSuchElementException, StaleElementReferenceException
 from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
 
@@ -110,9 +112,16 @@ class BrowserTests(WebCase):
         button = self.browser.find_element(By.XPATH, "//button[text()='Run now']")
         webdriver.ActionChains(self.browser, 0).click(button).pause(0.35).click().perform()
         self.wait_text("Queued 1 job. Note [1]")
-        wait_for(lambda: self.browser.execute_script(settled))
-        webdriver.ActionChains(self.browser, 0).move_by_offset(1, 0).perform()
-        self.wait_text("Updates are paused while you point")
+
+        def pointing():  # again and again, since a page that is still loading misses a move
+            with contextlib.suppress(StaleElementReferenceException, NoSuchElementException):
+                self.browser.execute_script("getSelection().empty()")  # a double click's word
+                button = self.browser.find_element(By.XPATH, "//button[text()='Run now']")
+                point = webdriver.ActionChains(self.browser, 0).move_to_element(button)
+                point.move_by_offset(1, 0).perform()
+                return "paused while you point" in self.browser.find_element(By.ID, "stale").text
+
+        wait_for(pointing)
         self.assertEqual(self.redis.llen("resque:queue:q"), 2)
 
     def test_a_page_that_holds_still_says_so_and_reports_an_outage(self):

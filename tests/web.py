@@ -56,10 +56,14 @@ class WebCase(PoolCase):
 
     def page(self, path):
         """Once the failures have been counted."""
-        counting = re.compile("Counting:|still being counted")
-        answer = wait_for(lambda: not counting.search((got := self.fetch(path)).html) and got)
-        if answer.status == 303:
-            return self.page(answer.headers["location"][2:])
+
+        def counted():
+            answer = self.fetch(path)
+            while answer.status == 303:  # a confirmation never changes, so it is asked for anew
+                answer = self.fetch(answer.headers["location"][2:])
+            return not re.search("Counting:|still being counted", answer.html) and answer
+
+        answer = wait_for(counted)
         self.assertEqual(answer.status, 200, answer.text)
         return answer
 
