@@ -106,6 +106,8 @@ class RecordTests(TrackingCase):
                 os.kill(self.wait_started(label)["worker"], signal.SIGKILL)
             self.assertRaises(JobFailed, handles[label].result, 20)
             wait_for(lambda label=label: label in self.labels("told later"))
+            # The hooks may run as a job of their own, which the next kill would cut off.
+            wait_for(lambda: all(k.endswith(b":started") for k in self.redis.keys("*:worker:*")))
         self.run_one()
         self.assertEqual(
             [(each["label"], each["attempt"], each["error"]) for each in self.events("told")],
