@@ -86,7 +86,8 @@ class StatementCase(PoolCase):
 
     def waiting(self):
         query = "select query from pg_stat_activity where wait_event = 'advisory'"
-        return sorted(each.split("'")[1] for each in self.postgres.ask(query))
+        # PostgreSQL reads the two columns at different times, so a query may be an earlier one.
+        return sorted(each.split("'")[1] for each in self.postgres.ask(query) if "'" in each)
 
     def use_pgbouncer(self):
         need("pgbouncer")
