@@ -13,7 +13,10 @@ from resque_pool.store.history import Sample
 from resque_pool.store.record import iso_time
 from resque_pool.store.store import Store
 from resque_pool.store.survey import JobSummary
-from resque_pool.web import index
+from resque_pool.web import index, render
+from resque_pool.web.dashboard import Dashboard
+from resque_pool.web.pages import failures, overview
+from resque_pool.web.visit import Visit
 from tests.support import PoolCase, slow, wait_for
 from tests.test_failed import NODE, PAYLOAD, RETRIED, RUBY
 from tests.web import WebCase, entry
@@ -281,7 +284,19 @@ class FullIndexTests(PoolCase):
             return call(*args, **kwargs)
 
         self.patch(self.store.redis, "pipeline", fail_again)
-        self.assertEqual((self.messages(), self.index.counting), ({"declined"}, False))
+        self.assertEqual((self.index.update(self.store), self.messages()), (True, {"declined"}))
+
+    def test_a_page_says_when_it_has_gone_by_a_part_of_the_list(self):
+        self.redis.rpush("resque:failed", entry())
+        dashboard = Dashboard(self.store.target, (), ())
+        self.addCleanup(dashboard.store.redis.close)
+        for name, show in {"": overview.show, "failed": failures.show}.items():
+            with dashboard.failures._lock:  # as while the dashboard's own thread reads a chunk
+                page = show(visit := Visit(dashboard, name, {}))
+            dashboard.failures.update(self.store)
+            self.assertIn("Counting:", render.page(page, visit))
+            page = show(visit := Visit(dashboard, name, {}))
+            self.assertNotIn("Counting:", render.page(page, visit))
 
 
 class OtherPageTests(WebCase):

@@ -19,7 +19,7 @@ from resque_pool.web.actions import Actions
 from resque_pool.web.index import FailureIndex
 
 _TIMEOUT = 2  # seconds of silence, after which a page says that Redis is away
-_QUICK = 0.04  # seconds within which a page may look at every queue for itself
+_FEW = 500  # queues, which a page has the time to look at for itself
 _QUEUE_INTERVAL = 5
 
 
@@ -42,11 +42,10 @@ class Dashboard:
         self.observer = Observer()
         self.known_queues: dict[str, QueueState] = {}
         self._looking = threading.Lock()
-        self._look_took = 0.0
 
     def queues(self) -> dict[str, QueueState]:
         """If there are very many, as they were a few seconds ago."""
-        if self._look_took < _QUICK:
+        if len(self.known_queues) <= _FEW:
             self._look_at_queues()
         return self.known_queues
 
@@ -69,8 +68,7 @@ class Dashboard:
                         self._look_at_queues()
                         looked = now
                     self.failures.verify_next(self.store)
-                    self.failures.update(self.store, _QUEUE_INTERVAL)
-                    if self.failures.counting:
+                    if not self.failures.update(self.store, _QUEUE_INTERVAL):
                         continue
             except Exception:
                 self._log.failure("could not keep up with Redis")
@@ -83,8 +81,6 @@ class Dashboard:
         if not self._looking.acquire(timeout=_TIMEOUT):
             return
         try:
-            began = time.monotonic()
             self.known_queues = self.observer.look(store, sorted(names))
-            self._look_took = time.monotonic() - began
         finally:
             self._looking.release()

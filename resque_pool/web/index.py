@@ -130,7 +130,6 @@ class FailureIndex:
         self.texts = _Texts()
         self.lists: dict[bytes, list[Chunk]] = {}  # replaced, and never changed in place
         self.expected = 0  # the lists' length in Redis
-        self.counting = True
         self.causes: dict[Cause, int] = {}
         self._changed: weakref.WeakSet[Chunk] = weakref.WeakSet()  # known to be out of date
         self._verified = 0
@@ -145,18 +144,14 @@ class FailureIndex:
     def total(self) -> int:
         return sum(len(chunk.ids) for chunk in self.chunks)
 
-    @property
-    def partial(self) -> bool:
-        return self.counting and self.total < self.expected
-
     def number_cause(self, cause: Cause) -> int:
         if cause not in self.causes and len(self.causes) >= MAX_CAUSES:
             roomy = len(self.causes) < 2 * MAX_CAUSES
             cause = cause._replace(message=_OTHER.message) if roomy else _OTHER
         return self.causes.get(cause) or self.causes.setdefault(cause, next(self._numbers))
 
-    def update(self, store: Store, seconds: float = math.inf, *, grow: bool = True) -> None:
-        """Catch up with Redis as it is now, as far as this long allows."""
+    def update(self, store: Store, seconds: float = math.inf, *, grow: bool = True) -> bool:
+        """Catch up with Redis as it is now. Return whether this long was enough."""
         ends: dict[bytes, int] = {}  # fixed at first sight, since failures may never stop coming
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0 and self._lock.acquire(
@@ -164,13 +159,12 @@ class FailureIndex:
         ):
             try:
                 with contextlib.suppress(ListShifted):
-                    more = self._step(store, ends, grow)
-                    self.counting = more if grow else self.counting
-                    if not more:
-                        return
+                    if not self._step(store, ends, grow):
+                        return True
             finally:
                 self._lock.release()
             time.sleep(0)
+        return False
 
     def verify_next(self, store: Store) -> None:
         """Ruby's retry rewrites an entry in place, which only reading its chunk shows."""

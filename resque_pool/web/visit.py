@@ -9,8 +9,10 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from resque_pool.web.dashboard import Dashboard
+from resque_pool.web.index import FailureIndex
 
 PAGE = 50  # rows
+_CATCH_UP = 0.05  # seconds that a page waits for the index of failures
 
 
 class NotFound(Exception):
@@ -49,11 +51,17 @@ class Visit:
             k: v for k, v in parameters.items() if k not in ("token", "csrf", "done")
         }
         self.notice = dashboard.actions.get(parameters.get("done", ""))
+        self.counting = False  # whether the page has gone by a part of the failed list
 
     @functools.cached_property
     def now(self) -> float:
         """By Redis's clock."""
         return self.store.time()
+
+    @functools.cached_property
+    def failures(self) -> FailureIndex:
+        self.counting = not self.dashboard.failures.update(self.store, _CATCH_UP)
+        return self.dashboard.failures
 
     def text(self, name: str) -> str:
         return self.parameters.get(name, "")

@@ -9,7 +9,8 @@ from resque_pool.store.store import content_id
 from resque_pool.web.actions import Action
 from resque_pool.web.visit import NotFound, Page, Redirect, Visit, link
 
-_QUICK = 0.12  # seconds within which it needs no page of its own
+# Seconds within which an action needs no page of its own. One job has no progress to show.
+_QUICK, _QUICK_FOR_ONE = 0.12, 5
 
 
 def propose(visit: Visit, action: Action, *, confirmed: bool) -> Redirect:
@@ -22,7 +23,8 @@ def propose(visit: Visit, action: Action, *, confirmed: bool) -> Redirect:
         action = visit.dashboard.actions.add(action)
     if confirmed and not action.started:
         action.start(visit.store)
-        if action.finished.wait(_QUICK) and not action.error:
+        patience = _QUICK if action.total > 1 else _QUICK_FOR_ONE
+        if action.finished.wait(patience) and not action.error:
             return Redirect(f"{action.back}{'&' if '?' in action.back else '?'}done={action.id}")
     return Redirect(link("action", id=action.id, back=action.back))
 

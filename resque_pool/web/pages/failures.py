@@ -15,13 +15,12 @@ from resque_pool.web.index import Match
 from resque_pool.web.shown import Shown
 from resque_pool.web.visit import PAGE, NotFound, Page, Visit, link
 
-CATCH_UP = 0.05  # seconds that a page waits for the index
 _FILTERS = ("search", "job_class", "queue", "since", "group")
 _LATEST, _SAMPLE = 10, 5
 
 
 def show(visit: Visit) -> Page:
-    index, matches, filters = visit.dashboard.failures, select(visit), visit.filters(*_FILTERS)
+    index, matches, filters = visit.failures, select(visit), visit.filters(*_FILTERS)
     groups, total = index.groups(matches), sum(each.total for each in matches)
     group_pager = visit.pager(len(groups), "groups")
     pager = visit.pager(total, size=PAGE if "group" in filters or "search" in filters else _LATEST)
@@ -36,7 +35,7 @@ def show(visit: Visit) -> Page:
 
 
 def take(visit: Visit) -> Action:
-    index, retry, named = visit.dashboard.failures, visit.page == "retry-failed", visit.text("id")
+    index, retry, named = visit.failures, visit.page == "retry-failed", visit.text("id")
     matches, filters = select(visit), visit.filters(*_FILTERS)
     sample = [find(visit)] if named else newest(visit, matches, 0, _SAMPLE)
     if not (groups := index.groups(matches)):
@@ -46,7 +45,7 @@ def take(visit: Visit) -> Action:
         skips[why] = 1
     about: dict[str, Any] = {"jobs": sample, "skips": skips}
     if not named:
-        about |= {"groups": groups, "filters": filters, "partial": index.partial}
+        about |= {"groups": groups, "filters": filters, "partial": visit.counting}
     return Action(
         "Retry" if retry else "Remove",
         FailureTaker(index, matches, retry=retry, named=bool(named)),
@@ -59,13 +58,13 @@ def take(visit: Visit) -> Action:
 def find(visit: Visit) -> Shown:
     for job in newest(visit, select(visit) if visit.text("id") else [], 0, 1):
         return job
-    if visit.dashboard.failures.partial:
+    if visit.counting:
         raise NotFound("That failure is not found yet", "The failed list is still being read.")
     raise NotFound("That failure is gone", "Someone may have retried or removed it.")
 
 
 def newest(visit: Visit, matches: Sequence[Match], start: int, stop: int) -> list[Shown]:
-    entries = visit.dashboard.failures.newest(visit.store, matches, start, stop - start)
+    entries = visit.failures.newest(visit.store, matches, start, stop - start)
     return [shown.failure(visit, entry) for entry in entries]
 
 
@@ -75,6 +74,5 @@ def select(visit: Visit) -> list[Match]:
         since = visit.now - values.seconds(filters.pop("since")) if "since" in filters else None
     except ValueError as error:
         raise NotFound("That time can't be read", str(error)) from None
-    index, id = visit.dashboard.failures, visit.text("id")
-    index.update(visit.store, CATCH_UP)
+    index, id = visit.failures, visit.text("id")
     return index.find(id) if id else index.select(Query(since=since, **filters))

@@ -11,7 +11,7 @@ from resque_pool.store.causes import Group, Query
 from resque_pool.store.history import Bucket
 from resque_pool.store.queues import QueueState
 from resque_pool.system import words
-from resque_pool.web.pages import failures, queues
+from resque_pool.web.pages import queues
 from resque_pool.web.visit import Page, Visit, link
 
 LONG_WAIT = 300  # seconds
@@ -41,10 +41,9 @@ class Chart(NamedTuple):
 
 
 def show(visit: Visit) -> Page:
-    store, index = visit.store, visit.dashboard.failures
+    store, index = visit.store, visit.failures
     samples, states = history.read(store), visit.dashboard.queues()
     workers, (seconds, more) = fleet.workers(store, visit.now), scheduled.seconds(store)
-    index.update(store, failures.CATCH_UP)
     recent = index.groups(index.select(Query(since=visit.now - 3600)))
     served = fleet.serving(workers, states)
     findings = [

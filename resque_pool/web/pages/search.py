@@ -29,7 +29,7 @@ def show(visit: Visit) -> Page:
         return Page("search", filters=filters, results={})
     running = filter(None, (shown.running(visit, id) for each in workers for id in each.jobs))
     # `resque-pool failed` has ids of its own.
-    matches = failures.select(visit) or visit.dashboard.failures.find(query.search or "")
+    matches = failures.select(visit) or visit.failures.find(query.search or "")
     pager = visit.pager(sum(each.total for each in matches), "failed", _ROWS)
     record = shown.recorded(visit, query.search or "")
     results = {
