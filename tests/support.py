@@ -169,7 +169,11 @@ class Pool:
             waiting = all(": Waiting for" in title(pid) for pid in workers)
             return len(workers) == count and waiting and workers
 
-        return wait_for(idle)
+        try:
+            return wait_for(idle, timeout=60)
+        except AssertionError:
+            shown = [title(process.pid) for process in descendants()]
+            raise AssertionError(f"not idle: {shown}\n{self.log[-2000:]}") from None
 
     def wait_replaced(self, old):
         wait_for(lambda: gone(*old) and not set(old) & set(self.workers))
