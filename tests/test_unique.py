@@ -66,6 +66,36 @@ class UniqueTests(TrackingCase):
         self.assertEqual(self.left_behind(), [])
         self.assertNotEqual(self.jobs.charge.enqueue("b"), kept)
 
+    def test_a_retry_from_the_failed_list_overlaps_no_twin(self):
+        self.start_pool("q: 2")
+        for label, has_record in [("a", True), ("b", False)]:
+            first = self.jobs.charge.enqueue(label)
+            os.kill(self.wait_started(label)["pid"], signal.SIGKILL)
+            self.assertRaises(JobFailed, first.result, 20)
+            has_record or self.redis.delete(f"resque:pool:id:{first.id}")
+            twin = self.jobs.charge.enqueue(label)
+            self.wait_started(label, 2)
+            self.assertSucceeded(self.cli("failed", "retry", "--all"))
+            wait_for(lambda: self.redis.exists("resque:pool:delayed_queue_schedule"))
+            self.assertEqual(self.labels("start").count(label), 2)
+            twin.cancel()
+            self.wait_started(label, 3)
+            self.assertEqual(self.jobs.charge.enqueue(label), first)
+            self.release(label), first.result(20)
+            self.assertEqual(self.left_behind(), [])
+
+    def test_twins_that_one_turn_pops_run_one_after_the_other(self):
+        handles = []
+        for _ in range(4):  # as if each had failed, and all were then retried
+            handles.append(self.jobs.charge.enqueue("a"))
+            self.redis.delete(*self.redis.keys("resque:pool:unique:*"))
+        self.start_pool(concurrency=4)
+        self.wait_started("a")
+        wait_for(lambda: [each.status().state for each in handles].count("scheduled") == 3)
+        self.assertEqual(self.labels("start"), ["a"])
+        self.release("a")
+        self.assertEqual([each.result(20) for each in handles], [None] * 4)
+
     def test_with_a_delay_it_is_a_debounce(self):
         self.release("a")
         self.assertEqual(len({self.jobs.sync.enqueue_in(1, "a") for _ in range(50)}), 1)

@@ -137,12 +137,14 @@ class JobFunction(Generic[P, R]):
         client.timing(self.name, when, moment=True)  # a number here would be taken for a delay
         return self.using(delay=when).enqueue(*args, **kwargs)
 
-    def write(self, args: Sequence[Any], how: How) -> tuple[bytes, str]:
+    def write(self, args: Sequence[Any], how: How, key: str = "") -> tuple[bytes, str]:
         """The payload, and its id."""
         id = os.urandom(16).hex()
         if "track" not in how:
             return payload.encode(self.name, args, f',"id":"{id}"{self._module_field}'), id
         after = f',"id":"{id}","track":{"true" if self.track else "false"}'
+        # The key outlasts the job's record here, for a retry from the failed list.
+        after += f',"unique":"{key}"' if key and "until" in how else ""
         return payload.encode(self.name, args, self._module_field, after), id
 
     def _enqueue(
@@ -150,8 +152,10 @@ class JobFunction(Generic[P, R]):
     ) -> list[JobHandle]:
         how, unique, jobs, handles = client.in_any_batch(self.how), self._unique, [], []
         for args, kwargs in calls:
-            raw, id = self.write(written := self.parameters.write(args, kwargs), how)
-            jobs.append((raw, id, unique.of(self, args, kwargs, written) if unique else ""))
+            written = self.parameters.write(args, kwargs)
+            key = unique.of(self, args, kwargs, written) if unique else ""
+            raw, id = self.write(written, how, key)
+            jobs.append((raw, id, key))
             handles.append(JobHandle(id, self.queue))
         client.add(None, self.queue, jobs, how, handles)
         return handles

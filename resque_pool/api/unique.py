@@ -13,6 +13,7 @@ from resque_pool.errors import PayloadError
 
 class UniqueKey:
     def __init__(self, function: Callable[..., Any], which: bool | str | Sequence[str]) -> None:
+        import hashlib  # noqa: F401 - once in the worker, rather than in every child
         import inspect
 
         self._known = inspect.signature(function).parameters
@@ -27,6 +28,8 @@ class UniqueKey:
         self, job: Any, args: Sequence[Any], kwargs: Mapping[str, Any], written: Sequence[Any]
     ) -> str:
         """The same whether a value is given by position, by keyword, or is left to its default."""
+        import hashlib
+
         plain, keywords = arguments.split(list(written))
         given: dict[Any, Any] = dict(enumerate(args)) | dict(kwargs)
         as_json = dict(enumerate(plain)) | keywords
@@ -43,7 +46,8 @@ class UniqueKey:
                 if type(value) is not type(known.default) or value != known.default:
                     gathers = known.kind in (known.VAR_POSITIONAL, known.VAR_KEYWORD)
                     key[str(place) if gathers else known.name] = as_json[place]
-        return json.dumps([job.name, job.queue, key], sort_keys=True)
+        text = json.dumps([job.name, job.queue, key], sort_keys=True)
+        return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()
 
     def _parameters(self, all: arguments.Parameters, count: int, keywords: Sequence[str]) -> Any:
         return dict(all.bind(count, keywords, self._known))

@@ -187,11 +187,10 @@ class Faults(Workload):
             self.jobs[self.number(entry["payload"])].retried += 1
 
     def may_retry(self, entry):
-        """Not an exclusive job, since an operator's retry doesn't wait for its twin."""
         if "DirtyExit" not in entry["exception"] or entry["payload"]["class"] == NOTICE:
             return False
         job = self.jobs.get(self.number(entry["payload"]))
-        return job and job.kind not in ("hangs", "exclusive")
+        return job and job.kind != "hangs"
 
     def spoil_keys(self):
         """Bookkeeping keys have the wrong type while a job is cut off and others end."""

@@ -1,5 +1,5 @@
 -- ARGV: a queue; `how` for lib/add.lua as JSON; and then each
--- job's payload, id and unique text. Returns the ids.
+-- job's payload, id and unique digest. Returns the ids.
 local add, basics = require('add'), require('basics')
 local queue, how, ids = ARGV[2], cjson.decode(ARGV[3]), {}
 if how.batch then

@@ -57,7 +57,7 @@ local function pop(key, most)
   for n = payloads and #payloads or 0, 1, -1 do
     local payload = payloads[n]
     if string.sub(payload, -2) ~= ']}' or string.find(payload, '^{"class":"ActiveJob::') then
-      refs[payload] = require('job').take(payload)
+      refs[payload] = require('job').take(payload, key)
       if not refs[payload] then
         table.remove(payloads, n)
         dropped = dropped + 1

@@ -1,6 +1,6 @@
 -- Gives `add(queue, payload, id, how)`, which enqueues a new job. It returns the job's id, or its
 -- twin's, or else an error as a table. `how` may have `delay` or `due`, and for a job with a
--- record `track`, `batch`, `unique` (the text that twins share), `until` and `alias`.
+-- record `track`, `batch`, `unique` (the digest that twins share), `until` and `alias`.
 local basics = require('basics')
 
 -- The id of the job that makes this one needless.
@@ -14,7 +14,7 @@ end
 
 return function(queue, payload, id, how)
   local key = P .. 'pool:id:' .. id
-  local unique = how.unique and P .. 'pool:unique:' .. redis.sha1hex(how.unique)
+  local unique = how.unique and P .. 'pool:unique:' .. how.unique
   local twin = unique and find_twin(unique)
   if twin and how.alias then  -- the caller already has a handle with this id
     call('HSET', key, 'twin', twin)

@@ -1,4 +1,4 @@
--- Gives `identify(payload)`, `take(payload)`, `discard(payload)` and `move(ref, state, about)`,
+-- Gives `identify(payload)`, `take(payload, list)`, `discard(payload)` and `move(ref, state, about)`,
 -- which every change of a job's state goes through. Nothing here may fail.
 --
 -- A job's ref is '' if its moves change nothing in Redis. Otherwise it is '+', or '-' if the job is
@@ -14,7 +14,7 @@ local function read_id(payload)
   -- Our spelling and php-resque's are read from the end, which spares decoding the arguments.
   local start = string.find(payload, '],"id"', -160, true) or #payload
   local id, rest = string.match(payload, '^%],"id":"(%w+)"(.*)}$', start)
-  if id and string.find(rest, '^,"track":%l+$') then return id end
+  if id and string.find(rest, '^,"track":%l+[,"%w:]*$') then return id end
   rest = id and string.gsub(rest, ',"queue_time":[%d.]+$', '')
   local prefix = id and (rest == '' and '' or string.match(rest, '^,"prefix":"([%w_]*)"$'))
   if prefix then return id .. '\0' .. prefix end
@@ -34,8 +34,8 @@ function job.identify(payload)
   return id and '+' .. id or ''
 end
 
--- The ref of a job that has left its queue, or nil if it was cancelled and must be dropped.
-function job.take(payload)
+-- The ref of a job that has left its list, or nil if it must be dropped. A turn gives the list.
+function job.take(payload, list)
   local ref = job.identify(payload)
   if ref == '' then return ref end
   local id, prefix = split(ref)
@@ -47,6 +47,8 @@ function job.take(payload)
     require('counts').tries(payload, '-inf', '+inf', true)
     return require('tracked').move(id, 'cancelled', {})
   end
+  local ends_with_key = list and not prefix and string.sub(payload, -2) == '"}'
+  if ends_with_key and require('must_wait')(list, payload, id) then return end
   return type(state) == 'string' and ref or prefix and '-' .. string.sub(ref, 2) or ''
 end
 

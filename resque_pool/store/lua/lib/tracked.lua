@@ -50,8 +50,6 @@ function tracked.move(id, state, about)
 
   if record.unique and (ended or (state == 'running' and not record['until'])) then
     if try('GET', record.unique) == id then call('DEL', record.unique) end
-  elseif record['until'] then  -- as after a retry from the failed list
-    try('SET', record.unique, id, 'NX')
   end
 
   if ended and not about.listed then
