@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from resque_pool import client, transactions
 from resque_pool.api import running
-from resque_pool.api.jobs import REGISTRY
+from resque_pool.api.jobs import registered
 from resque_pool.errors import PayloadError
 from resque_pool.sender import How, NewJob, Status
 from resque_pool.store import payload
 from resque_pool.store.record import Job
 from resque_pool.store.tracked import ENDED, BatchStatus, JobStatus
-from resque_pool.worker.python import perform
+from resque_pool.worker.python import lookup, perform
 from resque_pool.worker.python.loop import Loop, await_job
 
 
@@ -72,9 +72,9 @@ class CapturedJobs(list[CapturedJob]):
         waiting = set(map(id, first))  # by identity, since a retry is the same job again
         while job := next((j for j in self if id(j) in waiting or (j.due or now) <= now), None):
             self[:] = [each for each in self if each is not job]
-            if not (function := REGISTRY.get(job.name.lstrip("\\"))):
-                raise PayloadError(f"no job is registered under the name {job.name!r}")
             fields = payload.decode(raw := self._redis.records[job.id].payload)
+            if isinstance(function := lookup.find(job.name, fields.get("module")), str):
+                raise PayloadError(function)
             fields["id"] = job.id
             yield perform.Run(Job(job.queue, raw), function, fields, perform.read(fields))
 
@@ -95,7 +95,7 @@ class _StandIn:
             if not unique or all(job.id != self._twins.get(unique) for job in self._waiting):
                 id = self._twins[unique] = id or str(len(self.records))
                 name, args, kwargs = perform.read(payload.decode(raw))
-                if function := REGISTRY.get(name.lstrip("\\")):
+                if function := registered(name):
                     args, kwargs = function.parameters.read(args, kwargs)
                 self._waiting.append(CapturedJob(name, queue, args, kwargs, when or None))
                 self._waiting[-1].id = id

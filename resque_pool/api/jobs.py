@@ -203,6 +203,10 @@ def job(function: Any = None, /, *, aliases: Sequence[str] = (), **options: Any)
     return register if function is None else register(function)
 
 
+def registered(name: str) -> JobFunction[..., Any] | None:
+    return REGISTRY.get(name.lstrip("\\"))
+
+
 def qualified(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 

@@ -33,7 +33,7 @@ from resque_pool.web.visit import NotFound, Page, Redirect, Visit
 _SHOWS: dict[str, Callable[[Visit], Page | Redirect]] = {
     "": overview.show,
     "search": search.show,
-    **dict.fromkeys(["job", *jobs.FINDERS], jobs.show),
+    **dict.fromkeys(jobs.FINDERS, jobs.show),
     "failed": failures.show,
     "queues": queues.show,
     "queue": queues.show_one,

@@ -159,8 +159,8 @@ class Driver:
                 slots.jobs.clear()
             return
         self._turn = None
-        if self._rules.own_retries:
-            await session.add_old_tries(taken, self._rules.own_retries)
+        if self._rules.old_retries and taken:
+            await session.add_old_tries(taken, self._rules.old_retries)
         slots.answered(turn, taken)
         if taken and not self._just_worked:
             self._just_worked = True

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from resque_pool import client
 from resque_pool.api import arguments, hooks
-from resque_pool.api.jobs import REGISTRY
+from resque_pool.api.jobs import REGISTRY, registered
 from resque_pool.errors import PayloadError
 from resque_pool.protocol.channel import Channel
 from resque_pool.protocol.messages import SIGNALS, WorkerConfig
@@ -79,7 +79,7 @@ def _check_jobs(classes: Sequence[str]) -> None:
         raise _Refusal(waiting.refusal(lost))
     for entry, name, args in (json.loads(each) for each in classes if each not in REGISTRY):
         try:
-            if function := REGISTRY.get(name.lstrip("\\")):
+            if function := registered(name):
                 function.parameters.check(*arguments.split(args))
         except PayloadError as error:
             raise _Refusal(f"schedule {entry}: {error}") from None

@@ -41,7 +41,7 @@ class Rules(NamedTuple):
     hooks: bool = False  # a child is forked for the app's hooks, if the job's own can't run them
     exit_succeeds: bool = False  # a job that ends its process with status 0 is done
     jobs: Mapping[str, JobRule] = {}
-    own_retries: frozenset[str] = frozenset()  # the names of jobs whose `@job` gives them some
+    old_retries: frozenset[str] = frozenset()  # jobs that earlier formats may have been retrying
     class_timeouts: bool = False  # those of `jobs` apply, and the child won't say which
 
 

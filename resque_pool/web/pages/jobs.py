@@ -35,7 +35,8 @@ def show(visit: Visit) -> Page:
         if not record:
             raise
         job = record  # which follows the job to wherever it has gone
-    cause = causes.facts(Entry(b"", 0, job.raw).fields(), visit.dashboard.hidden).cause
+    entry, hidden = Entry(b"", 0, job.raw), visit.dashboard.hidden
+    cause = job.kind == "failure" and causes.facts(entry.fields(), hidden).cause
     return Page("job", job=job, fields=(record or job).fields | job.fields, cause=cause)
 
 

@@ -9,7 +9,7 @@ import re
 import sys
 from typing import Any
 
-from resque_pool.api.jobs import REGISTRY, JobFunction
+from resque_pool.api.jobs import REGISTRY, JobFunction, registered
 from resque_pool.config.jobs import NO_RULE, OTHERS, JobRule, JobRules
 
 
@@ -25,9 +25,9 @@ def rules(given: JobRules) -> dict[str, JobRule]:
 
 def find(name: str, module: object) -> JobFunction[..., Any] | str:
     """Text says why there is none."""
-    if not (function := REGISTRY.get(name.lstrip("\\"))):
+    if not (function := registered(name)):
         return f"no job is registered under the name {name!r}"
-    if module and module != function.module and _has_its_own(str(module), name):
+    if module and module != function.module and _has_its_own(str(module), name, function.module):
         return (
             f"the job {name!r} is from {module}, which this worker has not loaded. "
             f"The {name!r} that it has is another function, from {function.site.module}."
@@ -36,7 +36,7 @@ def find(name: str, module: object) -> JobFunction[..., Any] | str:
 
 
 @functools.lru_cache(1000)
-def _has_its_own(module: str, name: str) -> bool:
+def _has_its_own(module: str, name: str, loaded: str) -> bool:
     """
     Does the module still define the function? If it doesn't, the job has been moved.
 
@@ -52,7 +52,7 @@ def _has_its_own(module: str, name: str) -> bool:
             spec = spec and PathFinder.find_spec(part, spec.submodule_search_locations or [])
         if not spec or not spec.origin or module in sys.modules:
             return False
-        own = getattr(sys.modules.get(REGISTRY[name.lstrip("\\")].module), "__file__", None)
+        own = getattr(sys.modules.get(loaded), "__file__", None)
         with open(spec.origin, errors="replace") as source:
             defines = re.search(rf"(?m)^ *(async )?def {re.escape(name)}\b", source.read())
         return bool(defines) and not (own and os.path.samefile(own, spec.origin))

@@ -8,7 +8,7 @@ import sys
 
 from resque_pool import client
 from resque_pool.api import arguments, hooks
-from resque_pool.api.jobs import REGISTRY
+from resque_pool.api.jobs import registered
 from resque_pool.protocol.messages import WorkerConfig
 from resque_pool.system.log import Log
 from resque_pool.worker.python import app, output
@@ -22,7 +22,7 @@ def main() -> None:
     config, loop = WorkerConfig.from_message(message), Loop()
     client.use(config.target)
     app.load(config.app)
-    if not (function := REGISTRY.get(name.lstrip("\\"))):
+    if not (function := registered(name)):
         sys.exit(f"resque-pool: {unknown(name)}")
     output.capture_logging(Log("run", "", "text"), [*config.app, function.site.module])
     loop.run_hooks([*hooks.WORKER_START, *hooks.AFTER_FORK])

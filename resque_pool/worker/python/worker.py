@@ -54,7 +54,7 @@ class Worker:
         rules = Rules(config.requeue, timeout, interrupts=True, shared=shared, starts_child=shared)
         rules = rules._replace(unknown_grace=config.unknown_job_grace, jobs=self._performer.rules)
         retried = frozenset(name for name, function in REGISTRY.items() if function.rule.retries)
-        rules = rules._replace(own_retries=retried)
+        rules = rules._replace(old_retries=retried)
         redis = Pipeline(loop, config.target.endpoint)
         parts = (loop, redis, Killer(loop), self, orders)
         self._driver = Driver(*parts, config, rules, log, notices=bool(hooks.ON_FAILURE))
