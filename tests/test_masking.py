@@ -1,5 +1,6 @@
 """Hiding secrets."""
 
+import gc
 import json
 
 from twisted.trial.unittest import SynchronousTestCase
@@ -35,6 +36,12 @@ class MaskingTests(SynchronousTestCase):
         masked = mask(entry | {"payload": {"args": [{"password": "hunter2"}]}})
         self.assertEqual(masked["error"], f"{HIDDEN} is weak")
         self.assertNotIn("hunter2", json.dumps(masked))
+
+    def test_it_leaves_nothing_for_the_garbage_collector(self):
+        gc.collect(), gc.disable()
+        self.addCleanup(gc.enable)
+        mask({"error": "token='hunter2'", "payload": {"args": [{"password": 1}]}}, job=True)
+        self.assertEqual(gc.collect(), 0)
 
     def test_any_depth_can_be_shown(self):
         value = []

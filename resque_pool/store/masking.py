@@ -25,35 +25,44 @@ def mask(value: Any, extra_names: Iterable[str] | None = None, *, job: bool = Fa
 
     A `job` is a dict with a "payload". The keys of those two are ours, and name no argument.
     """
-    names, secrets = tuple(extra_names or ()), list[str]()
+    masker = _Masker(tuple(extra_names or ()), (value, value.get("payload")) if job else ())
+    masked = masker.walk(value)
+    if masker.secrets and isinstance(masked, dict):
+        masked |= {k: masker.scrub(masked[k]) for k in ("error", "backtrace") if k in masked}
+    return masked
 
-    def walk(item: Any, secret: bool = False, depth: int = 0) -> Any:
+
+class _Masker:
+    """Not closures, whose cycle would keep each large value until a garbage collection."""
+
+    def __init__(self, names: tuple[str, ...], ours: tuple[Any, ...]) -> None:
+        self.secrets: list[str] = []
+        self._names = names
+        self._ours = set(map(id, ours))
+
+    def walk(self, item: Any, secret: bool = False, depth: int = 0) -> Any:
         if depth > _DEEPEST:
             return "(nested too deeply to show)"
         if isinstance(item, dict):
-            more = () if job and (item is value or item is value.get("payload")) else names
-            item = {k: walk(v, secret or _is_secret(k, more), depth + 1) for k, v in item.items()}
+            more, depth = () if id(item) in self._ours else self._names, depth + 1
+            item = {k: self.walk(v, secret or _is_secret(k, more), depth) for k, v in item.items()}
         elif isinstance(item, list | tuple):
-            item = [walk(each, secret, depth + 1) for each in item]
+            item = [self.walk(each, secret, depth + 1) for each in item]
         elif secret and len(str(item)) >= _SHORTEST:
-            secrets.append(str(item))
+            self.secrets.append(str(item))
         if secret:
             return HIDDEN
         quoted = isinstance(item, str) and ('"' in item or "'" in item)
-        return _PAIR.sub(in_text, item) if quoted else item
+        return _PAIR.sub(self._in_text, item) if quoted else item
 
-    def in_text(pair: re.Match[str]) -> str:
-        return f"{pair[0].removesuffix(pair[2])}{walk(pair[2], _is_secret(pair[1], names))}"
-
-    def scrub(text: Any) -> Any:
-        for secret in secrets if isinstance(text, str) else ():
+    def scrub(self, text: Any) -> Any:
+        for secret in self.secrets if isinstance(text, str) else ():
             text = text.replace(secret, HIDDEN)
-        return list(map(scrub, text)) if isinstance(text, list) else text
+        return list(map(self.scrub, text)) if isinstance(text, list) else text
 
-    masked = walk(value)
-    if secrets and isinstance(masked, dict):
-        masked |= {key: scrub(masked[key]) for key in ("error", "backtrace") if key in masked}
-    return masked
+    def _in_text(self, pair: re.Match[str]) -> str:
+        value = self.walk(pair[2], _is_secret(pair[1], self._names))
+        return f"{pair[0].removesuffix(pair[2])}{value}"
 
 
 @functools.lru_cache(4096)
