@@ -287,16 +287,15 @@ class FullIndexTests(PoolCase):
         self.assertEqual((self.index.update(self.store), self.messages()), (True, {"declined"}))
 
     def test_a_page_says_when_it_has_gone_by_a_part_of_the_list(self):
-        self.redis.rpush("resque:failed", entry())
         dashboard = Dashboard(self.store.target, (), ())
         self.addCleanup(dashboard.store.redis.close)
         for name, show in {"": overview.show, "failed": failures.show}.items():
-            with dashboard.failures._lock:  # as while the dashboard's own thread reads a chunk
-                page = show(visit := Visit(dashboard, name, {}))
-            dashboard.failures.update(self.store)
-            self.assertIn("Counting:", render.page(page, visit))
-            page = show(visit := Visit(dashboard, name, {}))
-            self.assertNotIn("Counting:", render.page(page, visit))
+            self.redis.rpush("resque:failed", entry())
+            for is_behind in (True, False):
+                with dashboard.failures._lock:  # as while another thread reads a chunk
+                    page = show(visit := Visit(dashboard, name, {}))
+                dashboard.failures.update(self.store)
+                self.assertEqual("Counting:" in render.page(page, visit), is_behind)
 
 
 class OtherPageTests(WebCase):

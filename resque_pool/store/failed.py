@@ -101,6 +101,11 @@ def lists(store: Store) -> list[bytes]:
     return list(dict.fromkeys([store.keys.failed, *more]))
 
 
+def lengths(store: Store) -> dict[bytes, int]:
+    names = lists(store)
+    return dict(zip(names, store.redis.pipeline([("LLEN", key) for key in names]), strict=True))
+
+
 def _read(store: Store, key: bytes, exact: bool) -> Iterator[Entry]:
     return (Entry(key, *each) for each in enumerate(store.read_list(key, exact=exact)))
 

@@ -129,7 +129,6 @@ class FailureIndex:
         self.hidden = hidden
         self.texts = _Texts()
         self.lists: dict[bytes, list[Chunk]] = {}  # replaced, and never changed in place
-        self.expected = 0  # the lists' length in Redis
         self.causes: dict[Cause, int] = {}
         self._changed: weakref.WeakSet[Chunk] = weakref.WeakSet()  # known to be out of date
         self._verified = 0
@@ -231,14 +230,12 @@ class FailureIndex:
 
     def _step(self, store: Store, ends: dict[bytes, int], grow: bool) -> bool:
         """Read one chunk, if any needs it."""
-        keys = failed.lists(store)
-        lengths = store.redis.pipeline([("LLEN", key) for key in keys])
-        self.expected = sum(lengths)
-        self.lists = {k: self.lists.get(k, []) for k, n in zip(keys, lengths, strict=True) if n}
+        lengths = failed.lengths(store)
+        self.lists = {key: self.lists.get(key, []) for key, length in lengths.items() if length}
         if len(self.causes) + _CHUNK > MAX_CAUSES:  # forget those that have left the lists
             used = set[int]().union(*(chunk.distinct_causes for chunk in self.chunks))
             self.causes = {cause: n for cause, n in self.causes.items() if n in used}
-        for key, length in zip(keys, lengths, strict=True):
+        for key, length in lengths.items():
             end = min(length, ends.setdefault(key, length if grow else 0))
             if length and (chunks := self._mend(store, key, end)) is not None:
                 self.lists = {**self.lists, key: chunks}

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+from resque_pool.store import failed
 from resque_pool.web.dashboard import Dashboard
 from resque_pool.web.index import FailureIndex
 
@@ -52,6 +53,7 @@ class Visit:
         }
         self.notice = dashboard.actions.get(parameters.get("done", ""))
         self.counting = False  # whether the page has gone by a part of the failed list
+        self.failed = 0  # that list's length, once the page has asked for `failures`
 
     @functools.cached_property
     def now(self) -> float:
@@ -60,8 +62,9 @@ class Visit:
 
     @functools.cached_property
     def failures(self) -> FailureIndex:
-        self.counting = not self.dashboard.failures.update(self.store, _CATCH_UP)
-        return self.dashboard.failures
+        index, self.failed = self.dashboard.failures, sum(failed.lengths(self.store).values())
+        self.counting = not index.update(self.store, _CATCH_UP) and index.total < self.failed
+        return index
 
     def text(self, name: str) -> str:
         return self.parameters.get(name, "")

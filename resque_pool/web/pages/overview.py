@@ -62,7 +62,7 @@ def show(visit: Visit) -> Page:
         running=sum(len(each.jobs) for each in workers),
         slots=sum(each.slots for each in workers),
         scheduled=f"{sum(each.jobs for each in seconds):,}{'+' * bool(more)}",
-        failed=index.expected,
+        failed=visit.failed,
         groups=recent[:_CAUSES],
     )
 
