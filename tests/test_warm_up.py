@@ -1,9 +1,11 @@
 """What warming up before the fork gains, and all that it may never change."""
 
 import os
+import re
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 
@@ -43,6 +45,7 @@ def ask(expression):
 """
 TAGS = """
 import os
+import re
 from django.template import Library, base
 register = Library()
 
@@ -214,8 +217,14 @@ class ShopTests(PoolCase):
             self.client.enqueue_many(name, "send_receipt", [[1], [2]])
         wait_for(lambda: self.counter() == total, 120)
         pool.wait_idle(len(queues))
-        processes = psutil.Process(pool.pid).children()
-        memory = sum(each.memory_full_info().pss for each in processes)
+        # Their PSS as it would be alone, since other tests' processes share the same libraries.
+        usage = [
+            {name: int(size) for name, size in re.findall(r"(\w+): +(\d+) kB", text)}
+            for each in psutil.Process(pool.pid).children()
+            for text in [Path(f"/proc/{each.pid}/smaps_rollup").read_text()]
+        ]
+        memory = sum(each["Pss_Anon"] for each in usage)
+        memory += max(each["Rss"] - each["Anonymous"] for each in usage)
         pool.signal("QUIT"), pool.wait_exit()
         self.assertEqual((self.failures(), self.done.stat().st_size), ([], total))
         self.assertNotIn("warm-up", pool.log)
