@@ -66,23 +66,39 @@ class UniqueTests(TrackingCase):
         self.assertEqual(self.left_behind(), [])
         self.assertNotEqual(self.jobs.charge.enqueue("b"), kept)
 
+    def fail_once(self, charge, label, *args):
+        handle = charge.enqueue(label, *args)
+        os.kill(self.wait_started(label)["pid"], signal.SIGKILL)
+        self.assertRaises(JobFailed, handle.result, 20)
+        return handle
+
     def test_a_retry_from_the_failed_list_overlaps_no_twin(self):
-        self.start_pool("q: 2")
-        for label, has_record in [("a", True), ("b", False)]:
-            first = self.jobs.charge.enqueue(label)
-            os.kill(self.wait_started(label)["pid"], signal.SIGKILL)
-            self.assertRaises(JobFailed, first.result, 20)
+        self.start_pool('"*": 2')
+        for label, queue, has_record in [("a", "q", True), ("b", "App\\Pay", False)]:
+            charge = self.jobs.charge.using(queue=queue)
+            first = self.fail_once(charge, label, {"items": [1], "id": 7})
             has_record or self.redis.delete(f"resque:pool:id:{first.id}")
-            twin = self.jobs.charge.enqueue(label)
+            twin = charge.enqueue(label)
             self.wait_started(label, 2)
             self.assertSucceeded(self.cli("failed", "retry", "--all"))
-            wait_for(lambda: self.redis.exists("resque:pool:delayed_queue_schedule"))
+            wait_for(lambda it=first: self.redis.exists(f"resque:pool:id:{it.id}"))
+            due = self.wait_state(first, "scheduled").due
+            wait_for(lambda it=first, due=due: (it.status().due or 0) > due)
             self.assertEqual(self.labels("start").count(label), 2)
             twin.cancel()
             self.wait_started(label, 3)
-            self.assertEqual(self.jobs.charge.enqueue(label), first)
+            self.assertEqual(charge.enqueue(label), first)
             self.release(label), first.result(20)
             self.assertEqual(self.left_behind(), [])
+
+    def test_a_retry_does_not_wait_for_a_twin_that_waits(self):
+        self.start_pool()
+        first = self.fail_once(self.jobs.charge, "a")
+        later = self.jobs.charge.enqueue_in("1h", "a")
+        self.release("a")
+        self.assertSucceeded(self.cli("failed", "retry", "--all"))
+        first.result(20)
+        self.assertEqual(self.jobs.charge.enqueue("a"), later)
 
     def test_twins_that_one_turn_pops_run_one_after_the_other(self):
         handles = []

@@ -32,6 +32,8 @@
 --   pool:id:ID              hash: the record of a job (see lib/tracked.lua) or of a batch
 --   pool:members:ID         set: the ids of a batch's jobs that have yet to end
 --   pool:unique:SHA1        the id of the job that its twins give way to
+--   pool:unique:SHA1:running
+--                           the id of the one that runs, if they must not overlap
 --   pool:stop:TAG           hash: id -> the digest of a record whose job the worker should stop
 --   pool:ticks              hash: schedule name -> its last tick
 --   pool:delayed_queue_schedule, pool:delayed:SECOND

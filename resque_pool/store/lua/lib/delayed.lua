@@ -14,7 +14,8 @@ function delayed.destination(item)
   if queue then return queue, string.sub(item, 1, -#tail - 1) .. '}' end
   local ok, fields = pcall(cjson.decode, item)
   if ok and type(fields) == 'table' and type(fields.queue) == 'string' then
-    return fields.queue, item
+    tail = delayed.item(fields.queue, '}')
+    return fields.queue, string.sub(item, -#tail) == tail and string.sub(item, 1, -#tail - 1) .. '}' or item
   end
 end
 

@@ -47,7 +47,7 @@ function job.take(payload, list)
     require('counts').tries(payload, '-inf', '+inf', true)
     return require('tracked').move(id, 'cancelled', {})
   end
-  local ends_with_key = list and not prefix and string.sub(payload, -2) == '"}'
+  local ends_with_key = list and string.sub(payload, -2) == '"}'
   if ends_with_key and require('must_wait')(list, payload, id) then return end
   return type(state) == 'string' and ref or prefix and '-' .. string.sub(ref, 2) or ''
 end

@@ -50,7 +50,11 @@ function tracked.move(id, state, about)
 
   if record.unique and (ended or (state == 'running' and not record['until'])) then
     if try('GET', record.unique) == id then call('DEL', record.unique) end
+  elseif record['until'] then  -- as after a retry from the failed list
+    try('SET', record.unique, id, 'NX')
   end
+  local lock = record['until'] and state ~= 'running' and record.unique .. ':running'
+  if lock and try('GET', lock) == id then call('DEL', lock) end
 
   if ended and not about.listed then
     tracked.retire(id, record.track)
