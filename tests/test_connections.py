@@ -118,6 +118,8 @@ class ConnectionTests(PoolCase):
         master = self.use_redis("--appendonly", "yes", "--repl-diskless-sync-delay", 0)
         replica = RedisServer(self.top, "--replicaof", "127.0.0.1", master.port).start()
         wait_for(lambda: replica.client.info()["master_link_status"] == "up")
+        self.redis.set("streaming", 1)  # which may begin a second after the link is up
+        wait_for(lambda: replica.client.exists("streaming"))
         ports = [free_port() for _ in range(count)]
         for port in ports:
             lines = [
