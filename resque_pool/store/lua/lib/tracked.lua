@@ -78,9 +78,7 @@ function tracked.is_there(id)
   if record.due and call('EXISTS', P .. 'pool:delayed:' .. record.due) == 1 then return true end
   local queue = P .. 'queue:' .. record.queue
   if (tonumber(try('LLEN', queue)) or 0) > SEARCHED then return nil end
-  -- A queue's name that promote.lua can't cut off stays in the payload.
-  return type(try('LPOS', queue, record.payload, 'RANK', -1)
-    or try('LPOS', queue, require('delayed').item(record.queue, record.payload))) == 'number'
+  return type(try('LPOS', queue, record.payload, 'RANK', -1)) == 'number'
 end
 
 -- Ends the record of a job that another program has taken away. Returns whether it did.
