@@ -71,6 +71,13 @@ class WarmTests(RailsCase):
         self.assertEqual((self.run_job()["text"], self.failures()), ("Pay 5", []))
 
     @slow
+    def test_a_new_worker_shares_the_heap_that_loading_has_freed(self):
+        litter = "$kept = Array.new(100_000) { 'x' * 700 }.select.with_index { |_, n| n.odd? }"
+        self.write("config/initializers/litter.rb", litter)
+        [worker] = self.start().wait_idle(1)
+        self.assertLess(psutil.Process(worker).memory_full_info().uss, 10 << 20)
+
+    @slow
     def test_it_can_be_switched_off(self):
         self.start("--warm-up", "false").wait_idle(1)
         self.assertEqual([self.run_job()["warm"] for _ in range(3)], [False] * 3)

@@ -20,7 +20,12 @@ module ResquePoolRunner
         return if ENV["RESQUE_POOL_WARM_UP"] == "false"
 
         watch if App.rails&.config&.cache_classes # an app that reloads its code wants cold jobs
-        Process.respond_to?(:warmup) ? Process.warmup : GC.start
+        return Process.warmup if Process.respond_to?(:warmup)
+
+        GC.start
+        # glibc sorts the chunks that were freed only at later large allocations, 10,000 at each.
+        # That writes to most of the heap, so each worker that did it would copy those pages.
+        200.times { String.new(capacity: 4096).clear }
       end
 
       def start_worker
