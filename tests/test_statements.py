@@ -158,6 +158,28 @@ class TimeoutTests(StatementCase, AppCase):
         self.assertNeighboursCommit(PLAIN + AWAITED + DJANGO)
 
     @slow
+    def test_jobs_whose_threads_are_being_woken_by_signals(self):
+        waking = """if True:
+            import os, signal, threading, time
+            import resque_pool
+            signal.signal(signal.SIGWINCH, lambda *_: None)
+
+            def wake():
+                while True:
+                    time.sleep(0.002)
+                    for thread in threading.enumerate():
+                        if "_serve" in thread.name and thread.ident:
+                            signal.pthread_kill(thread.ident, signal.SIGWINCH)
+
+            resque_pool.after_fork(lambda: threading.Thread(target=wake, daemon=True).start())
+        """
+        self.start_django(waking, concurrency=40)
+        self.client.enqueue_many("q", "in_psycopg2", [[STATEMENT.format(n)] for n in range(30)])
+        wait_for(self.waiting)
+        self.failures(30)
+        wait_for(lambda: not self.waiting())
+
+    @slow
     def test_a_cancelled_job(self):
         for concurrency in (1, 2):
             self.start_app(concurrency=concurrency)

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import contextvars
 import math
+import os
 import queue
 import re
 import signal
@@ -29,6 +30,9 @@ _THREAD_RETRY = 1  # seconds between tries, at the limit on processes
 
 
 class ConcurrentPerformer(BasePerformer):
+    _interrupt_is_due = False  # a signal has come that has not been acted on
+    _interrupting = False
+
     def _work(self) -> None:
         self._runner: SharedLoop = SharedLoop()
         self._runs: dict[int, SlotRun] = {}  # by slot
@@ -65,6 +69,8 @@ class ConcurrentPerformer(BasePerformer):
     def _send(self, message: bytes) -> None:
         with self._sending:
             self._channel.write(message)
+        if self._interrupt_is_due and not self._interrupting:
+            os.kill(self._pid, signal.SIGURG)
 
     def _begin(self, run: SlotRun) -> None:
         CURRENT.set(run)
@@ -143,9 +149,24 @@ class ConcurrentPerformer(BasePerformer):
                 self._end(run, None)
 
     def _on_interrupt(self, signum: int, frame: FrameType | None) -> None:
-        """The signal is repeated, so one that comes in the middle of a message can be ignored."""
-        if not hasattr(self, "_context") or self._sending._is_owned():  # type: ignore[attr-defined]
+        """A signal that comes in the middle of a message, or of this handler, waits its turn."""
+        if not hasattr(self, "_context"):
             return
+        self._interrupt_is_due = True
+        if self._interrupting or self._sending._is_owned():  # type: ignore[attr-defined]
+            return
+        self._interrupting, here = True, None
+        try:
+            while self._interrupt_is_due:
+                self._interrupt_is_due = False
+                here = self._interrupt_overdue(frame) or here
+        finally:
+            self._interrupting = False
+        if here:
+            raise here
+
+    def _interrupt_overdue(self, frame: FrameType | None) -> JobTimeout | None:
+        """Return what to raise if one of the jobs is running on this thread."""
         self._peek_at_cancels()
         here, now = None, time.monotonic()
         overdue = [
@@ -155,15 +176,14 @@ class ConcurrentPerformer(BasePerformer):
             self._send(encode(alive=True))  # whatever may be blocking the loop has time left
         due = [r for r in overdue if (r.interruptible or not r.started) and not r.timed_out]
         with statements.cancelling([thread for run in due for thread in run.own_threads()]):
-            for run in (each for each in due if not each.timed_out):  # the signal may nest
+            for run in due:
                 failure = run.time_out(run.stack(frame))
                 self._send(encode(stuck=failure.backtrace, slot=run.slot))
                 if run.is_running_here():
-                    here = failure
+                    here = JobTimeout(failure.error)
                 else:
                     run.interrupt(self._loop)
-        if here:
-            raise JobTimeout(here.error)
+        return here
 
     def _peek_at_cancels(self) -> None:
         """The job that is meant may be what keeps the loop from reading the message."""

@@ -31,10 +31,14 @@ _lock = threading.RLock()
 def cancelling(threads: Collection[int] | None = None) -> Iterator[None]:
     """Cancel the statements that these threads, or any, wait for as the block begins."""
     with _lock:
-        requests = []
+        requests, busy = [], []
         with contextlib.suppress(Exception):  # in a signal handler, it would reach any job
-            for connection in _busy() if threads is None or threads else ():
-                if threads is None or any(_waits_for(connection, each) for each in threads):
+            busy = _busy() if threads is None or threads else []
+        in_c = threads if threads and not all(hasattr(each, "pgconn") for each in busy) else ()
+        polled = _polled_by(in_c)
+        for connection in busy:
+            with contextlib.suppress(Exception):  # its job may have closed it meanwhile
+                if threads is None or _is_waited_for(connection, threads, polled):
                     requests.append(_request(connection))
         yield
         deadline = time.monotonic() + _WAIT
@@ -98,25 +102,33 @@ def _busy() -> list[Any]:
     return [each for each in found if not each.closed and each.info.transaction_status == _ACTIVE]
 
 
-def _waits_for(connection: Any, thread: int) -> bool:
+def _is_waited_for(connection: Any, threads: Collection[int], polled: set[int]) -> bool:
     """Holding a connection is not enough: it may be shared, or have gone back to its pool."""
-    if hasattr(connection, "pgconn"):
-        frame = sys._current_frames().get(thread)
-        frames = (each for each, _ in (traceback.walk_stack(frame) if frame else ()))
-        return any(
-            f.f_code.co_name == "wait" and f.f_locals.get("self") is connection for f in frames
-        )
-    # psycopg2 waits in C, in a call to poll(), whose arguments Linux shows.
-    with contextlib.suppress(OSError, ValueError, StopIteration, OverflowError):
-        task = next(each.native_id for each in threading.enumerate() if each.ident == thread)
+    if not hasattr(connection, "pgconn"):
+        return connection.fileno() in polled
+    tops = filter(None, map(sys._current_frames().get, threads))
+    frames = (frame for top in tops for frame, _ in traceback.walk_stack(top))
+    return any(f.f_code.co_name == "wait" and f.f_locals.get("self") is connection for f in frames)
+
+
+def _polled_by(threads: Collection[int]) -> set[int]:
+    """psycopg2 waits in C, in a call to poll(), whose arguments Linux shows."""
+    found, deadline = set(), time.monotonic() + _WAIT
+    for task in [each.native_id for each in threading.enumerate() if each.ident in threads]:
         with (
-            open(f"/proc/self/task/{task}/syscall") as call,
+            contextlib.suppress(OSError, ValueError, OverflowError),
+            open(f"/proc/self/task/{task}/syscall", "rb", 0) as call,
             open("/proc/self/mem", "rb") as memory,
         ):
-            address, count = (int(word, 16) for word in call.read().split()[1:3])
-            polled = int.from_bytes(os.pread(memory.fileno(), 4, address), sys.byteorder)
-        return bool(count == 1 and polled == connection.fileno())
-    return False
+            # A thread that a signal has woken shows nothing until it waits again.
+            while len(words := os.pread(call.fileno(), 200, 0).split()) == 1:
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(0.001)
+            address, count = (int(word, 16) for word in words[1:3])
+            if count == 1:
+                found.add(int.from_bytes(os.pread(memory.fileno(), 4, address), sys.byteorder))
+    return found
 
 
 def _request(connection: Any) -> threading.Thread:
