@@ -64,7 +64,12 @@ def wait_for(condition, timeout=20):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
+    """It is left in TIME_WAIT: a server can bind it, but Linux gives it to no other test."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(server.getsockname()),
+    ):
+        server.accept()[0].close()
         return server.getsockname()[1]
 
 
