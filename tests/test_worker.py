@@ -140,7 +140,7 @@ class OtherTests(PoolCase):
             self.assertEqual([pids.count(pid) for pid in dict.fromkeys(pids)], expected)
             [worker] = pool.wait_idle(1)
             idle = [] if quota == 1 else ["resque-1.0: Idle"]
-            self.assertEqual([title(pid) for pid in children(worker)], idle)
+            wait_for(lambda worker=worker, idle=idle: [*map(title, children(worker))] == idle)
             pool.signal("QUIT")
             pool.wait_exit()
 
