@@ -45,7 +45,6 @@ def ask(expression):
 """
 TAGS = """
 import os
-import re
 from django.template import Library, base
 register = Library()
 
